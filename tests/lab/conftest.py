@@ -28,6 +28,7 @@ def new_site(tmp_path_factory):
 
     def make(masters=("m1",), workers=(), spare=(), **settings):
         harness.lab("stop")
+        harness.RENUMBERED.clear()
         harness.start(*masters, *workers, *spare)
         return harness.Site(tmp_path_factory.mktemp("site"), masters, workers, **settings)
 

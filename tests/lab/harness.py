@@ -16,11 +16,12 @@ KBS = os.environ.get("KBS", str(ROOT / "target/debug/kbs"))
 GATEWAY = "10.214.0.1"
 BUSYBOX = "registry.k8s.io/busybox:lab"
 VERSION = "1.34.3"
+RENUMBERED = {}
 
 
 def octet(name):
-    """m1 is 11 and w1 is 21."""
-    return {"m": 10, "w": 20}[name[0]] + int(name[1:])
+    """m1 is 11 and w1 is 21, unless `renumber` has changed that."""
+    return RENUMBERED.get(name) or {"m": 10, "w": 20}[name[0]] + int(name[1:])
 
 
 def ip(name):
@@ -195,4 +196,15 @@ def reboot(*names):
     for name in names:
         lab("power-off", name)
     for name in names:
+        lab("power-on", name)
+
+
+def renumber(**octets):
+    """Cuts the hosts' power, and starts them at other addresses."""
+    for name in octets:
+        lab("power-off", name)
+    (STATE / "known_hosts").unlink(missing_ok=True)
+    RENUMBERED.update(octets)
+    for name, number in octets.items():
+        lab("renumber", name, str(number))
         lab("power-on", name)

@@ -14,7 +14,7 @@ WITHHELD = {"SYS_TIME", "SYS_MODULE", "SYS_RAWIO"}
 
 # Only net.* belongs to a host; the other settings are the machine's, so they are read-only.
 # Plain files stand in for those that the kubelet insists on, and hide the machine's swap.
-# The machine's product UUID is hidden too, or all hosts would look like one.
+# The machine's product UUID and boot id are hidden too, or all hosts would look like one that never reboots.
 BOOT = """set -e
 mount --bind /proc/sys /proc/sys
 mount --bind /proc/sys/net /proc/sys/net
@@ -22,6 +22,7 @@ mount -o remount,bind,ro /proc/sys
 shadow() { [ -e "/proc/$1" ] || return 0; echo "$2" >"/run/${1##*/}"; mount --bind "/run/${1##*/}" "/proc/$1"; }
 shadow sys/vm/overcommit_memory 1; shadow sys/kernel/panic 10; shadow sys/kernel/panic_on_oops 1
 shadow swaps "Filename Type Size Used Priority"; shadow sysrq-trigger ""
+shadow sys/kernel/random/boot_id "$(cat /proc/sys/kernel/random/uuid)"
 [ ! -d /sys/devices/virtual/dmi ] || mount -t tmpfs tmpfs /sys/devices/virtual/dmi
 ln -s /dev/null /dev/kmsg
 mount --make-rshared /
