@@ -10,8 +10,8 @@ render() {
       kubeadm init phase $phase --dry-run --config "$work/$1.yaml" 2>&1) ||
       die "$(printf '%s\n' "$said" | grep -Ev '^(To see the stack|\[|W[0-9]{4} .* (common|utils)\.go)' | tail -n 5)"
   done
-  # Before 1.34, each call writes to a new folder inside the one that it was given.
-  for file in "$work/$1"/*.yaml "$work/$1"/*/*.yaml; do
+  # Before 1.34, each call writes to a new folder inside the one that it was given, and before 1.32 inside its tmp.
+  for file in "$work/$1"/*.yaml "$work/$1"/*/*.yaml "$work/$1"/tmp/*/*.yaml; do
     name=${file##*/}
     [ ! -f "$file" ] || printf '%s %s %s\n' "$1" "${name%.yaml}" "$(base64 -w 0 "$file")"
   done
