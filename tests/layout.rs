@@ -89,7 +89,11 @@ fn variables(script: &str) -> (BTreeSet<String>, BTreeSet<String>) {
 }
 
 /// What wraps a file's scripts, by the words that show it.
-const WRAPPERS: [(&str, &str); 10] = [
+const WRAPPERS: [(&str, &str); 14] = [
+    ("etcd::snapshot(", "src/kube/etcd.rs"),
+    ("install::with_manager(", "src/host/install.rs"),
+    ("install::defining_yours(", "src/host/install.rs"),
+    ("os::library().then(", "src/host/install.rs"),
     ("behind_library(", "src/cluster/timers/mod.rs"),
     ("prepare::files_part(", "src/host/files.rs"),
     ("host/storage/storage-mount", "src/graph/converge.rs"),

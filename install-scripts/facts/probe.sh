@@ -15,6 +15,7 @@ first_line hostname /proc/sys/kernel/hostname
 first_line kernel /proc/sys/kernel/osrelease
 kernel=$line
 first_line machine-id /etc/machine-id
+first_line boot-id /proc/sys/kernel/random/boot_id
 first_line product-uuid /sys/class/dmi/id/product_uuid
 first_line selinux /sys/fs/selinux/enforce
 first_line memory /proc/meminfo
@@ -63,6 +64,7 @@ fi
 if [ -f /etc/kubernetes/kubelet.conf ]; then
   value kubelet-server "$(sed -n 's/^ *server: //p' /etc/kubernetes/kubelet.conf)"
 fi
+[ -f /etc/kubernetes/admin.conf ] && value admin-server "$(sed -n 's/^ *server: //p' /etc/kubernetes/admin.conf)"
 [ -f /etc/kubernetes/bootstrap-kubelet.conf ] && value bootstrapping yes
 [ -s /opt/cni/bin/bridge ] && value cni-plugins /opt/cni/bin
 if [ -f "$MANIFESTS/etcd.yaml" ]; then data=$(etcd_data_dir); else data=/var/lib/etcd; fi

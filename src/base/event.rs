@@ -44,6 +44,8 @@ pub enum Event {
         host: String,
         text: String,
     },
+    /// A line of a result that is too long, or too slow, to wait for its end.
+    Output(String),
     Info(String),
     Warning {
         host: Option<String>,
@@ -57,6 +59,11 @@ pub enum Event {
 
 pub trait Sink: Send + Sync {
     fn emit(&self, event: Event);
+
+    /// False once standard output is closed, as by `head`.
+    fn has_a_reader(&self) -> bool {
+        true
+    }
 }
 
 pub type Events = Arc<dyn Sink>;

@@ -8,6 +8,8 @@ use std::fmt;
 pub enum Exit {
     Done,
     Changes,
+    /// What `kbs ssh` passes on.
+    OfCommand(u8),
     Failed,
     Unreachable,
     Refused,
@@ -24,6 +26,7 @@ impl Exit {
             Self::Unreachable => 3,
             Self::Refused => 4,
             Self::Changes => 5,
+            Self::OfCommand(code) => code,
             Self::Interrupted => 130,
         }
     }

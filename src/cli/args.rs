@@ -4,12 +4,14 @@ use crate::ops::add::AddArgs;
 use crate::ops::backup::BackupArgs;
 use crate::ops::bundle::BundleArgs;
 use crate::ops::doctor::DoctorArgs;
-use crate::ops::drain::DrainArgs;
+use crate::ops::drain::{CordonArgs, DrainArgs};
+use crate::ops::hosts::{exec::ExecArgs, logs::LogsArgs, readdress::ReaddressArgs, reboot::RebootArgs, ssh::SshArgs};
 use crate::ops::kubeconfig::KubeconfigArgs;
 use crate::ops::replace::ReplaceArgs;
 use crate::ops::restore::RestoreArgs;
 use crate::ops::security::users::UsersArgs;
 use crate::ops::session::flags::{Global, InventoryArg, KubeconfigPath};
+use crate::ops::session::limit::Limit;
 use crate::ops::up::UpArgs;
 use crate::ops::upgrade::UpgradeArgs;
 use clap::{Args, Parser, Subcommand};
@@ -43,6 +45,8 @@ pub enum Certs {
     Renew {
         #[command(flatten)]
         source: InventoryArg,
+        #[command(flatten)]
+        limit: Limit,
         #[command(flatten)]
         write: KubeconfigPath,
     },
@@ -81,7 +85,12 @@ pub enum Command {
     Validate(InventoryArg),
     /// Show nodes, their components, etcd and certificates; exit 1 when unhealthy
     #[command(after_help = "Example:\n  kbs status -o json")]
-    Status(InventoryArg),
+    Status {
+        #[command(flatten)]
+        source: InventoryArg,
+        #[command(flatten)]
+        limit: Limit,
+    },
     /// Print a kubeconfig that works from here, for an administrator or for one user
     #[command(
         after_help = "Examples:\n  kbs kubeconfig --merge\n  kbs kubeconfig --user ann --role edit --namespace shop"
@@ -96,13 +105,12 @@ pub enum Command {
     /// Take nodes out of the cluster, reset them, and drop them from the inventory
     #[command(after_help = "Examples:\n  kbs drain worker3\n  kbs drain 192.0.2.12 --force -y")]
     Drain(DrainArgs),
-    /// Undo `drain --keep`
+    /// Keep new pods off nodes, and evict nothing
+    #[command(after_help = "Examples:\n  kbs cordon worker3\n  kbs cordon --limit rack=b")]
+    Cordon(CordonArgs),
+    /// Undo `cordon` or `drain --keep`
     #[command(after_help = "Example:\n  kbs uncordon worker3")]
-    Uncordon {
-        /// A node name or a host
-        #[arg(required = true, value_name = "NODE")]
-        nodes: Vec<String>,
-    },
+    Uncordon(CordonArgs),
     /// Join NEW with OLD's role and settings, then drain OLD
     #[command(after_help = "Example:\n  kbs replace 192.0.2.11 192.0.2.14")]
     Replace(ReplaceArgs),
@@ -116,8 +124,27 @@ pub enum Command {
         force: bool,
     },
     /// Roll the cluster to the inventory's version
-    #[command(after_help = "Examples:\n  kbs upgrade --plan\n  kbs upgrade --parallel 3")]
+    #[command(
+        after_help = "Examples:\n  kbs upgrade --plan\n  kbs upgrade --limit worker1\n  kbs upgrade --through-minors --parallel 3"
+    )]
     Upgrade(UpgradeArgs),
+    /// Drain, reboot, check and uncordon each node in turn
+    #[command(after_help = "Examples:\n  kbs reboot --patch --if-needed\n  kbs reboot --limit workers --parallel 3")]
+    Reboot(RebootArgs),
+    /// Move nodes to the addresses that the inventory now gives them
+    #[command(after_help = "Examples:\n  kbs readdress --plan\n  kbs readdress worker3")]
+    Readdress(ReaddressArgs),
+    /// Run a command as root on every host; exit 1 if it fails anywhere
+    #[command(
+        after_help = "Examples:\n  kbs exec -- uname -r\n  kbs exec --rolling --limit workers -- systemctl restart containerd"
+    )]
+    Exec(ExecArgs),
+    /// Log in to a host, with the inventory's user, key and jump host
+    #[command(after_help = "Examples:\n  kbs ssh worker3\n  kbs ssh worker3 -- df -h")]
+    Ssh(SshArgs),
+    /// Print a unit's journal or a component's log, also with the API down
+    #[command(after_help = "Examples:\n  kbs logs worker3 --follow\n  kbs logs master1 kube-apiserver --since 10m")]
+    Logs(LogsArgs),
     /// Look after certificates
     #[command(subcommand, after_help = "Example:\n  kbs certs renew")]
     Certs(Certs),

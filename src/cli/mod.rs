@@ -5,6 +5,7 @@ mod local;
 
 use crate::base::{Exit, Failure, Outcome, Problem};
 use crate::inventory::Role;
+use crate::ops::hosts::{exec, logs, readdress, reboot, ssh};
 use crate::ops::security::{secrets, users};
 use crate::ops::session::app::App;
 use crate::ops::session::flags::Format;
@@ -77,18 +78,24 @@ async fn run(app: &App, command: &Command) -> Result<Exit, Failure> {
 async fn dispatch(app: &App, command: &Command) -> Result<Exit, Failure> {
     match command {
         Command::Plan { up, check } => return up::plan(app, up, *check).await,
+        Command::Ssh(args) => return ssh::ssh(app, args).await,
         Command::Up(args) => up::up(app, args).await,
         Command::Validate(source) => local::validate(app, source),
-        Command::Status(source) => status::status(app, source).await,
+        Command::Status { source, limit } => status::status(app, source, limit).await,
         Command::Kubeconfig(args) => kubeconfig::print(app, args).await,
         Command::AddMaster(args) => add::add(app, args, Role::Master).await,
         Command::AddWorker(args) => add::add(app, args, Role::Worker).await,
         Command::Drain(args) => drain::drain(app, args).await,
-        Command::Uncordon { nodes } => drain::uncordon(app, nodes).await,
+        Command::Cordon(args) => drain::cordon(app, args, true).await,
+        Command::Uncordon(args) => drain::cordon(app, args, false).await,
         Command::Replace(args) => replace::replace(app, args).await,
         Command::Down { source, force } => drain::down(app, source, *force).await,
         Command::Upgrade(args) => upgrade::upgrade(app, args).await,
-        Command::Certs(Certs::Renew { source, write }) => certs::renew(app, source, write).await,
+        Command::Reboot(args) => reboot::reboot(app, args).await,
+        Command::Readdress(args) => readdress::readdress(app, args).await,
+        Command::Exec(args) => exec::exec(app, args).await,
+        Command::Logs(args) => logs::logs(app, args).await,
+        Command::Certs(Certs::Renew { source, limit, write }) => certs::renew(app, source, limit, write).await,
         Command::Etcd(Etcd::Defrag(source)) => etcd::defrag(app, source).await,
         Command::Secrets(Secrets::Rotate(source)) => secrets::rotate(app, source).await,
         Command::Users(args) => users::users(app, args).await,

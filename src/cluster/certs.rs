@@ -6,19 +6,19 @@ use super::roll::Roll;
 use crate::base::{Failure, Problem};
 use crate::graph::{Context, Plan, Step, Work};
 use crate::host::kubeadm;
-use crate::model::{Machine, World, quorum};
+use crate::model::{Machine, Scope, World, quorum};
 use crate::remote::{Script, script};
 use anyhow::Result;
 use serde_json::json;
 
-pub fn plan(world: &World) -> Result<Plan, Failure> {
+pub fn plan(world: &World, scope: &Scope) -> Result<Plan, Failure> {
     let ours = |machine: &&Machine| machine.foreign_refusal().is_none() && machine.facts.kubelet_server.is_some();
     let masters: Vec<_> =
         world.machines.iter().filter(ours).filter(|machine| machine.facts.is_control_plane()).collect();
     let Some(first) = masters.first() else { return Err(Failure(world.running().err().unwrap_or_default())) };
     let mut plan = Plan { via: world.cluster.map_or(first.index, |cluster| cluster.via), ..Plan::default() };
     plan.without_majority = world.cluster.is_none();
-    for (index, why, _) in &world.absent {
+    for (index, why, _) in world.absent.iter().filter(|(index, ..)| scope.covers(*index)) {
         match world.inventory.hosts[*index].role {
             crate::inventory::Role::Master => plan.problems.push((*why).clone()),
             crate::inventory::Role::Worker => {
@@ -27,17 +27,17 @@ pub fn plan(world: &World) -> Result<Plan, Failure> {
         }
     }
 
+    let mut ordered: Vec<_> = masters.iter().copied().filter(|machine| scope.covers(machine.index)).collect();
     // A member whose host was reached may only need its new certificate.
     let mut members = world.etcd();
     for member in &mut members {
         member.healthy |=
-            member.address().is_some_and(|address| masters.iter().any(|master| master.facts.holds(address)));
+            member.address().is_some_and(|address| ordered.iter().any(|master| master.facts.holds(address)));
     }
-    if let Some(why) = quorum::restart_obstacle(&members) {
+    if let Some(why) = quorum::restart_obstacle(&members).filter(|_| !ordered.is_empty()) {
         return Err(Problem::refused("plan", why).into());
     }
     // Restarting a member of an etcd that is already short of one would cost the quorum, so the sick go first.
-    let mut ordered = masters.clone();
     ordered.sort_by_key(|machine| machine.facts.etcd_healthy);
     let config = |machine: &Machine| {
         let version = machine.facts.version_of("kubeadm").unwrap_or(world.spec.version);
@@ -73,7 +73,7 @@ pub fn plan(world: &World) -> Result<Plan, Failure> {
     let awaited: Vec<_> = masters.iter().map(wait).map(|step| plan.add(step.needs(roll.last))).collect();
     let healthy = plan.all_of(awaited);
 
-    for machine in world.machines.iter().filter(ours).filter(expired) {
+    for machine in world.machines.iter().filter(ours).filter(expired).filter(|machine| scope.covers(machine.index)) {
         plan.add(renew_kubelet(machine, "replace the kubelet's expired certificate", true).needs(healthy));
     }
     let earlier = 0..plan.steps.len();

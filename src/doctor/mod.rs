@@ -2,6 +2,7 @@
 
 mod archive;
 mod gather;
+pub mod logs;
 mod machine;
 mod pod_network;
 mod pods;

@@ -56,9 +56,7 @@ pub async fn probe(fleet: &Fleet, facts: &Facts, image: &str) -> Vec<Finding> {
 fn live_nodes<'a>(inventory: &Inventory, facts: &Facts, cluster: &'a ClusterFacts) -> Vec<&'a str> {
     let dead = inventory.hosts.iter().enumerate().filter_map(|(index, host)| {
         let probed = facts.host(index);
-        let runs = probed.is_some_and(|probed| {
-            probed.is_active("kubelet.service") && crate::host::upkeep::lost_address(probed).is_none()
-        });
+        let runs = probed.is_some_and(|probed| probed.is_active("kubelet.service") && probed.lost_address().is_none());
         node_of(host, probed, cluster).filter(|_| !runs).map(|node| &node.name)
     });
     let dead: BTreeSet<_> = dead.collect();

@@ -56,8 +56,7 @@ pub struct Port {
 /// Nodes call only masters, and masters call nodes, so the work grows in line with the cluster.
 /// A port that nothing listens on is left out, and so is a host whose address changed: other checks say why.
 pub fn needed(inventory: &Inventory, facts: &Facts) -> Vec<Port> {
-    let members: Vec<_> =
-        members(facts).filter(|(_, host)| crate::host::upkeep::lost_address(host).is_none()).collect();
+    let members: Vec<_> = members(facts).filter(|(_, host)| host.lost_address().is_none()).collect();
     let masters: Vec<_> = members.iter().filter(|(_, host)| host.is_control_plane()).map(|(index, _)| *index).collect();
     let everyone: Vec<_> = members.iter().map(|(index, _)| *index).collect();
     let mut ports = Vec::new();

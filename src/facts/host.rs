@@ -14,6 +14,7 @@ use std::net::IpAddr;
 pub struct HostFacts {
     pub hostname: String,
     pub machine_id: String,
+    pub boot_id: String,
     pub product_uuid: String,
     /// `ID`, then each of `ID_LIKE`, from /etc/os-release.
     pub os_ids: Vec<String>,
@@ -86,6 +87,8 @@ pub struct HostFacts {
     pub ca: Option<String>,
     /// The API server in `kubelet.conf`.
     pub kubelet_server: Option<String>,
+    /// And in a master's `admin.conf`.
+    pub admin_server: Option<String>,
     pub bootstrapping: bool,
     pub kubelet_certificate: Option<Certificate>,
     pub etcd_data: bool,
@@ -188,6 +191,28 @@ impl HostFacts {
         self.addresses.iter().any(|own| own.net.addr() == address)
     }
 
+    pub fn etcd_flag(&self, name: &str) -> Option<&str> {
+        manifest_flag(self.text(ETCD_MANIFEST)?, name)
+    }
+
+    /// The addresses that its etcd and its kubelet were told to use, or failing those, its API server.
+    pub fn given_addresses(&self) -> Vec<IpAddr> {
+        let peer = self.etcd_flag("listen-peer-urls").and_then(Endpoint::of_url).map(|at| at.host);
+        let given = peer
+            .as_deref()
+            .into_iter()
+            .chain(self.kubelet_flag("node-ip").into_iter().flat_map(|list| list.split(',')));
+        let given =
+            given.filter_map(|text| text.parse().ok()).filter(|at: &IpAddr| !at.is_unspecified() && !at.is_loopback());
+        let given: Vec<_> = given.collect();
+        if given.is_empty() { Vec::from_iter(self.api_endpoint().and_then(|at| at.host.parse().ok())) } else { given }
+    }
+
+    /// One of those that it no longer has.
+    pub fn lost_address(&self) -> Option<IpAddr> {
+        self.given_addresses().into_iter().find(|address| !self.addresses.is_empty() && !self.holds(*address))
+    }
+
     pub fn has_route_to(&self, range: IpNet) -> bool {
         let is_v4 = range.addr().is_ipv4();
         let has_family = |interface: &str| {
@@ -271,7 +296,7 @@ impl HostFacts {
     }
 
     pub fn kubelet_endpoint(&self) -> Option<Endpoint> {
-        self.kubelet_server.as_deref()?.strip_prefix("https://")?.parse().ok()
+        Endpoint::of_url(self.kubelet_server.as_deref()?)
     }
 
     /// The control plane's certificates and the kubelet's, by name.

@@ -17,7 +17,7 @@ pub use host::*;
 pub use identity::Identity;
 pub use paths::*;
 pub use probe::{Questions, now};
-pub use record::{Membership, PATH as RECORD, Record, witnesses as record_witnesses};
+pub use record::{Membership, PATH as RECORD, READDRESS, Record, witnesses as record_witnesses};
 pub use vitals::{Process, Vitals};
 
 use crate::base::Problem;
@@ -48,7 +48,11 @@ impl Facts {
     }
 
     pub fn advice_on_silence(&self) -> &'static str {
+        let has_moved = |(_, host): (_, &HostFacts)| {
+            host.is_control_plane() && (host.lost_address().is_some() || host.record.get(READDRESS).is_some())
+        };
         match self.api_works {
+            _ if self.reached().any(has_moved) => "a master's address has changed. Run `kbs readdress`",
             true => "an API server works, so the cluster's data is there. Fix that cause; `kbs doctor` may say more",
             false if self.etcd_has_a_majority() => {
                 "a majority of etcd is healthy, so the cluster's data is there. `kbs doctor` says what is wrong with each \

@@ -79,6 +79,7 @@ fn parse(output: &str) -> Result<HostFacts> {
     let facts = HostFacts {
         hostname: text("hostname").into(),
         machine_id: text("machine-id").into(),
+        boot_id: text("boot-id").into(),
         product_uuid: text("product-uuid").into(),
         os_ids: text("os").split_whitespace().chain(text("os-like").split_whitespace()).map(Into::into).collect(),
         os_name: text("os-name").into(),
@@ -127,6 +128,7 @@ fn parse(output: &str) -> Result<HostFacts> {
             .collect(),
         ca: files.get(CA_CERTIFICATE).and_then(|file| Certificate::parse(file.text.as_deref()?)).map(|ca| ca.key_hash),
         kubelet_server: all_values.lines().find_map(|line| line.strip_prefix("kubelet-server ")).map(Into::into),
+        admin_server: every("admin-server").next(),
         bootstrapping: values.contains_key("bootstrapping"),
         kubelet_certificate: Certificate::parse(take("client-certificate")),
         etcd_data: values.contains_key("etcd-data"),

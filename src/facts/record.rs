@@ -5,6 +5,8 @@ use super::paths::*;
 use crate::base::HEADER;
 
 pub const FORMAT: u32 = 1;
+/// The key of the lines that say how far a move to a new address has got.
+pub const READDRESS: &str = "readdress";
 pub const PATH: &str = "/var/lib/kbs/record";
 
 /// How far this host's own `init`, `join` or reset got.

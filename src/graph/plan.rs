@@ -17,6 +17,8 @@ pub struct Plan {
     pub via: usize,
     /// Of a plan that rolls over nodes: the masters that may take over from `via`. It also outlasts a lapse of the lock.
     pub stand_ins: Option<Vec<usize>>,
+    /// How long it may itself keep a majority of the masters down, and the lock with them.
+    pub outage: Option<std::time::Duration>,
     /// Whether it exists to bring a majority of the masters back or to end the cluster, so that it cannot ask for one.
     pub without_majority: bool,
     pub warnings: Vec<(Option<String>, String)>,
@@ -109,6 +111,12 @@ impl Plan {
     /// Adds `step` behind the chain that ends at `last`, and makes it the new end.
     pub fn chain(&mut self, last: &mut Option<StepId>, step: Step) -> StepId {
         *last.insert(self.add(step.needs(*last)))
+    }
+
+    /// The same for steps that do not wait for each other.
+    pub fn side_by_side(&mut self, last: &mut Option<StepId>, steps: impl IntoIterator<Item = Step>) {
+        let added: Vec<_> = steps.into_iter().map(|step| self.add(step.needs(*last))).collect();
+        *last = self.all_of(added).or(*last);
     }
 
     /// One step that stands for all of `steps` having succeeded.

@@ -10,6 +10,7 @@ use std::collections::BTreeSet;
 use std::net::{IpAddr, SocketAddr};
 
 const UNIT: &str = "kbs-balancer.service";
+const KEEPALIVED: &str = "/etc/kbs/keepalived.conf";
 const RELAY: &str = "/etc/kbs/relay.sh";
 
 /// While no master passes its check, as at `init` or after a power cut, each is tried unchecked,
@@ -84,6 +85,10 @@ pub fn part(config: &File, host: &HostFacts) -> Part {
     }
 }
 
+pub fn has_vip(host: &HostFacts) -> bool {
+    host.files.contains_key(KEEPALIVED)
+}
+
 /// Multicast, so that no master's file changes when another joins or leaves.
 pub fn vip_part(vip: IpAddr, interface: &str, host: &HostFacts) -> Part {
     let router = match vip {
@@ -92,7 +97,7 @@ pub fn vip_part(vip: IpAddr, interface: &str, host: &HostFacts) -> Part {
     };
     let text = template!("host/balancer/keepalived.conf", interface, router, vip);
     let mut files = vec![
-        File::new("/etc/kbs/keepalived.conf", text),
+        File::new(KEEPALIVED, text),
         File::new("/etc/kbs/vip-check.sh", include_str!("../../install-scripts/host/balancer/vip-check.sh")),
     ];
     let body = format!(

@@ -231,10 +231,15 @@ pub fn missing_base_packages(world: &World, machine: &Machine) -> Vec<&'static s
     missing.map(|(_, package)| package).collect()
 }
 
+/// `script`, behind the functions of the host's package manager.
+pub fn with_manager(world: &World, script: Script) -> Script {
+    let library = os::library().then(script!("host/os/manager-lib").var("lock_seconds", step_seconds(world)));
+    world.proxy.pass_to(script.behind(library))
+}
+
 /// The services of kbs's `own` packages must not start, since kbs runs them in units of its own.
 pub fn packages(world: &World, machine: &Machine, packages: &[impl std::fmt::Display], own: bool) -> Option<Step> {
-    let script = script!("host/packages").behind(os::library()).list("packages", packages).flag("offline", own);
-    let script = world.proxy.pass_to(script.var("lock_seconds", step_seconds(world)));
+    let script = with_manager(world, script!("host/packages").list("packages", packages).flag("offline", own));
     let name = if own { "packages" } else { "extra-packages" };
     (!packages.is_empty())
         .then(|| Step::script(machine.index, name, format!("install {}", joined(packages, ", ")), script))

@@ -2,16 +2,16 @@
 
 use super::{balancer, firewall, kernel};
 use crate::base::joined;
-use crate::facts::{ETCD_MANIFEST, HostFacts, RECORD, manifest_flag};
-use crate::inventory::{Endpoint, Role};
+use crate::facts::{HostFacts, READDRESS, RECORD};
+use crate::inventory::Role;
 use crate::kube::{Component, MANIFESTS, static_pod};
 use crate::model::standing::Standing;
-use crate::model::{Finding, Machine, World, some_of};
+use crate::model::{Finding, Machine, World, address, some_of};
 use serde_json::Value;
 use std::collections::BTreeMap;
 use std::net::IpAddr;
 
-fn is_settled(machine: &Machine) -> bool {
+pub fn is_settled(machine: &Machine) -> bool {
     matches!(machine.standing, Standing::Member | Standing::Outside)
 }
 
@@ -20,10 +20,15 @@ pub fn findings(world: &World) -> Vec<Finding> {
     let masters: Vec<_> =
         world.nodes().filter(|node| node.role() == Role::Master).map(|node| &node.addresses).collect();
     let of = |machine: &Machine| {
-        let own = [renamed(machine), stale_balancer(machine, &masters), firewall::drifted(world, machine)]
-            .into_iter()
-            .flatten()
-            .chain(unread_files(machine, true));
+        let own = [
+            renamed(machine),
+            misaddressed(world, machine),
+            stale_balancer(machine, &masters),
+            firewall::drifted(world, machine),
+        ]
+        .into_iter()
+        .flatten()
+        .chain(unread_files(machine, true));
         let route =
             service_routes(world, machine).into_iter().map(|finding| super::preflight::excused(finding, machine));
         let all = obstacles(world, machine).into_iter().chain(own).chain(route).chain(warnings(world, machine));
@@ -45,30 +50,31 @@ pub fn warnings(world: &World, machine: &Machine) -> Vec<Finding> {
     damaged.into_iter().chain(firewall::unmanaged(machine)).chain(undone_at_boot(world, machine)).collect()
 }
 
-/// The address that a node was given when it joined, if it has lost it.
-pub fn lost_address(host: &HostFacts) -> Option<IpAddr> {
-    let peer = host.text(ETCD_MANIFEST).and_then(|manifest| manifest_flag(manifest, "listen-peer-urls"));
-    let peer = peer.and_then(|url| url.strip_prefix("https://")?.parse::<Endpoint>().ok()).map(|at| at.host);
-    let given = host.kubelet_flag("node-ip").into_iter().flat_map(|list| list.split(',')).chain(peer.as_deref());
-    let mut given =
-        given.filter_map(|text| text.parse::<IpAddr>().ok()).filter(|at| !at.is_unspecified() && !at.is_loopback());
-    given.find(|address| !host.addresses.is_empty() && !host.holds(*address))
+fn moved(world: &World, machine: &Machine) -> Option<Finding> {
+    let name = &machine.name;
+    if machine.facts.record.get(READDRESS).is_some() && is_settled(machine) {
+        let message = format!("the move of {name} to a new address is unfinished");
+        return Some(Finding::error("AddressChanged", message, "run `kbs readdress`"));
+    }
+    let old = machine.facts.lost_address().filter(|_| is_settled(machine))?;
+    let (message, fix) = match address::wanted(world, machine, old).filter(|new| *new != old) {
+        Some(new) => (
+            format!("the address of {name} has changed from {old} to {new}, and the cluster still uses the old one"),
+            format!("run `kbs readdress`, or give the host {old} again"),
+        ),
+        None => (
+            format!("{name} has lost its address {old}, which the cluster still uses"),
+            "write its new one in `address` or `network.nodes`, and run `kbs readdress`".into(),
+        ),
+    };
+    Some(Finding::error("AddressChanged", message, fix))
 }
 
-fn moved(world: &World, machine: &Machine) -> Option<Finding> {
-    let (old, name) = (lost_address(machine.facts).filter(|_| is_settled(machine))?, &machine.name);
-    let new = machine.chosen_addresses(world).into_iter().find(|new| new.is_ipv4() == old.is_ipv4() && *new != old);
-    let message = match new {
-        Some(new) => {
-            format!("the address of {name} has changed from {old} to {new}, and the cluster still uses the old one")
-        }
-        None => format!("{name} has lost its address {old}, which the cluster still uses"),
-    };
-    let others_remain = world.cluster.is_some() && (!machine.is_master() || world.etcd().len() != 1);
-    let force = if machine.node.is_some_and(|node| node.ready) { "" } else { " --force" };
-    let rejoin = format!(", or run `kbs drain {name}{force} --no-save` and then `kbs up`");
-    let fix = format!("give the host {old} again{}", if others_remain { &rejoin } else { "" });
-    Some(Finding::error("AddressChanged", message, fix))
+/// A node that works at an address which the inventory no longer gives it.
+pub fn misaddressed(world: &World, machine: &Machine) -> Option<Finding> {
+    let why = address::contradiction(world, machine.host, &machine.addresses)?.1;
+    let fix = "To move it there, run `kbs readdress`";
+    machine.facts.lost_address().is_none().then(|| Finding::warning("AddressChanged", format!("this node {why}"), fix))
 }
 
 /// Unless it is told a name, the kubelet takes the hostname, for which it has no certificate.

@@ -79,7 +79,8 @@ fn draw(file: &str, line: &str, start: Mark, end: Mark) -> String {
 }
 
 fn opens_secrets(key: &str) -> bool {
-    sounds_secret(key) || matches!(key, "auth" | "auths" | "content" | "inline" | "values" | "hooks" | "on_change")
+    sounds_secret(key)
+        || matches!(key, "auth" | "auths" | "content" | "inline" | "values" | "hooks" | "on_change" | "gates")
 }
 
 /// Where the value of the line's first secret key starts. This reads text, since the YAML may be broken.

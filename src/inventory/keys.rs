@@ -183,6 +183,7 @@ pub const CLUSTER: &[Key] = &[
     key("certs", Table(&[CERTS]), "Renewal, and your own certificate authority. Default: kubeadm makes one."),
     key("security", Or(&OFF, &Table(&[SECURITY])), "Hardening. `off` turns all of it off."),
     key("backup", Or(&OFF, &Table(&[BACKUP])), "Where backups go, and how often. `off` ends the schedule."),
+    key("gates", COMMANDS, "Shell commands that must succeed between two nodes of rolling work, on a master with kubectl ready; or `off`."),
     key("cloud", Choice(&["external"]), "Leave nodes for an external cloud controller to initialise."),
     key("default_storage_class", Text(is::object_name), "The StorageClass of claims that name none."),
     key("manifests", List(&Either(is::path_or_url, &Table(&[MANIFEST]))), "Files, folders and URLs to apply, in order."),

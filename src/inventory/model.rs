@@ -34,6 +34,7 @@ pub struct Inventory {
     /// What it asks of kubeadm and of the masters' files is part of `kubeadm` and of their settings too.
     pub security: Security,
     pub backup: Backup,
+    pub gates: Vec<String>,
     pub external_cloud: bool,
     pub default_storage_class: Option<String>,
     /// In order, with folders expanded.
@@ -88,6 +89,12 @@ pub struct Endpoint {
     /// With no brackets.
     pub host: String,
     pub port: u16,
+}
+
+impl Endpoint {
+    pub fn of_url(url: &str) -> Option<Self> {
+        url.strip_prefix("https://")?.parse().ok()
+    }
 }
 
 impl std::fmt::Display for Endpoint {

@@ -58,6 +58,7 @@ pub fn resolved(inventory: &Inventory) -> Map<String, Value> {
             "recipients": backup.recipients,
             "s3": backup.s3.as_ref().map(|s3| json!({"endpoint": s3.endpoint, "region": s3.region})),
         },
+        "gates": inventory.gates.len(),
         "cloud": inventory.external_cloud.then_some("external"),
         "default_storage_class": inventory.default_storage_class,
         "manifests": safe(inventory.manifests.iter().map(manifest).collect()),

@@ -1,6 +1,6 @@
 //! etcd's members, through its JSON gateway, which needs neither the API server nor a shell in etcd's image.
 
-use crate::remote::{Process, Remote, script, sections};
+use crate::remote::{Process, Remote, Script, script, sections};
 use anyhow::{Context, Result, ensure};
 use base64::prelude::*;
 use serde::Deserialize;
@@ -71,6 +71,11 @@ pub async fn remove(master: &Remote, member: &Member) -> Result<()> {
     Ok(())
 }
 
+/// Keeps etcd's snapshot at `path` on the master, or with none prints it.
+pub fn snapshot(path: &str) -> Script {
+    script!("kube/snapshot").var("path", path).behind(script!("kube/snapshot-lib"))
+}
+
 /// etcd's snapshot, on its way from a master.
 pub struct Snapshot {
     process: Option<Process>,
@@ -84,7 +89,7 @@ pub struct Piece {
 
 impl Snapshot {
     pub async fn start(master: &Remote) -> Result<Self> {
-        Ok(Self { process: Some(master.start(&script!("kube/snapshot").var("path", "")).await?) })
+        Ok(Self { process: Some(master.start(&snapshot("")).await?) })
     }
 
     pub async fn next(&mut self) -> Result<Option<Piece>> {

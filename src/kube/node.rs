@@ -27,6 +27,7 @@ pub struct Node {
     pub reason: String,
     pub version: Option<Version>,
     pub machine_id: String,
+    pub boot_id: String,
     /// Such as `containerd://1.7.24`.
     pub runtime: String,
 }
@@ -51,6 +52,7 @@ impl From<v1::Node> for Node {
             reason: ready.message.unwrap_or_default(),
             version: Version::find_in(&system.kubelet_version),
             machine_id: system.machine_id,
+            boot_id: system.boot_id,
             runtime: system.container_runtime_version,
         }
     }

@@ -1,6 +1,8 @@
 //! Which of a host's addresses the API server, etcd, the kubelet and the pod network use.
 
 use super::spec::Spec;
+use super::{Machine, World};
+use crate::base::joined;
 use crate::facts::{Address, HostFacts};
 use crate::inventory::Host;
 use ipnet::IpNet;
@@ -8,9 +10,19 @@ use std::net::IpAddr;
 
 /// One for each of the cluster's address families, the primary first. One that cannot be found is left out.
 pub fn choose(host: &Host, facts: &HostFacts, node_ranges: &[IpNet], spec: &Spec) -> Vec<IpAddr> {
+    choose_like(spec.services.iter().map(IpNet::addr), host, facts, node_ranges, spec)
+}
+
+fn choose_like(
+    families: impl Iterator<Item = IpAddr>,
+    host: &Host,
+    facts: &HostFacts,
+    node_ranges: &[IpNet],
+    spec: &Spec,
+) -> Vec<IpAddr> {
     let mut chosen: Vec<IpAddr> = Vec::new();
-    for family in &spec.services {
-        let in_family = |address: &IpAddr| address.is_ipv4() == family.addr().is_ipv4();
+    for family in families {
+        let in_family = |address: &IpAddr| address.is_ipv4() == family.is_ipv4();
         let usable = |own: &&Address| {
             in_family(&own.net.addr())
                 && Some(own.net.addr()) != spec.vip
@@ -36,6 +48,28 @@ pub fn choose(host: &Host, facts: &HostFacts, node_ranges: &[IpNet], spec: &Spec
         chosen.extend(found);
     }
     chosen
+}
+
+/// What the inventory now gives a node in place of `old`. The node tells its families, since the cluster may not answer.
+pub fn wanted(world: &World, machine: &Machine, old: IpAddr) -> Option<IpAddr> {
+    let primary = machine.facts.given_addresses().into_iter().take(1).filter(|at| at.is_ipv4() != old.is_ipv4());
+    let chosen =
+        choose_like(primary.chain([old]), machine.host, machine.facts, &world.inventory.network.nodes, &world.spec);
+    chosen.into_iter().find(|new| new.is_ipv4() == old.is_ipv4())
+}
+
+/// The one of a node's `addresses` that `address` or `network.nodes` rules out, and why.
+pub fn contradiction(world: &World, host: &Host, addresses: &[IpAddr]) -> Option<(IpAddr, String)> {
+    let (first, ranges) = (*addresses.first()?, &world.inventory.network.nodes);
+    if let Some(named) = host.address.filter(|named| !addresses.contains(named)) {
+        let old = addresses.iter().copied().find(|old| old.is_ipv4() == named.is_ipv4()).unwrap_or(first);
+        return Some((old, format!("has the address {}, not {named}", joined(addresses, " and "))));
+    }
+    let mut of_its_family = ranges.iter().filter(|range| range.addr().is_ipv4() == first.is_ipv4()).peekable();
+    (Some(first) != host.address
+        && of_its_family.peek().is_some()
+        && !of_its_family.any(|range| range.contains(&first)))
+    .then(|| (first, format!("has the address {first}, which is not in `network.nodes` ({})", joined(ranges, ", "))))
 }
 
 pub fn interface_of(facts: &HostFacts, address: IpAddr) -> Option<&str> {

@@ -8,6 +8,7 @@ pub mod notes;
 pub mod proxy;
 pub mod quorum;
 mod remembered;
+mod scope;
 pub mod spec;
 pub mod standing;
 
@@ -17,4 +18,5 @@ pub use finding::*;
 pub use health::*;
 pub use nodes::*;
 pub use remembered::*;
+pub use scope::Scope;
 pub use world::*;

@@ -3,6 +3,7 @@
 use super::session::Session;
 use super::session::app::App;
 use super::session::flags::InventoryArg;
+use super::session::limit::Limit;
 use crate::base::{Exit, Failure, InStep, Problem};
 use crate::cluster::membership::prepare;
 use crate::doctor;
@@ -15,6 +16,8 @@ use std::path::PathBuf;
 pub struct DoctorArgs {
     #[command(flatten)]
     pub source: InventoryArg,
+    #[command(flatten)]
+    pub limit: Limit,
     /// Save logs and configuration, with secrets removed
     #[arg(long, value_name = "FILE")]
     pub archive: Option<PathBuf>,
@@ -33,8 +36,10 @@ pub async fn doctor(app: &App, args: &DoctorArgs) -> Result<(), Failure> {
 
     let facts = session.fleet.survey(&|host| doctor::ask(prepare::questions(host)), &|_| false, false).await;
     let world = session.world(&facts);
-    let findings =
+    let is_shown = args.limit.scope(&session, &world)?.over_names(session.inventory());
+    let mut findings =
         doctor::examine(&session.fleet, &world, &session.renderings(&world).await, args.probe_image.as_deref()).await;
+    findings.retain(|finding| is_shown(finding.host.as_deref()));
     app.field("findings", json!(findings));
     for finding in findings.iter().filter(|finding| finding.severity == Severity::Warning) {
         app.warn(finding.host.as_deref(), format!("{}: {}\nfix: {}", finding.check, finding.message, finding.fix));

@@ -1,9 +1,10 @@
-//! `kbs drain`, `kbs uncordon` and `kbs down`.
+//! `kbs drain`, `kbs cordon`, `kbs uncordon` and `kbs down`.
 
 use super::kubeconfig;
 use super::session::Session;
 use super::session::app::App;
 use super::session::flags::{InventoryArg, RemovalArgs};
+use super::session::limit::Limit;
 use crate::base::{Failure, Problem};
 use crate::cluster::health::gate;
 use crate::cluster::membership::down;
@@ -26,6 +27,15 @@ pub struct DrainArgs {
     /// Leave the inventory as it is
     #[arg(long)]
     pub no_save: bool,
+}
+
+#[derive(Args)]
+pub struct CordonArgs {
+    /// A node name or a host
+    #[arg(value_name = "NODE", required_unless_present = "limit", conflicts_with = "limit")]
+    pub nodes: Vec<String>,
+    #[command(flatten)]
+    pub limit: Limit,
 }
 
 /// A node that is not listed is reached at its address, with the inventory's top-level settings.
@@ -108,11 +118,15 @@ pub async fn drain(app: &App, args: &DrainArgs) -> Result<(), Failure> {
     session.execute(&facts, &gate::after_removal(&world, &plan)).await
 }
 
-pub async fn uncordon(app: &App, names: &[String]) -> Result<(), Failure> {
+pub async fn cordon(app: &App, args: &CordonArgs, on: bool) -> Result<(), Failure> {
     let session = Session::new(app, app.load(&InventoryArg::default())?)?;
+    app.extend_field("changes", []);
     let facts = session.survey(&|_| false).await?;
     let world = session.world(&facts);
-    let plan = remove::uncordon(&world, &targets(&session, &world, names)?)?;
+    let mut targets = targets(&session, &world, &args.nodes)?;
+    targets
+        .extend(args.limit.scope(&session, &world)?.0.into_iter().flatten().map(|index| remove::listed(&world, index)));
+    let plan = if on { remove::cordon(&world, &targets)? } else { remove::uncordon(&world, &targets)? };
     session.apply(&facts, &plan).await
 }
 

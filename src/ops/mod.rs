@@ -7,6 +7,7 @@ pub mod certs;
 pub mod doctor;
 pub mod drain;
 pub mod etcd;
+pub mod hosts;
 pub mod kubeconfig;
 pub mod replace;
 pub mod restore;

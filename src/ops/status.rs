@@ -4,6 +4,7 @@ use super::doctor::problems;
 use super::session::Session;
 use super::session::app::App;
 use super::session::flags::InventoryArg;
+use super::session::limit::Limit;
 use crate::base::{Failure, table};
 use crate::cluster::health::Health;
 use crate::cluster::timers::backups::{self, Schedule};
@@ -31,10 +32,13 @@ fn show(app: &App, key: &str, columns: &[&str], rows: Vec<Value>) {
 }
 
 /// A row for each node, and in JSON one for each of its components.
-fn components(app: &App, world: &World) {
+fn components(app: &App, world: &World, is_shown: &dyn Fn(Option<&str>) -> bool) {
     let shown = [&Component::CONTROL_PLANE[..], &[Component::Proxy, Component::PodNetwork]].concat();
-    let states: Vec<_> =
-        world.health().iter().filter(|state| !state.node.is_empty() && shown.contains(&state.component)).collect();
+    let states: Vec<_> = world
+        .health()
+        .iter()
+        .filter(|state| !state.node.is_empty() && shown.contains(&state.component) && is_shown(state.host.as_deref()))
+        .collect();
     let mut rows: BTreeMap<&str, Value> = BTreeMap::new();
     for state in &states {
         rows.entry(&state.node).or_insert(json!({"node": state.node}))[state.component.name()] =
@@ -67,12 +71,14 @@ fn timestamp(seconds: i64) -> Option<String> {
     Some(crate::base::timestamp(UNIX_EPOCH + Duration::from_secs(seconds.try_into().ok()?)))
 }
 
-pub async fn status(app: &App, source: &InventoryArg) -> Result<(), Failure> {
+pub async fn status(app: &App, source: &InventoryArg, limit: &Limit) -> Result<(), Failure> {
     let session = Session::new(app, app.load(source)?)?;
     let facts = session.look().await;
     let (inventory, world) = (session.inventory(), session.world(&facts));
+    let scope = limit.scope(&session, &world)?;
+    let is_shown = scope.over_names(inventory);
     let owners = facts.cluster.as_ref().map(|cluster| owners(inventory, &facts, cluster));
-    let nodes = world.nodes().map(|node| {
+    let nodes = world.nodes().filter(|node| is_shown(owners.as_ref().map(|owners| owners.of(&node.name)))).map(|node| {
         let host = owners.as_ref().map(|owners| owners.of(&node.name)).filter(|owner| inventory.hosts.iter().any(|host| host.host == *owner));
         // The cluster takes most of a minute to notice that a host has died.
         let lost = world.absent.iter().any(|(_, _, absent)| absent.is_some_and(|absent| absent.name == node.name));
@@ -86,12 +92,15 @@ pub async fn status(app: &App, source: &InventoryArg) -> Result<(), Failure> {
         .iter()
         .map(|member| json!({"name": member.label(), "healthy": member.healthy, "learner": member.learner}));
     show(app, "etcd", &["name", "healthy"], members.collect());
-    components(app, &world);
-    let soonest = world.machines.iter().filter(|machine| machine.is_master()).filter_map(|machine| {
-        let (name, certificate) =
-            machine.facts.certificates().into_iter().min_by_key(|(_, certificate)| certificate.expires)?;
-        Some(json!({"host": machine.host.host, "name": name, "expires": timestamp(certificate.expires)?}))
-    });
+    components(app, &world, &is_shown);
+    let soonest =
+        world.machines.iter().filter(|machine| machine.is_master() && scope.covers(machine.index)).filter_map(
+            |machine| {
+                let (name, certificate) =
+                    machine.facts.certificates().into_iter().min_by_key(|(_, certificate)| certificate.expires)?;
+                Some(json!({"host": machine.host.host, "name": name, "expires": timestamp(certificate.expires)?}))
+            },
+        );
     show(app, "certificates", &["host", "name", "expires"], soonest.collect());
     last_backup(app, &world);
     app.field("version", json!(facts.running_version()));
@@ -99,7 +108,8 @@ pub async fn status(app: &App, source: &InventoryArg) -> Result<(), Failure> {
     if facts.reached().next().is_none() {
         return Err(Failure(facts.unreachable().map(|(_, why)| why.clone()).collect()));
     }
-    let findings = crate::doctor::checkup(&session.fleet, &world).await;
+    let mut findings = crate::doctor::checkup(&session.fleet, &world).await;
+    findings.retain(|finding| is_shown(finding.host.as_deref()));
     for finding in findings.iter().filter(|finding| finding.severity == Severity::Warning) {
         app.warn(finding.host.as_deref(), finding.text());
     }

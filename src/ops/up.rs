@@ -2,10 +2,11 @@
 
 use super::kubeconfig;
 use super::security::secrets;
-use super::session::app::{App, is_called};
+use super::session::app::App;
 use super::session::flags::{InventoryArg, KubeconfigPath, RemovalArgs};
+use super::session::limit::Limit;
 use super::session::{Session, version};
-use crate::base::{Exit, Failure, InStep, Problem};
+use crate::base::{Exit, Failure, InStep};
 use crate::cluster::addons;
 use crate::cluster::control_plane::revive;
 use crate::cluster::health::Health;
@@ -14,7 +15,6 @@ use crate::facts::Facts;
 use crate::graph::Plan;
 use crate::model::World;
 use clap::Args;
-use std::collections::BTreeSet;
 use std::time::Duration;
 use tokio::time::{Instant, sleep};
 
@@ -22,9 +22,8 @@ use tokio::time::{Instant, sleep};
 pub struct UpArgs {
     #[command(flatten)]
     pub source: InventoryArg,
-    /// Change only these hosts
-    #[arg(long, value_delimiter = ',', value_name = "HOST,...")]
-    pub limit: Vec<String>,
+    #[command(flatten)]
+    pub limit: Limit,
     /// Remove nodes that are not in the inventory
     #[arg(long)]
     pub prune: bool,
@@ -36,26 +35,11 @@ pub struct UpArgs {
 
 fn open<'a>(app: &'a App, args: &UpArgs) -> Result<(Session<'a>, Request), Failure> {
     let mut inventory = app.parse(&app.read(&args.source)?)?;
-    let listed = |text: &String| {
-        (0..inventory.hosts.len()).filter(|index| is_called(&inventory.hosts[*index], text)).collect::<Vec<_>>()
-    };
-    let only = (!args.limit.is_empty()).then(|| args.limit.iter().flat_map(listed).collect::<BTreeSet<_>>());
-    let among: Vec<_> =
-        (0..inventory.hosts.len()).filter(|index| only.as_ref().is_none_or(|only| only.contains(index))).collect();
+    let scope = args.limit.listed(&inventory);
+    let among: Vec<_> = (0..inventory.hosts.len()).filter(|index| scope.covers(*index)).collect();
     app.apply_nodenames(&mut inventory, &among)?;
     let prune = args.prune.then(|| args.removal.into());
-    Ok((Session::new(app, inventory)?, Request { only, prune, ..Request::default() }))
-}
-
-/// `--limit` also takes node names, which only the hosts can tell.
-fn widen_limit(session: &Session, facts: &Facts, args: &UpArgs, request: &mut Request) -> Result<(), Problem> {
-    let Some(only) = &mut request.only else { return Ok(()) };
-    let world = session.world(facts);
-    for text in args.limit.iter().filter(|text| !session.inventory().hosts.iter().any(|host| is_called(host, text))) {
-        let unknown = || Problem::usage("usage", format!("--limit: `{text}` is not in the inventory"));
-        only.insert(session.find(&world, text)?.ok_or_else(unknown)?);
-    }
-    Ok(())
+    Ok((Session::new(app, inventory)?, Request { only: scope.0, prune, ..Request::default() }))
 }
 
 pub async fn planned(session: &Session<'_>, facts: &Facts, request: &Request) -> Result<Plan, Failure> {
@@ -115,7 +99,7 @@ pub async fn up(app: &App, args: &UpArgs) -> Result<(), Failure> {
     app.extend_field("changes", []);
     let path = kubeconfig::destination(session.inventory(), &args.write)?;
     let facts = session.survey(&|index| request.covers(index)).await?;
-    widen_limit(&session, &facts, args, &mut request)?;
+    request.only = args.limit.scope(&session, &session.world(&facts))?.0;
     let facts = revived(&session, facts, &|index| request.covers(index)).await?;
     let (facts, plan) = prepared(&session, facts, &request).await?;
     session.agree(&facts, &plan).await?;
@@ -135,7 +119,7 @@ pub async fn up(app: &App, args: &UpArgs) -> Result<(), Failure> {
 pub async fn plan(app: &App, args: &UpArgs, check: bool) -> Result<Exit, Failure> {
     let (session, mut request) = open(app, args)?;
     let facts = session.look().await;
-    widen_limit(&session, &facts, args, &mut request)?;
+    request.only = args.limit.scope(&session, &session.world(&facts))?.0;
     for (index, host) in facts.reached().filter(|(_, host)| !host.busy.is_empty()) {
         let message = format!("another run is at work here ({}), so this plan may not last", host.busy.join(", "));
         app.warn(Some(&session.inventory().hosts[index].host), message);

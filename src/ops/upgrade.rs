@@ -1,15 +1,16 @@
 //! `kbs upgrade`.
 
 use super::session::app::App;
-use super::session::flags::InventoryArg;
+use super::session::flags::{InventoryArg, RollArgs};
+use super::session::limit::Limit;
 use super::session::{Session, version};
 use super::{kubeconfig, up};
-use crate::base::{Failure, InStep};
-use crate::cluster::membership::evict::Evict;
-use crate::cluster::upgrade::{self, Request};
+use crate::base::{Failure, InStep, Problem, Version, joined};
+use crate::cluster::upgrade::{self, Request, fitness, hops};
+use crate::facts::Facts;
 use crate::graph::Plan;
-use crate::kube::Pod;
-use crate::model::World;
+use crate::inventory::Role;
+use crate::model::{World, some_of};
 use clap::Args;
 
 #[derive(Args)]
@@ -19,58 +20,115 @@ pub struct UpgradeArgs {
     /// Only show the steps
     #[arg(long)]
     pub plan: bool,
-    /// Leave pods where they are while a kubelet restarts
+    /// Cross several minors, one after the other
     #[arg(long)]
-    pub no_drain: bool,
-    /// Delete pods that a disruption budget holds
-    #[arg(long)]
-    pub ignore_budgets: bool,
+    pub through_minors: bool,
+    /// With --through-minors, stop at these releases [default: each minor's newest]
+    #[arg(long, value_delimiter = ',', value_name = "VERSION,...", requires = "through_minors")]
+    pub via: Vec<Version>,
+    #[command(flatten)]
+    pub limit: Limit,
+    #[command(flatten)]
+    pub roll: RollArgs,
 }
 
-/// The running pods that have no controller, each with its node.
-async fn bare_pods(session: &Session<'_>, plan: &Plan) -> anyhow::Result<Vec<(String, String)>> {
-    if !plan.steps.iter().any(|step| step.does::<Evict>().is_some()) {
-        return Ok(Vec::new());
+/// Each release on the way, and then the inventory's.
+async fn path(session: &Session<'_>, facts: &Facts, args: &UpgradeArgs) -> Result<Vec<Version>, Problem> {
+    let target = version::asked_version(session, hops::begun(facts).or(facts.running_version())).await?;
+    let mut path = Vec::new();
+    for stop in hops::stops(facts, target).into_iter().filter(|_| args.through_minors) {
+        if session.store.has_bundle() {
+            return Err(Problem::usage("bundle", "a bundle holds one release, so upgrade one minor at a time"));
+        }
+        path.push(match args.via.iter().find(|version| stop.allows(**version)) {
+            Some(version) => *version,
+            None => session.store.resolve(stop).await.in_step("version")?,
+        });
     }
-    let pods: Vec<Pod> = session.fleet.kube(plan.via).list("/api/v1/pods?fieldSelector=status.phase=Running").await?;
-    let bare = pods.into_iter().filter(|pod| pod.owner.is_empty());
-    Ok(bare.map(|pod| (format!("{}/{}", pod.namespace, pod.name), pod.node)).collect())
+    path.push(target);
+    Ok(path)
+}
+
+fn world_at<'w>(session: &'w Session, facts: &'w Facts, version: Version) -> World<'w> {
+    World::new(session.inventory(), facts, session.setting(version))
+}
+
+async fn hop(session: &Session<'_>, facts: &Facts, version: Version, request: &Request) -> Result<Plan, Failure> {
+    let world = world_at(session, facts, version);
+    let mut plan = upgrade::plan(&world, request, &session.renderings(&world).await)?;
+    session.mind_bare_pods(&mut plan).await?;
+    Ok(plan)
+}
+
+async fn check(
+    session: &Session<'_>,
+    facts: &Facts,
+    path: &[Version],
+    request: &Request,
+    strict: bool,
+) -> Result<Plan, Failure> {
+    let worlds: Vec<_> = path.iter().map(|version| world_at(session, facts, *version)).collect();
+    let involved = worlds.last().map(|last| hops::involved(last, request)).unwrap_or_default();
+    let questions = involved.iter().map(|machine| (machine.index, fitness::question())).collect();
+    let answers = match session.read_each("look at its disks, and for old APIs", questions).await {
+        // The upgrade may be what brings an API server back.
+        Err(Failure(problems)) if !strict => {
+            problems.iter().for_each(|why| {
+                session.app.warn(why.host.as_deref(), format!("its disks and APIs were not checked: {why}"))
+            });
+            Default::default()
+        }
+        answers => answers?,
+    };
+    hops::check(&worlds, request, &answers, strict)
 }
 
 pub async fn upgrade(app: &App, args: &UpgradeArgs) -> Result<(), Failure> {
-    // Here --parallel counts workers that are down at once; downloads keep the usual width.
-    let session = Session::with_parallel(app, app.load(&args.source)?, None)?;
-    app.extend_field("changes", []);
-    let facts = if args.plan {
-        session.look().await
-    } else {
-        up::revived(&session, session.survey(&|_| true).await?, &|_| false).await?
+    let session = Session::for_a_roll(app, &args.source)?;
+    let listed = args.limit.listed(session.inventory());
+    let needed = |index: usize| listed.covers(index) || session.inventory().hosts[index].role == Role::Master;
+    let mut facts = match args.plan {
+        true => session.look().await,
+        false => up::revived(&session, session.survey(&needed).await?, &|_| false).await?,
     };
     session.world(&facts).running().map_err(Failure)?;
-    // An upgrade that was cut off has already chosen its release.
-    let begun = facts.reached().find_map(|(_, host)| host.record.get("upgrading")?.parse().ok());
-    let version = version::asked_version(&session, begun.or(facts.running_version())).await?;
-    let request = Request {
-        drain: !args.no_drain,
-        ignore_budgets: args.ignore_budgets,
-        workers_at_once: app.global.parallel.map_or(1, usize::from),
-    };
-    let world = World::new(session.inventory(), &facts, session.setting(version));
-    let mut plan = upgrade::plan(&world, request, &session.renderings(&world).await)?;
-    let bare = bare_pods(&session, &plan).await.in_step("plan")?;
-    upgrade::ask_about(&mut plan, &bare);
-    app.field("version", version.to_string());
+    let request =
+        Request { scope: args.limit.scope(&session, &session.world(&facts))?, pace: args.roll.pace(&app.global) };
+    let path = path(&session, &facts, args).await?;
+    let (first, later, target) = (path[0], &path[1..], path[path.len() - 1]);
+    let plan = hop(&session, &facts, first, &request).await?;
+    // What the checks find no longer keeps an upgrade that has begun from its end.
+    let strict = args.through_minors && hops::begun(&facts).is_none();
+    let checked = check(&session, &facts, &path, &request, strict).await?;
+    app.field("version", target.to_string());
+    app.field("hops", serde_json::json!(path));
     if args.plan {
+        checked.warnings.iter().for_each(|(host, message)| app.warn(host.as_deref(), message));
         session.show(&facts, &plan);
+        if !later.is_empty() {
+            app.print(format!("That brings {first}. The same follows for {}.", joined(later, ", then ")));
+        }
         app.print("Afterwards, the rest of the inventory is applied as by `kbs up`.");
         return Ok(());
     }
+    session.ask(plan.consent()).await?;
+    session.apply(&facts, &checked).await?;
     session.apply(&facts, &plan).await?;
+    for version in later {
+        facts = session.survey(&needed).await?;
+        session.apply(&facts, &hop(&session, &facts, *version, &request).await?).await?;
+    }
 
     // An ordinary round applies the settings that kubeadm does not, and waits for DNS.
     let facts = session.survey(&|_| false).await?;
-    let (facts, rest) = up::prepared(&session, facts, &Default::default()).await?;
+    let rest = crate::cluster::up::Request { only: request.scope.0.clone(), ..Default::default() };
+    let (facts, rest) = up::prepared(&session, facts, &rest).await?;
     session.apply(&facts, &rest).await?;
-    app.remark(format!("The cluster runs {version}."));
+    let world = session.world(&facts);
+    let behind: Vec<_> = world.nodes().filter(|node| node.version != Some(target)).map(|node| &node.name).collect();
+    app.remark(match behind.is_empty() {
+        true => format!("The cluster runs {target}."),
+        false => format!("The control plane runs {target}. These kubelets do not yet: {}.", some_of(behind)),
+    });
     Ok(kubeconfig::refresh(&session, &facts, rest.via).await?)
 }

@@ -1,6 +1,7 @@
 //! Runs scripts as root on hosts, over one OpenSSH connection each.
 
 mod budget;
+mod command;
 mod config;
 mod connection;
 mod lock;
@@ -9,6 +10,7 @@ mod process;
 mod script;
 
 pub use budget::{Budget, raise_open_files};
+pub use command::Answer;
 pub use connection::Login;
 pub use lock::{ClusterLock, Held};
 pub use process::Process;
@@ -166,8 +168,17 @@ impl Remote {
 
     /// Runs a script that is safe to cut off, and returns its output, which is never logged.
     pub async fn read(&self, script: &Script) -> Result<String> {
-        let limit = self.dialer.timeouts.wait.max(LOGIN_ATTEMPT * 3);
-        let output = self.bounded(limit, async { self.start(script).await?.output().await }).await;
+        self.read_within(self.dialer.timeouts.wait, script).await
+    }
+
+    /// The same for one that may download, or wait for another program.
+    pub async fn read_slowly(&self, script: &Script) -> Result<String> {
+        self.read_within(self.dialer.timeouts.step + LOGIN_ATTEMPT * 2, script).await
+    }
+
+    async fn read_within(&self, limit: Duration, script: &Script) -> Result<String> {
+        let output =
+            self.bounded(limit.max(LOGIN_ATTEMPT * 3), async { self.start(script).await?.output().await }).await;
         self.release();
         output
     }

@@ -144,4 +144,8 @@ impl Sink for Reporter {
         let mut progress = self.progress();
         progress.handle(event, self.began.elapsed());
     }
+
+    fn has_a_reader(&self) -> bool {
+        !self.progress().screen.closed
+    }
 }

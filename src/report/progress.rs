@@ -72,6 +72,7 @@ impl Progress {
             }
             Event::Trace { host, text } if self.verbosity == Verbosity::Verbose => self.trace(host, &text),
             Event::Trace { .. } => {}
+            Event::Output(line) => self.output(&line),
             Event::Info(text) => self.say(&self.clean(&text)),
             Event::Warning { host, message } => {
                 let place = host.as_ref().map_or_else(String::new, |host| format!("{}: ", self.clean(host)));
@@ -130,6 +131,12 @@ impl Progress {
         for line in printable(text).lines() {
             self.screen.say(&format!("[{name}] | {}", filter.redact(&self.redactor, line)));
         }
+    }
+
+    fn output(&mut self, line: &str) {
+        let line = self.traces.entry(String::new()).or_default().redact(&self.redactor, &printable(line));
+        self.screen.clear();
+        self.screen.print(&(line + "\n"));
     }
 
     fn logs_steps(&self) -> bool {

@@ -8,6 +8,9 @@ use std::io::{self, IsTerminal, Write};
 pub struct Screen {
     pub live: bool,
     pub github: bool,
+    /// Whether a write to standard output has failed.
+    pub closed: bool,
+    lost: bool,
     colour: bool,
     stdout: Box<dyn Write + Send>,
     stderr: Box<dyn Write + Send>,
@@ -19,7 +22,17 @@ pub struct Screen {
 impl Screen {
     pub fn plain(stdout: impl Write + Send + 'static, stderr: impl Write + Send + 'static) -> Self {
         let (stdout, stderr) = (Box::new(stdout), Box::new(stderr));
-        Self { live: false, github: false, colour: false, stdout, stderr, bar: None, pending: String::new() }
+        Self {
+            live: false,
+            github: false,
+            closed: false,
+            lost: false,
+            colour: false,
+            stdout,
+            stderr,
+            bar: None,
+            pending: String::new(),
+        }
     }
 
     pub fn detect() -> Self {
@@ -55,11 +68,14 @@ impl Screen {
         self.clear();
     }
 
-    /// Returns false if the text was lost. A reader that has stopped reading, as `head` does, is no loss.
+    /// Returns false if this or earlier text was lost. A reader that has stopped reading, as `head` does, is no loss.
     pub fn print(&mut self, text: &str) -> bool {
         let written = self.stdout.write_all(text.as_bytes()).and_then(|()| self.stdout.flush());
+        self.closed |= written.is_err();
         let loss = written.err().filter(|error| error.kind() != io::ErrorKind::BrokenPipe);
-        loss.inspect(|error| self.say(&format!("error: cannot write to standard output: {error}"))).is_none()
+        self.lost |=
+            loss.inspect(|error| self.say(&format!("error: cannot write to standard output: {error}"))).is_some();
+        !self.lost
     }
 
     /// Redraws the live area with what `frame` gives for the terminal's height and width.

@@ -12,7 +12,8 @@ mod survey;
 
 pub use action::{Action, action};
 pub use steps::Outcome;
-pub use survey::Survey;
+#[allow(unused_imports, reason = "the benchmark needs only some")]
+pub use survey::{PACE, Survey};
 
 use ipnet::IpNet;
 use kbs::artifacts::{CONTAINERD, KUBERNETES};

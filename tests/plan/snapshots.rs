@@ -97,7 +97,7 @@ pub fn plans() -> Vec<(&'static str, Plan)> {
         ("prune", shrinking.survey().up_with(Request { prune: Some(force), ..Request::default() }).unwrap()),
         ("drain_a_master", remove::plan(&world, &[remove::listed(&world, 0)], Removal::default(), false).unwrap()),
         ("upgrade", healthy.upgrade(Setting { version: next, ..healthy.setting() }).unwrap()),
-        ("certs_renew", certs::plan(&world).unwrap()),
+        ("certs_renew", certs::plan(&world, &Default::default()).unwrap()),
         ("revive", revive::plan(&silent, &|_| true).unwrap()),
         ("restore", restore::plan(&silent, &restore::Source::Survivor(0, None), false).unwrap()),
         ("hardened", up(Site::fresh(1, 0, HARDENED))),

@@ -1,5 +1,10 @@
 //! What has changed under a running node is named, by `up` and by `status`.
 
+mod moves;
+mod rolls;
+mod upgrades;
+mod workloads;
+
 use crate::simulation::{Site, Survey};
 use crate::{refused, warns};
 use kbs::base::Exit;

@@ -67,7 +67,7 @@ for config in /etc/cni/net.d/*.conflist; do
 done
 
 if [ -z "$uninstall" ]; then
-  for key in cluster-ca cluster-id nodename role etcd-data upgrading kubeadm-upgraded kubelet-declared; do record_drop $key; done
+  for key in cluster-ca cluster-id nodename role etcd-data upgrading kubeadm-upgraded kubelet-declared readdress; do record_drop $key; done
   record_drop hook before_join
   record_drop state
   exit

@@ -1,11 +1,29 @@
 #!/bin/sh
 # kubeadm's part of a node's upgrade: `apply` on the first master, `node` elsewhere.
 install_patches
+# Before 1.32, `apply` cannot be told to leave the kubelet's files alone.
+if [ -z "$with_kubelet" ]; then
+  mkdir "$work/kubelet"
+  cp -p /var/lib/kubelet/config.yaml /var/lib/kubelet/kubeadm-flags.env "$work/kubelet/"
+  trap 'cp -p "$work"/kubelet/* /var/lib/kubelet/; rm -rf "$work"' EXIT
+fi
 if [ -n "$apply" ]; then set -- apply "v$version" --yes; else set -- node; fi
 run_kubeadm upgrade "$@" --patches "$PATCHES" --ignore-preflight-errors="$ignored"
 if [ -n "$patches_given" ]; then
   record_set patches-control-plane "$control_plane_patches"
-  record_set patches-kubelet "$kubelet_patches"
+  [ -z "$with_kubelet" ] || record_set patches-kubelet "$kubelet_patches"
 fi
 rm -f "$LAST_SETTINGS"
-record_set kubeadm-upgraded "$version"
+[ -z "$with_kubelet" ] || record_set kubeadm-upgraded "$version"
+
+# kubeadm copies etcd's data each time, under the date, and removes no copy.
+last=
+for copy in /etc/kubernetes/tmp/kubeadm-backup-etcd-*; do
+  [ -d "$copy" ] || continue
+  if [ -z "$(ls -A "$copy")" ]; then
+    rmdir "$copy"
+  else
+    [ -z "$last" ] || rm -rf --one-file-system "$last"
+    last=$copy
+  fi
+done

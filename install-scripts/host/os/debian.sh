@@ -17,6 +17,17 @@ if has apt-get; then
     held=$(apt-mark showhold | while read -r name; do ! grep -qwF -e "$name" "$work/said" || printf ' %s' "$name"; done)
     [ -z "$held" ] || echo "apt has$held on hold. Run \`apt-mark unhold$held\` on the host"
   }
+  # apt_upgrade OPTION KEPT...: a pin lasts for one command, where a hold would outlive a run that is cut off.
+  apt_upgrade() {
+    when_unlocked apt-get update -q -o APT::Update::Error-Mode=any >&2 || return
+    apt_option=$1 && shift
+    printf 'Package: %s\nPin: release a=now\nPin-Priority: 1001\n\n' "$@" >"$work/pins" || return
+    [ ! -f /etc/apt/preferences ] || cat /etc/apt/preferences >>"$work/pins" || return
+    when_unlocked apt-get upgrade "$apt_option" -q --with-new-pkgs -o Dir::Etc::Preferences="$work/pins" -o Dpkg::Use-Pty=0 \
+      -o Dpkg::Options::=--force-confold
+  }
+  pending_updates() { apt_upgrade --simulate "$@" >&2 && sed -n '/^Inst /p' "$work/said"; }
+  install_updates() { apt_upgrade -y "$@"; }
   install_version() {
     held=$(apt-mark showhold "$1") || die "apt-mark fails"
     apt-get update -q || echo "the package lists could not be updated, so the old ones are used"

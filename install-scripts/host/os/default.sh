@@ -19,3 +19,11 @@ held_back() { :; }
 
 # install_version PACKAGE VERSION: also where the package is held back, which it stays.
 install_version() { return 1; }
+
+# These two first read the package lists again. Both leave out the packages that are their arguments.
+# pending_updates prints a line for each update that there is, and install_updates installs them.
+pending_updates() { die "the host has no package manager that kbs knows. Update it yourself, and leave out --patch"; }
+install_updates() { pending_updates; }
+
+# Whether the distribution's own tools ask for a reboot, other than by a file in /run.
+asks_for_reboot() { return 1; }

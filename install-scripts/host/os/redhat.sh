@@ -9,7 +9,20 @@ if has dnf; then
     ! grep -q 'exclude filtering' "$work/said" || echo "dnf holds it back. See \`dnf versionlock list\`, and \`exclude\` in /etc/dnf/dnf.conf"
   }
   install_version() { dnf install -y '--setopt=*.exclude=' '--setopt=*.skip_if_unavailable=True' "$1-$2"; }
+  updater() { dnf --setopt=exit_on_lock=True '--setopt=*.skip_if_unavailable=False' --refresh "$@"; }
+  asks_for_reboot() { dnf -C needs-restarting -r 2>&1 | grep -q 'Reboot is required'; }
 elif has yum; then
   install_packages() { when_unlocked yum install -y '--setopt=*.skip_if_unavailable=1' "$@"; }
   install_version() { yum install -y --disableexcludes=all "$1-$2"; }
+  updater() { yum --setopt=metadata_expire=0 "$@"; }
+  asks_for_reboot() { needs-restarting -r 2>&1 | grep -q 'Reboot is required'; }
+fi
+
+if has dnf || has yum; then
+  # Its status is 100 where there are updates.
+  check_update() { updater -q check-update "$@" || [ $? = 100 ]; }
+  pending_updates() {
+    when_unlocked check_update --exclude="$(IFS=, && echo "$*")" >&2 && sed -En '/^[^ ]+\.[a-z0-9_]+( |$)/p' "$work/said"
+  }
+  install_updates() { when_unlocked updater -y upgrade --exclude="$(IFS=, && echo "$*")"; }
 fi

@@ -19,7 +19,8 @@ const KUBELET_LAG: u32 = 3;
 pub fn findings(inventory: &Inventory, facts: &Facts, now: i64) -> Vec<Finding> {
     let mut found = Vec::new();
     for (host, probed) in inventory.hosts.iter().zip(&facts.hosts) {
-        let bring_back = "bring the host back, or remove it with `kbs drain --force`";
+        let bring_back = "bring the host back, or remove it with `kbs drain --force`. If it has moved, write its new address \
+                          in the inventory and run `kbs readdress`";
         let take_out = "take it out of this inventory, or drain it from its own cluster first";
         let own = match probed {
             Err(problem) => vec![Finding::error("Unreachable", &problem.message, bring_back)],

@@ -1,24 +1,35 @@
 //! Cordoning a node and evicting its pods.
 
 use crate::base::Problem;
+use crate::cluster::roll::workloads::{EVICTED, Evicted};
 use crate::graph::{BRIEFLY, Context, Work, retry};
 use crate::kube::selector::selects;
 use crate::kube::{Kube, Node, Pod, webhooks};
 use crate::remote::script;
 use anyhow::{Error, Result, anyhow};
 use k8s_openapi::api::policy::v1::PodDisruptionBudget;
-use serde_json::json;
+use serde_json::{Value, json};
 use std::time::Duration;
 
 /// How long pods get to leave while a dead webhook stands in the way, since no wait would help.
 const BESIDE_A_DEAD_WEBHOOK: Duration = Duration::from_secs(15);
 
-/// On a node that kbs cordoned for an upgrade, so that a second run knows to uncordon it.
+/// On a node that kbs cordoned for its turn, so that a second run knows to uncordon it.
 const CORDONED: &str = "kbs/cordoned";
 
-async fn cordon(kube: &Kube, node: &str, on: bool, temporary: bool) -> Result<()> {
-    let patch = json!({"metadata": {"annotations": {CORDONED: (on && temporary).then_some("true")}}, "spec": {"unschedulable": on.then_some(true)}});
+/// Whether a roll has begun this node's turn, and not finished it.
+pub fn is_held(node: &Node) -> bool {
+    [CORDONED, EVICTED].iter().any(|key| node.annotations.contains_key(*key))
+}
+
+async fn cordon(kube: &Kube, node: &str, on: bool, annotations: Value) -> Result<()> {
+    let patch = json!({"metadata": {"annotations": annotations}, "spec": {"unschedulable": on.then_some(true)}});
     retry(BRIEFLY, async || kube.patch(&["node", node], &patch).await).await
+}
+
+/// What the operator does ends any turn.
+fn no_turn() -> Value {
+    json!({CORDONED: null, EVICTED: null})
 }
 
 async fn read(cx: &Context<'_>, node: &str) -> Result<Node> {
@@ -44,9 +55,16 @@ impl Work for Evict {
             .map(|one| format!("{}: {}", one.message(), one.fix()))
             .collect();
         blocking.iter().for_each(|message| cx.activity.note(message));
-        if !before.cordoned {
-            cordon(kube, node, true, self.temporary).await?;
-        }
+        let was_ours = !before.cordoned || before.annotations.contains_key(CORDONED);
+        let annotations = match before.annotations.get(EVICTED) {
+            _ if !self.temporary => no_turn(),
+            Some(noted) => json!({CORDONED: was_ours.then_some("true"), EVICTED: noted}),
+            None => {
+                let evicted = retry(BRIEFLY, async || Evicted::read(kube, node).await).await?;
+                json!({CORDONED: was_ours.then_some("true"), EVICTED: serde_json::to_string(&evicted)?})
+            }
+        };
+        cordon(kube, node, true, annotations).await?;
         let patience = if blocking.is_empty() { cx.patience() } else { cx.patience().min(BESIDE_A_DEAD_WEBHOOK) };
         let script = script!("cluster/membership/evict")
             .var("node", node)
@@ -54,8 +72,7 @@ impl Work for Evict {
             .flag("ignore_budgets", self.ignore_budgets);
         let Err(error) = cx.change_cluster(&script.safe_to_cut()).await else { return Ok(()) };
 
-        let was_ours = !before.cordoned || before.annotations.contains_key(CORDONED);
-        let uncordoned = if was_ours { cordon(kube, node, false, false).await } else { Ok(()) };
+        let uncordoned = cordon(kube, node, !was_ours, no_turn()).await;
         Err(explained(node, error, &blocking, holdups(kube, node).await, uncordoned))
     }
 }
@@ -108,10 +125,21 @@ pub struct Uncordon {
 
 impl Work for Uncordon {
     async fn perform(&self, cx: &Context<'_>) -> Result<()> {
-        if !self.only_ours || read(cx, &self.node).await?.annotations.contains_key(CORDONED) {
-            cordon(cx.kube(), &self.node, false, false).await?;
+        if !self.only_ours {
+            cordon(cx.kube(), &self.node, false, no_turn()).await?;
+        } else if read(cx, &self.node).await?.annotations.contains_key(CORDONED) {
+            cordon(cx.kube(), &self.node, false, json!({CORDONED: null})).await?;
         }
         Ok(())
+    }
+}
+
+/// For good: no roll uncordons it.
+pub struct Cordon(pub String);
+
+impl Work for Cordon {
+    async fn perform(&self, cx: &Context<'_>) -> Result<()> {
+        cordon(cx.kube(), &self.0, true, no_turn()).await
     }
 }
 

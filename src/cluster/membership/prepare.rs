@@ -35,6 +35,7 @@ pub fn questions(host: &Host) -> Questions {
         KUBELET_CONFIG,
         KUBELET_FLAGS,
         kubelet::SYSCONFIG,
+        kubelet::DEFAULTS,
         kubelet::HOST_RESOLVERS,
         kubelet::SYSTEMD_RESOLVERS,
     ];

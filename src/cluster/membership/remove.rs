@@ -1,7 +1,7 @@
 //! Taking nodes out of the cluster: `drain`, `replace` and `--prune`.
 
 use super::destroy::{self, Depth};
-use super::evict::Uncordon;
+use super::evict::{Cordon, Uncordon, is_held};
 use super::join::Clearer;
 use crate::base::{Failure, Problem, joined};
 use crate::cluster::health::gate::Gate;
@@ -350,16 +350,28 @@ pub fn plan(world: &World, targets: &[Target], removal: Removal, keep: bool) -> 
     Ok(plan)
 }
 
+fn node_of<'a>(target: &Target<'_, 'a>) -> Result<&'a Node, Problem> {
+    target.node.ok_or_else(|| Problem::usage("usage", format!("`{}` is not a node of this cluster", target.name)))
+}
+
+pub fn cordon(world: &World, targets: &[Target]) -> Result<Plan, Failure> {
+    let mut plan = Plan { via: world.running().map_err(Failure)?.via, ..Plan::default() };
+    for target in targets {
+        let node = node_of(target)?;
+        let step = Step::new(target.index, "cordon", format!("cordon {}", node.name), Cordon(node.name.clone()));
+        (!node.cordoned || is_held(node)).then(|| plan.add(step));
+    }
+    Ok(plan)
+}
+
 pub fn uncordon(world: &World, targets: &[Target]) -> Result<Plan, Failure> {
     let mut plan = Plan { via: world.running().map_err(Failure)?.via, ..Plan::default() };
     let mut awaited = Vec::new();
     for target in targets {
-        let node = target
-            .node
-            .ok_or_else(|| Problem::usage("usage", format!("`{}` is not a node of this cluster", target.name)))?;
+        let node = node_of(target)?;
         let action = Uncordon { node: node.name.clone(), only_ours: false };
         let step = Step::new(target.index, "uncordon", format!("uncordon {}", node.name), action);
-        let uncordoned = node.cordoned.then(|| plan.add(step));
+        let uncordoned = (node.cordoned || is_held(node)).then(|| plan.add(step));
         awaited.extend(target.machine.map(|machine| (machine, uncordoned)));
     }
     let earlier = 0..plan.steps.len();

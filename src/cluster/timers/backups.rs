@@ -100,7 +100,7 @@ pub fn taking(world: &World, machine: &Machine, schedule: &Schedule, place: &Pla
         .var("schedule", if scheduled { schedule.note() } else { String::new() })
         .var("every", schedule.every)
         .var("tick", schedule.tick());
-    let snapshot = script!("kube/snapshot").var("path", format!("{}/backup.db", install::CACHE));
+    let snapshot = crate::kube::etcd::snapshot(&format!("{}/backup.db", install::CACHE));
     let steps = [
         begin,
         script!("kube/shared-paths"),

@@ -1,7 +1,7 @@
 //! Why `up` may not go ahead.
 
 use super::Request;
-use crate::base::{Exit, Problem, joined};
+use crate::base::{Exit, Problem};
 use crate::cluster::control_plane::anonymous;
 use crate::cluster::network;
 use crate::cluster::security;
@@ -122,13 +122,7 @@ const NO_ENDPOINT: &str = "this cluster has no controlPlaneEndpoint, so it canno
     certificate, and point cluster-info, kube-proxy and every kubelet.conf at it";
 
 fn fixed_for_life(world: &World, machine: &Machine) -> Vec<Problem> {
-    let (host, ranges) = (machine.host, &world.inventory.network.nodes);
-    let is_outside = |address: &&std::net::IpAddr| {
-        let mut of_its_family = ranges.iter().filter(|range| range.addr().is_ipv4() == address.is_ipv4()).peekable();
-        Some(**address) != host.address
-            && of_its_family.peek().is_some()
-            && !of_its_family.any(|range| range.contains(*address))
-    };
+    let host = machine.host;
     let role = if machine.facts.is_control_plane() { Role::Master } else { Role::Worker };
     let changes = [
         (role != host.role)
@@ -137,16 +131,8 @@ fn fixed_for_life(world: &World, machine: &Machine) -> Vec<Problem> {
             .as_ref()
             .filter(|name| **name != machine.name)
             .map(|name| format!("is named {}, not {name}", machine.name)),
-        host.address
-            .filter(|address| !machine.addresses.contains(address))
-            .map(|address| format!("has the address {}, not {address}", joined(&machine.addresses, " and "))),
-        (machine.address().iter().find(is_outside)).map(|address| {
-            format!("has the address {address}, which is not in `network.nodes` ({})", joined(ranges, ", "))
-        }),
     ];
-    changes
-        .into_iter()
-        .flatten()
-        .map(|change| machine.refusal(format!("this node {change}. To change that, `kbs drain` it and add it again")))
-        .collect()
+    let advice = |change| format!("this node {change}. To change that, `kbs drain` it and add it again");
+    let moved = upkeep::misaddressed(world, machine).map(|finding| format!("{}. {}", finding.message, finding.fix));
+    changes.into_iter().flatten().map(advice).chain(moved).map(|message| machine.refusal(message)).collect()
 }

@@ -48,7 +48,7 @@ fn is_managed(machine: &Machine) -> bool {
 }
 
 /// The address from which kbs first managed the host. A later caller is not added, or each pipeline's plan would differ.
-fn operator(host: &HostFacts) -> Option<IpAddr> {
+pub fn operator(host: &HostFacts) -> Option<IpAddr> {
     let noted =
         host.text(RULES).and_then(|text| text.lines().find_map(|line| line.strip_prefix("operator ")?.parse().ok()));
     noted.or(host.operator)

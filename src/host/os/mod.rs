@@ -24,6 +24,8 @@ pub struct Family {
     renamed_since: &'static [(u32, &'static str, &'static str)],
     /// Replaces the functions of os/default.sh. `None` where nothing can be installed.
     pub manager: Option<fn() -> Script>,
+    /// Replaces those for updates, where the system is updated as a whole.
+    pub updater: Option<fn() -> Script>,
     /// The package with SELinux's rules for containers.
     pub container_policy: Option<&'static str>,
     /// With a kernel's release after it, the package of the modules that cloud images leave out.
@@ -38,6 +40,7 @@ const OTHER: Family = Family {
     renamed: &[],
     renamed_since: &[],
     manager: None,
+    updater: None,
     container_policy: None,
     extra_modules: None,
     balancer_config: BALANCER_CONFIG,
@@ -65,6 +68,6 @@ pub fn takes_packages(host: &HostFacts) -> bool {
 
 /// Each family's functions. They go by what is on the host, so one that kbs does not know may still have a manager.
 pub fn library() -> Script {
-    let managers = FAMILIES.iter().rev().filter_map(|family| family.manager);
+    let managers = FAMILIES.iter().rev().filter_map(|family| family.manager.or(family.updater));
     managers.fold(script!("host/os/default"), |all, manager| all.then(manager()))
 }

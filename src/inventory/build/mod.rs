@@ -54,6 +54,7 @@ pub fn inventory(checked: CheckedTree, folder: PathBuf, env: Env, diagnostics: &
         auto_renew: root.parsed("certs.auto_renew").or(security.cis.filter(|cis| *cis)),
         security,
         backup: builder.backup(&root),
+        gates: Some(root.strings("gates")).filter(|gates| *gates != ["off"]).unwrap_or_default(),
         external_cloud,
         default_storage_class: root.string("default_storage_class"),
         manifests: root.list("manifests").iter().flat_map(|item| builder.manifests(item)).collect(),

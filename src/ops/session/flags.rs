@@ -1,6 +1,7 @@
 //! The flags that several commands share.
 
 use crate::cluster::membership::remove::Removal;
+use crate::cluster::roll::Pace;
 use clap::{Args, ValueEnum};
 use std::num::NonZeroUsize;
 use std::path::PathBuf;
@@ -17,7 +18,7 @@ pub fn parse_time(text: &str) -> Option<Duration> {
     text.parse().map(Duration::from_secs).or_else(|_| humantime::parse_duration(text)).ok()
 }
 
-fn duration(text: &str) -> Result<Duration, String> {
+pub fn duration(text: &str) -> Result<Duration, String> {
     parse_time(text)
         .filter(|time| time.as_secs() <= 7 * 86_400)
         .ok_or("give a time of up to a week, such as 90s or 5m".into())
@@ -44,7 +45,7 @@ pub struct Global {
     /// Bound each wait [default: 1m for a login, 5m for a condition, 30m for a download or a hook]
     #[arg(long, global = true, value_parser = duration, value_name = "TIME")]
     pub timeout: Option<Duration>,
-    /// Hosts to work on at once [default: 40; for upgrade, 1 worker]
+    /// Hosts to work on at once [default: 40; for rolling work, 1 worker]
     #[arg(long, global = true, value_name = "N")]
     pub parallel: Option<NonZeroUsize>,
     /// Wait this long for another run, instead of exiting 4
@@ -84,6 +85,23 @@ pub struct RemovalArgs {
     /// Delete pods that a disruption budget holds
     #[arg(long)]
     pub ignore_budgets: bool,
+}
+
+#[derive(Args, Clone, Copy)]
+pub struct RollArgs {
+    /// Leave each node's pods where they are
+    #[arg(long)]
+    pub no_drain: bool,
+    /// Delete pods that a disruption budget holds
+    #[arg(long)]
+    pub ignore_budgets: bool,
+}
+
+impl RollArgs {
+    pub fn pace(self, global: &Global) -> Pace {
+        let workers_at_once = global.parallel.map_or(1, usize::from);
+        Pace { drain: !self.no_drain, ignore_budgets: self.ignore_budgets, workers_at_once }
+    }
 }
 
 #[derive(Args, Default)]

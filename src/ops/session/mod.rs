@@ -2,10 +2,12 @@
 
 pub mod app;
 pub mod flags;
+pub mod limit;
+mod rolling;
 pub mod version;
 
 use crate::artifacts::Store;
-use crate::base::{Exit, Failure, InStep, Problem, Version};
+use crate::base::{Activity, Exit, Failure, InStep, Problem, Version};
 use crate::cluster::control_plane::{self, Renderings};
 use crate::cluster::membership::prepare;
 use crate::facts::{Facts, Fleet};
@@ -13,11 +15,11 @@ use crate::graph::{Consent, Plan, Step};
 use crate::inventory::Inventory;
 use crate::model::quorum::Electorate;
 use crate::model::{Setting, World};
-use crate::remote::{Budget, ClusterLock, Dialer, Held, Timeouts, raise_open_files};
+use crate::remote::{Budget, ClusterLock, Dialer, Held, Script, Timeouts, raise_open_files};
 use app::{App, is_called};
 use serde_json::{Value, json};
 use std::cell::RefCell;
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use tokio::sync::Mutex;
 
 /// About the most that fit in 1,024 open files.
@@ -86,6 +88,31 @@ impl<'a> Session<'a> {
             (index, control_plane::Rendering::parse(self.fleet.remotes[index].read(&scripts[&index]).await))
         };
         self.fleet.each(scripts.keys().copied(), ask).await.into_iter().collect()
+    }
+
+    /// Facts that only one command needs: the output of a script for each of some hosts.
+    pub async fn read_each(
+        &self,
+        summary: &str,
+        scripts: BTreeMap<usize, Script>,
+    ) -> Result<BTreeMap<usize, String>, Failure> {
+        let read = async |index: usize| {
+            let (remote, script) = (&self.fleet.remotes[index], &scripts[&index]);
+            let activity = Activity::start(&self.app.events, Some(remote.name()), script.name(), summary, Vec::new());
+            activity.end(remote.read_slowly(script).await).in_step(script.name()).map(|output| (index, output))
+        };
+        let results = self.fleet.each(scripts.keys().copied(), read).await;
+        Failure::unless_empty(results.iter().filter_map(|result| result.as_ref().err().cloned()).collect())?;
+        Ok(results.into_iter().flatten().collect())
+    }
+
+    /// The one host that `text` names. The hosts are asked only for a name that the inventory does not have.
+    pub async fn host_called(&self, text: &str) -> Result<usize, Problem> {
+        let is_written = self.inventory().hosts.iter().any(|host| is_called(host, text));
+        let facts = if is_written { Facts::default() } else { self.look().await };
+        let unknown = || Problem::usage("usage", format!("`{text}` is not a host or a node of the inventory"));
+        let unseen = facts.unreachable().next().filter(|_| facts.cluster.is_none()).map(|(_, why)| why.clone());
+        self.find(&self.world(&facts), text)?.ok_or_else(|| unseen.unwrap_or_else(unknown))
     }
 
     pub fn setting(&self, version: Version) -> Setting {
@@ -200,8 +227,11 @@ impl<'a> Session<'a> {
             lock.lost(enough).await;
             let _paused = pause.lock().await;
             if plan.stand_ins.is_some() {
-                self.app.warn(None, "the lock was lost, so no step starts until kbs has it again");
-                match tokio::time::timeout(self.fleet.timeouts.wait, lock.retaken(enough)).await {
+                if plan.outage.is_none() {
+                    self.app.warn(None, "the lock was lost, so no step starts until kbs has it again");
+                }
+                let patience = self.fleet.timeouts.wait + plan.outage.unwrap_or_default();
+                match tokio::time::timeout(patience, lock.retaken(enough)).await {
                     Ok(true) => continue,
                     Ok(false) => break "the lock was lost, and another run has had it since",
                     Err(_) => {}

@@ -2,6 +2,7 @@
 
 use super::{Cluster, DEVICE, Disk, Etcd, Link, Seat, Site, Tie, address, file, parsed, static_pods};
 use kbs::base::{Exit, Failure, Problem, Version, yaml};
+use kbs::cluster::roll::Pace;
 use kbs::cluster::up::{self, Request};
 use kbs::cluster::upgrade;
 use kbs::facts::*;
@@ -11,7 +12,7 @@ use kbs::inventory::{self, Inventory, Role};
 use kbs::kube::etcd::Member;
 use kbs::kube::{Component, DaemonSet, Lease, Node, Pod, static_pod};
 use kbs::model::spec::balancer_endpoint;
-use kbs::model::{Setting, World};
+use kbs::model::{Scope, Setting, World};
 use kbs::remote::Timeouts;
 use std::cell::LazyCell;
 use std::collections::{BTreeMap, BTreeSet};
@@ -19,6 +20,8 @@ use std::net::SocketAddr;
 
 /// Every host's clock. Files were written at 0, and processes started between the two.
 const NOW: f64 = 1000.0;
+
+pub const PACE: Pace = Pace { drain: true, ignore_budgets: false, workers_at_once: 1 };
 
 /// What a command starts from.
 pub struct Survey {
@@ -49,8 +52,8 @@ impl Survey {
 
     pub fn upgrade(&self, setting: Setting) -> Result<Plan, Failure> {
         let world = World::new(&self.inventory, &self.facts, setting);
-        let request = upgrade::Request { drain: true, ignore_budgets: false, workers_at_once: 1 };
-        upgrade::plan(&world, request, &static_pods::renderings(&world))
+        let request = upgrade::Request { scope: Scope::default(), pace: PACE };
+        upgrade::plan(&world, &request, &static_pods::renderings(&world))
     }
 }
 

@@ -1,0 +1,152 @@
+//! The rounds of `readdress` that need the API: the cluster's own objects, then all that follows from the Nodes.
+
+use super::host::REPOINTED;
+use super::moves::{self, Move, Servers};
+use super::{certificates, text};
+use crate::base::Failure;
+use crate::cluster::health::gate::Gate;
+use crate::cluster::membership::prepare;
+use crate::cluster::roll::Roll;
+use crate::cluster::{network, serving, settings};
+use crate::facts::READDRESS;
+use crate::graph::converge::gap;
+use crate::graph::{BRIEFLY, Context, Plan, Step, Work, late, retry};
+use crate::host::{balancer, firewall};
+use crate::kube::Pod;
+use crate::model::{Scope, World};
+use anyhow::Result;
+use k8s_openapi::api::core::v1::ConfigMap;
+use serde_json::json;
+use std::collections::{BTreeMap, BTreeSet};
+use std::net::IpAddr;
+
+/// Each namespace, ConfigMap and key that names the API's address.
+const NAMING_THE_API: [(&str, &str, &str); 3] = [
+    ("kube-system", "kubeadm-config", "ClusterConfiguration"),
+    ("kube-system", "kube-proxy", "kubeconfig.conf"),
+    ("kube-public", "cluster-info", "kubeconfig"),
+];
+
+/// Those that the hosts' records hold.
+fn unfinished<'w, 'a>(world: &'w World<'a>) -> Result<(Plan, Vec<Move<'w, 'a>>), Failure> {
+    let plan = Plan { via: world.running().map_err(Failure)?.via, ..Plan::default() };
+    Ok((plan, moves::all(world, &Scope(Some(BTreeSet::new()))).map_err(Failure)?))
+}
+
+pub fn objects(world: &World) -> Result<Plan, Failure> {
+    let (cluster, (mut plan, moves), mut last) = (world.running().map_err(Failure)?, unfinished(world)?, None);
+    let is_repointed = moves.iter().any(|one| one.has_noted(REPOINTED));
+    if is_repointed {
+        let summary = "put the API's address in the ConfigMaps of kubeadm and kube-proxy";
+        plan.chain(&mut last, Step::new(None, "settings", summary, Repoint(Servers::new(world, &moves))));
+        let vip = world.inventory.api.vip.filter(|_| cluster.noted("vip").is_some()).map(|vip| vip.to_string());
+        vip.and_then(|vip| settings::note(cluster, "note the floating address", &[("vip", &vip)]))
+            .map(|step| plan.chain(&mut last, step));
+    }
+    for one in moves.iter().filter(|one| is_repointed || !one.pairs.is_empty()) {
+        let (index, node, mut last) = (one.machine.index, &one.machine.name, last);
+        let registered = AwaitAddress { node: node.clone(), old: one.pairs.keys().copied().collect() };
+        plan.chain(
+            &mut last,
+            Step::new(index, "register", "wait until its Node has the new address", registered).unchanging(),
+        );
+        // They read their node's address, and the API's, only when they start.
+        let pods = cluster.host_pods.get(node).into_iter().flatten();
+        let pods: Vec<_> = pods.filter(|pod| cluster.daemon_sets.iter().any(|set| set.owns(pod))).cloned().collect();
+        if !pods.is_empty() {
+            plan.chain(
+                &mut last,
+                Step::new(index, "network-pods", "start kube-proxy and the pod network again", Replace(pods)),
+            );
+        }
+    }
+    Ok(plan)
+}
+
+/// An unreached host is an error where the command is about `all`.
+pub fn network(world: &World, all: bool) -> Result<Plan, Failure> {
+    let ((mut plan, moves), mut roll) = (unfinished(world)?, Roll::default().without_gates());
+    for (_, why, _) in &world.absent {
+        plan.warn(why.host.as_deref(), "cannot be reached. Once it is back, run `kbs readdress` again");
+        plan.problems.extend(all.then(|| (*why).clone()));
+    }
+    let members = world.members().filter(|machine| machine.facts.lost_address().is_none());
+    let placed: Vec<_> = members.map(|machine| (machine, None)).collect();
+    let (openings, masters) = (network::openings(world, &[], &[]), balancer::config(&world.api_servers(&[], &[])));
+    for (machine, _) in &placed {
+        let facts = machine.facts;
+        let parts = [
+            firewall::part(Some(&openings), machine),
+            facts.balancer_config().map(|_| balancer::part(&masters, facts)),
+        ];
+        parts
+            .into_iter()
+            .flatten()
+            .filter_map(|part| gap(part, facts, true))
+            .for_each(|gap| _ = plan.add(gap.step(machine)));
+        // What containerd calls without the proxy includes the nodes' networks.
+        let has_proxy = world.inventory.proxy.is_some() && moves.iter().any(|one| !one.pairs.is_empty());
+        let runtime = prepare::containerd_part(world, machine, false, false).filter(|_| has_proxy);
+        runtime.and_then(|part| gap(part, facts, true)).map(|gap| roll.add(&mut plan, world, gap.step(machine)));
+    }
+    network::connect(&mut plan, world, &placed, &[], None);
+    moves.iter().filter_map(|one| certificates::narrow(world, one)).for_each(|step| _ = plan.add(step));
+
+    let mut last = plan.all_of(0..plan.steps.len());
+    let marked = moves.iter().map(|one| one.machine).filter(|machine| machine.facts.record.get(READDRESS).is_some());
+    plan.side_by_side(&mut last, marked.map(|machine| super::forget(machine, "", "note that its move is over")));
+    let has_network = world.spec.has_own_network() || world.nodes().any(|node| node.ready);
+    plan.chain(
+        &mut last,
+        Gate { dns: has_network, ..Gate::last(world, if has_network { &placed } else { &[] }) }.step(),
+    );
+    serving::step(world, &placed, &BTreeMap::new()).map(|step| plan.chain(&mut last, step));
+    Ok(plan)
+}
+
+struct Repoint(Servers);
+
+impl Work for Repoint {
+    async fn perform(&self, cx: &Context<'_>) -> Result<()> {
+        for (namespace, name, key) in NAMING_THE_API {
+            let attempt = async || {
+                let path = format!("/api/v1/namespaces/{namespace}/configmaps?fieldSelector=metadata.name={name}");
+                let found: Vec<ConfigMap> = cx.kube().list(&path).await?;
+                let Some(old) = found.first().and_then(|map| map.data.as_ref()?.get(key)) else { return Ok(()) };
+                let patch = json!({"data": {key: text::repointed(old, &self.0)}});
+                cx.kube().patch(&["-n", namespace, "configmap", name], &patch).await
+            };
+            retry(cx.patience(), attempt).await?;
+        }
+        Ok(())
+    }
+}
+
+struct AwaitAddress {
+    node: String,
+    old: Vec<IpAddr>,
+}
+
+impl Work for AwaitAddress {
+    async fn perform(&self, cx: &Context<'_>) -> Result<()> {
+        let Self { node, old } = self;
+        let has_moved = cx.nodes().until(cx.patience(), |nodes| {
+            let stale = nodes.get(node).and_then(|found| found.addresses.iter().find(|at| old.contains(at)));
+            stale.map_or(Ok(()), |at| Err(format!("{node} still has {at}. `kbs logs {node}` shows its kubelet's log")))
+        });
+        has_moved.await.map_err(|missing| late(cx.patience(), missing))
+    }
+}
+
+/// Deletes pods that their DaemonSets make again.
+struct Replace(Vec<Pod>);
+
+impl Work for Replace {
+    async fn perform(&self, cx: &Context<'_>) -> Result<()> {
+        for Pod { namespace, name, .. } in &self.0 {
+            let arguments = ["-n", namespace, "delete", "pod", "--wait=false", "--ignore-not-found", "--", name];
+            retry(BRIEFLY, async || cx.kube().run(&arguments, "").await).await?;
+        }
+        Ok(())
+    }
+}

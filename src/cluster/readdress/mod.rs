@@ -1,0 +1,153 @@
+//! The plans of `readdress`. The first round changes the hosts, and needs no API. `finish` has the two that follow.
+
+mod certificates;
+pub mod finish;
+mod host;
+pub mod moves;
+pub mod peers;
+pub mod text;
+
+use super::control_plane::revive;
+use super::health::gate::Gate;
+use super::roll::{Roll, gates};
+use crate::base::{Failure, Problem};
+use crate::graph::{Consent, Plan, Step};
+use crate::host::{balancer, kubeadm};
+use crate::inventory::Role;
+use crate::kube::Component;
+use crate::model::{Machine, Scope, World, quorum};
+use crate::remote::script;
+use moves::{Move, Servers};
+use std::collections::BTreeMap;
+use std::net::SocketAddr;
+
+/// What the record says of a move from its first step to its last.
+fn marks(one: &Move) -> impl Iterator<Item = String> {
+    one.pairs.keys().map(|old| format!("from {old}")).chain(["begun".into()])
+}
+
+/// Drops one mark from the record, or with none all.
+fn forget(machine: &Machine, mark: &str, summary: &str) -> Step {
+    Step::script(machine.index, "record", summary, script!("cluster/readdress/forget").var("mark", mark)).unchanging()
+}
+
+fn save(world: &World, one: &Move) -> Option<Step> {
+    let marks = [peers::OWED.into()].into_iter().chain(marks(one));
+    let script = script!("cluster/readdress/save")
+        .list("marks", marks)
+        .behind(script!("cluster/membership/aside-lib").then(script!("kube/snapshot-lib")));
+    let step =
+        Step::script(one.machine.index, "save", "save etcd's data", kubeadm::running(world, one.machine, script));
+    (one.peer().is_some() && one.is_new()).then_some(step)
+}
+
+fn is_down(one: &Move) -> bool {
+    let facts = one.machine.facts;
+    if one.peer().is_some() { !facts.etcd_healthy } else { !facts.vitals.is_well(Component::ApiServer) }
+}
+
+fn refusals(world: &World, moves: &[Move], masters: &[&Move], servers: &Servers) -> Vec<Problem> {
+    let mut problems: Vec<_> = moves.iter().filter_map(host::refusal).collect();
+    let is_moving =
+        |name: &str| masters.iter().any(|one| !one.pairs.is_empty() && one.peer().is_some_and(|(own, _)| own == name));
+    let mut members = world.etcd();
+    if members.iter().any(|member| member.healthy && is_moving(&member.name)) {
+        members.iter_mut().for_each(|member| member.healthy |= is_moving(&member.name));
+        problems.extend(quorum::restart_obstacle(&members).map(|why| Problem::refused("plan", why)));
+    }
+    for one in masters {
+        let facts = one.machine.facts;
+        if peers::needs_detours(masters) && one.pairs.is_empty() && facts.lost_address().is_some() {
+            problems.push(
+                one.machine
+                    .refusal("its address has changed too, and etcd has no quorum. Move every master in one run"),
+            );
+        }
+        if world.inventory.api.vip.is_some() && host::repointing(one, servers).is_some() && !balancer::has_vip(facts) {
+            problems.push(
+                one.machine.refusal("kbs runs no floating address here. Write the API's new address as `api.external`"),
+            );
+        }
+    }
+    problems
+}
+
+/// `named` are the hosts that may begin a move.
+pub fn plan(world: &World, named: &Scope, workers_at_once: usize) -> Result<Plan, Failure> {
+    let moves = moves::all(world, named).map_err(Failure)?;
+    let (masters, workers): (Vec<&Move>, Vec<&Move>) = moves.iter().partition(|one| one.machine.is_master());
+    let Some(first) = masters.first() else { return Err(Failure(world.running().err().unwrap_or_default())) };
+    let servers = Servers::new(world, &moves);
+    Failure::unless_empty(refusals(world, &moves, &masters, &servers))?;
+    let via = world.cluster.map_or(first.machine.index, |cluster| cluster.via);
+    let (mut plan, mut last) = (Plan { via, without_majority: world.cluster.is_none(), ..Plan::default() }, None);
+
+    let members = masters.iter().filter_map(|one| one.peer()).collect();
+    let step = |one: &Move| host::step(world, one, &servers, &members);
+    let everyone: BTreeMap<_, _> = moves.iter().flat_map(|one| one.pairs.clone()).collect();
+    let endpoint = masters.iter().find_map(|one| host::repointing(one, &servers)).map(|(_, new)| new);
+    if everyone.is_empty() && moves.iter().all(|one| step(one).is_none() && !one.has_noted("begun")) {
+        return Ok(plan);
+    }
+    let asks = |one: &Move| {
+        one.by_login.map(|new| Consent::new("move", format!("{} to {new}", one.machine.name), ", where kbs logs in"))
+    };
+    let consent: Vec<_> = moves.iter().filter_map(asks).collect();
+    plan.side_by_side(&mut last, (!consent.is_empty()).then(|| Step::barrier().asking(consent)));
+    let is_broken = world.cluster.is_none() || moves.iter().any(|one| one.has_lost_one() || one.has_noted("begun"));
+    gates::steps(world).filter(|_| !is_broken).for_each(|step| _ = plan.chain(&mut last, step));
+    plan.side_by_side(&mut last, masters.iter().filter_map(|one| save(world, one)));
+    let name = endpoint.as_ref().map(|new| new.host.as_str());
+    let widened = masters.iter().filter_map(|one| certificates::widen(world, one, &masters, name));
+    // A new endpoint for hosts that stay where they are may be a slip of the hand.
+    let consent = endpoint
+        .as_ref()
+        .filter(|_| everyone.is_empty())
+        .map(|new| Consent::new("point every node at", new.to_string(), ""));
+    plan.side_by_side(&mut last, widened.map(|step| step.asking(consent.clone())));
+    let config = balancer::config(&api_servers(world, &masters).collect());
+    plan.side_by_side(&mut last, moves.iter().flat_map(|one| host::ways(world, one, &everyone, &config)));
+
+    // Masters that are down have nothing to lose, and need each other to come back.
+    let together = peers::needs_detours(&masters);
+    let changing = masters.iter().copied().filter(|one| step(one).is_some() || peers::announce(one).is_some());
+    let (down, live): (Vec<_>, Vec<_>) = changing.partition(|one| together || is_down(one));
+    let restarts: Vec<_> = down.iter().filter_map(|one| step(one)).collect();
+    if together {
+        last = peers::with_detours(&mut plan, &masters, restarts, last);
+    } else {
+        peers::announce_for(&masters, &down).into_iter().for_each(|step| _ = plan.chain(&mut last, step));
+        plan.side_by_side(&mut last, restarts);
+    }
+    let patience = world.setting.timeouts.wait;
+    plan.side_by_side(&mut last, down.iter().map(|one| revive::await_master(one.machine, "health", patience, true)));
+
+    // The routes between pods follow only in the last round, so gates can pass only before the first node has moved.
+    let mut roll = Roll::after(last).without_gates();
+    let by_host: BTreeMap<_, _> = moves.iter().map(|one| (one.machine.index, one)).collect();
+    let (cut_off, working): (Vec<&Move>, Vec<&Move>) =
+        workers.iter().filter(|one| step(one).is_some()).partition(|one| one.has_lost_one() || world.cluster.is_none());
+    plan.side_by_side(&mut roll.last, cut_off.iter().filter_map(|one| step(one)));
+    let nodes: Vec<_> = live.iter().chain(&working).map(|one| one.machine).collect();
+    roll.turns(&mut plan, world, &nodes, workers_at_once, |plan, lane, machine| {
+        let one = by_host[&machine.index];
+        lane.then(plan, [peers::announce(one)]);
+        step(one).map(|step| lane.add(plan, world, step));
+        if machine.is_master() {
+            lane.then(plan, [Some(revive::await_master(machine, "health", patience, true))]);
+            lane.check(plan, Gate::between(world, &[]));
+        }
+    });
+    peers::finish(&mut plan, &masters, &mut roll.last);
+    Ok(plan)
+}
+
+/// Also those of masters that were not reached.
+fn api_servers(world: &World, masters: &[&Move]) -> impl Iterator<Item = SocketAddr> {
+    let reached = masters.iter().filter_map(|one| one.api()).filter_map(|at| at.host.parse().ok());
+    let is_unseen = |name: &str| masters.iter().all(|one| one.machine.name != name);
+    let others = world.nodes().filter(move |node| node.role() == Role::Master && is_unseen(&node.name));
+    reached
+        .chain(others.filter_map(|node| node.addresses.first().copied()))
+        .map(|at| SocketAddr::new(at, world.api_port()))
+}

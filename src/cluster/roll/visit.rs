@@ -1,0 +1,117 @@
+//! A node's turn: drain it, work on it, see it healthy, uncordon it, and wait for what ran there.
+
+use super::workloads::Settle;
+use super::{Pace, Roll};
+use crate::base::{Exit, Failure, Problem};
+use crate::cluster::health::Health;
+use crate::cluster::health::gate::Gate;
+use crate::cluster::membership::evict::{Evict, Uncordon};
+use crate::graph::{Consent, Plan, Step};
+use crate::host::upkeep;
+use crate::kube::Component;
+use crate::model::standing::Standing;
+use crate::model::{Machine, Scope, World, quorum};
+use std::sync::Arc;
+
+/// A kubelet that is not Ready stops no pod.
+pub fn evict(machine: &Machine, pace: Pace) -> Option<Step> {
+    let node = machine.node.filter(|node| pace.drain && node.ready)?.name.clone();
+    let summary = format!("cordon {node} and evict its pods");
+    Some(Step::new(
+        machine.index,
+        "evict",
+        summary,
+        Evict { node, ignore_budgets: pace.ignore_budgets, temporary: true },
+    ))
+}
+
+pub fn uncordon(machine: &Machine) -> Step {
+    let work = Uncordon { node: machine.name.clone(), only_ours: true };
+    Step::new(machine.index, "uncordon", "uncordon it, unless it was cordoned before", work)
+}
+
+/// After `uncordon`, since some pods can run nowhere else.
+pub fn settle(machine: &Machine) -> Step {
+    let summary = "wait until what ran on it is available again";
+    Step::new(machine.index, "workloads", summary, Settle(machine.name.clone())).unchanging()
+}
+
+/// Nothing brings back an evicted pod that has no controller. `pods` are those, each with its node.
+pub fn ask_about(plan: &mut Plan, pods: &[(String, String)]) {
+    for step in &mut plan.steps {
+        if let Some(node) = step.does().map(|evict: &Evict| evict.node.clone()) {
+            let lost = pods.iter().filter(|(_, home)| *home == node);
+            step.consent
+                .extend(lost.map(|(pod, _)| Consent::new("delete the pod", pod, ", which no controller brings back")));
+        }
+    }
+}
+
+pub fn is_sick(world: &World, node: &str, component: Component) -> bool {
+    world.faults().contains(&(node.into(), component))
+}
+
+/// The nodes in `scope`, those with a sick control plane first.
+pub fn nodes<'w, 'a>(plan: &mut Plan, world: &'w World<'a>, scope: &Scope) -> Result<Vec<&'w Machine<'a>>, Failure> {
+    plan.via = world.running().map_err(Failure)?.via;
+    let absent = world.absent.iter().filter(|(index, ..)| scope.covers(*index));
+    let mut problems: Vec<_> = absent.map(|(_, why, _)| (*why).clone()).collect();
+    let mut nodes = Vec::new();
+    for machine in world.machines.iter().filter(|machine| scope.covers(machine.index)) {
+        problems.extend(machine.foreign_refusal());
+        let obstacles = upkeep::obstacles(world, machine).into_iter();
+        problems.extend(obstacles.map(|finding| finding.on(&machine.host.host).problem(Exit::Refused)));
+        if machine.facts.record.get("upgrading").is_some() {
+            problems.push(machine.refusal("its upgrade is unfinished. Run `kbs upgrade` first"));
+        }
+        match machine.standing {
+            Standing::Member | Standing::Outside if machine.node.is_some() => nodes.push(machine),
+            _ => plan.warn(Some(&machine.host.host), "is no node of the cluster, and is passed over"),
+        }
+    }
+    nodes.sort_by_key(|machine| Component::CONTROL_PLANE.map(|one| !is_sick(world, &machine.name, one)));
+    Failure::unless_empty(problems).map(|()| nodes)
+}
+
+/// A sick master among `nodes` has its turn first, and the roll goes on only once it is well.
+fn quorum_obstacle(world: &World, nodes: &[&Machine], has_work: impl Fn(&Machine) -> bool) -> Option<String> {
+    let is_among = |name: &str| nodes.iter().any(|machine| machine.name == name);
+    nodes.iter().find(|one| one.is_master() && !is_sick(world, &one.name, Component::Etcd) && has_work(one))?;
+    let mut members = world.etcd();
+    members.iter_mut().for_each(|member| member.healthy |= is_among(&member.name));
+    quorum::restart_obstacle(&members)
+}
+
+/// `work` gives a node's steps. With none, only a turn that was cut off is finished.
+pub fn all(
+    plan: &mut Plan,
+    world: &World,
+    roll: &mut Roll,
+    nodes: &[&Machine],
+    pace: Pace,
+    work: impl Fn(&Machine) -> Vec<Step>,
+) -> Result<(), Problem> {
+    if let Some(why) = quorum_obstacle(world, nodes, |machine| !work(machine).is_empty()) {
+        return Err(Problem::refused("plan", why));
+    }
+    let excusing = |nodes: &[_], excused: &dyn Fn(&str, Component) -> bool| {
+        let faults = world.faults().iter().filter(|(node, component)| excused(node, *component));
+        Gate { old_faults: Arc::new(faults.cloned().collect()), ..Gate::between(world, nodes) }
+    };
+    roll.turns(plan, world, nodes, pace.workers_at_once, |plan, lane, machine| {
+        let steps = work(machine);
+        evict(machine, pace).filter(|_| !steps.is_empty()).map(|step| lane.add(plan, world, step));
+        for step in steps {
+            // Another master may have failed since its own turn.
+            if machine.is_master() {
+                let has_no_turn = |name: &str| nodes.iter().all(|node| node.name != name);
+                let excused = |node: &str, component| has_no_turn(node) || is_sick(world, &machine.name, component);
+                lane.check(plan, excusing(&[], &excused));
+            }
+            lane.add(plan, world, step);
+        }
+        lane.check(plan, excusing(&[(machine, None)], &|node, _| node != machine.name));
+        lane.then(plan, [Some(uncordon(machine)), Some(settle(machine))]);
+    });
+    Ok(())
+}

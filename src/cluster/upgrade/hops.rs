@@ -1,0 +1,104 @@
+//! The way through several minors, and the check of all of it before the first hop.
+
+use super::{Request, fitness};
+use crate::base::{Failure, Problem, Version, VersionSpec};
+use crate::facts::Facts;
+use crate::graph::Plan;
+use crate::host::{install, preflight};
+use crate::inventory::InstallMethod;
+use crate::model::{Finding, Machine, Severity, World};
+use std::collections::BTreeMap;
+
+/// The release that an upgrade which was cut off has chosen.
+pub fn begun(facts: &Facts) -> Option<Version> {
+    facts.reached().find_map(|(_, host)| host.record.get("upgrading")?.parse().ok())
+}
+
+/// The stops before `target`. One that has begun keeps its release.
+pub fn stops(facts: &Facts, target: Version) -> Vec<VersionSpec> {
+    let servers = || facts.reached().filter_map(|(_, host)| host.api_version()).chain(facts.running_version());
+    let (oldest, begun) = (servers().min().unwrap_or(target), begun(facts));
+    let stop = |minor: u32| {
+        let chosen = begun.into_iter().chain(servers().filter(|_| minor > oldest.minor)).find(|one| one.minor == minor);
+        let newest = (minor > oldest.minor).then_some(VersionSpec::Minor { major: target.major, minor });
+        chosen.map(VersionSpec::Exact).or(newest)
+    };
+    (oldest.minor..target.minor).filter_map(stop).collect()
+}
+
+/// The members that the upgrade changes.
+pub fn involved<'w, 'a>(last: &'w World<'a>, request: &Request) -> Vec<&'w Machine<'a>> {
+    let is_behind = |machine: &&Machine| {
+        let kubelet = machine.node.and_then(|node| node.version).filter(|_| request.scope.covers(machine.index));
+        kubelet.into_iter().chain(machine.facts.api_version()).any(|version| version != last.spec.version)
+    };
+    last.members().filter(is_behind).collect()
+}
+
+fn refusals(last: &World, request: &Request) -> Vec<Problem> {
+    let target = last.spec.version;
+    let is_chosen =
+        |name: &str| last.members().any(|machine| machine.name == name && request.scope.covers(machine.index));
+    let too_old = last.nodes().filter(|node| node.version.is_some_and(|own| own.minor + 3 < target.minor));
+    let left_behind = too_old.filter(|node| !is_chosen(&node.name)).map(|node| {
+        let message =
+            format!("the kubelet of {} is left behind, and would be too old for {target}. Upgrade it too", node.name);
+        Problem::refused("plan", message)
+    });
+    let by_hand =
+        involved(last, request).into_iter().filter(|one| one.settings.install.method == InstallMethod::Preinstalled);
+    left_behind
+        .chain(by_hand.map(|one| one.refusal("`install.auto` is false, so upgrade one minor at a time")))
+        .collect()
+}
+
+/// `hops` has the world at each stop, and then at the target. `answers` are to [`fitness::question`].
+/// Unless it is `strict`, a full disk and an old API only earn a warning.
+pub fn check(
+    hops: &[World],
+    request: &Request,
+    answers: &BTreeMap<usize, String>,
+    strict: bool,
+) -> Result<Plan, Failure> {
+    let (mut plan, Some(last)) = (Plan::default(), hops.last()) else { return Ok(Plan::default()) };
+    plan.via = last.running().map_err(Failure)?.via;
+    let mut findings = Vec::new();
+    for machine in involved(last, request) {
+        let answer = answers.get(&machine.index).map_or("", String::as_str);
+        let own = [
+            fitness::of_disks(machine.is_master(), hops.len() as u64, answer),
+            fitness::of_callers(last.spec.version, answer),
+        ];
+        let weighed = |finding| {
+            if strict {
+                preflight::excused(finding, machine)
+            } else {
+                Finding { severity: Severity::Warning, ..finding }
+            }
+        };
+        let mut own: Vec<_> = own.concat().into_iter().map(|finding| weighed(finding.on(&machine.host.host))).collect();
+        // The first hop's plan has its own check, and its own warnings.
+        let hosts = hops.iter().filter_map(|world| Some(fitness::of_host(world, world.machine(machine.index)?)));
+        for finding in hosts.flatten().filter(|finding| finding.severity == Severity::Error) {
+            own.extend((!own.contains(&finding)).then_some(finding));
+        }
+        findings.extend(own);
+    }
+    let mut problems = fitness::judge(&mut plan, findings).err().unwrap_or_default().0;
+    problems.extend(if hops.len() > 1 { refusals(last, request) } else { Vec::new() });
+    Failure::unless_empty(problems)?;
+
+    // A release that the mirror lacks must not stop the upgrade between two minors.
+    for world in hops.iter().skip(1) {
+        let via = world.machine(plan.via).filter(|via| via.settings.install.method == InstallMethod::BuiltIn);
+        via.map(|via| {
+            plan.add(install::fetch(
+                world,
+                via,
+                "fetch",
+                &install::kubernetes_artifacts(via, world.spec.version, false),
+            ))
+        });
+    }
+    Ok(plan)
+}

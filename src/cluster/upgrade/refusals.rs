@@ -1,0 +1,113 @@
+//! Why an upgrade may not begin.
+
+use super::{Request, is_midway};
+use crate::artifacts::newest_known;
+use crate::base::{Exit, Problem, Version, joined};
+use crate::cluster::control_plane::{self, Renderings};
+use crate::facts::{ClusterFacts, KUBELET_CONFIG};
+use crate::graph::Plan;
+use crate::host::{install, kubelet, upkeep};
+use crate::inventory::{InstallMethod, Role};
+use crate::model::{Machine, World};
+
+/// Why the cluster cannot go to `target` in one step.
+pub fn skew_obstacle(
+    oldest_master: Version,
+    newest: Version,
+    oldest_kubelet: Version,
+    target: Version,
+) -> Option<String> {
+    if target < newest {
+        return Some(format!(
+            "the cluster runs {newest}, and cannot go down to {target}. To go back, build {target} anew and `kbs restore` a backup from then"
+        ));
+    }
+    if target.minor > oldest_master.minor + 1 {
+        let step = |minor| newest_known(minor).map_or(format!("1.{minor}"), |version| version.to_string());
+        let path = joined((oldest_master.minor + 1..target.minor).map(step), ", then ");
+        return Some(format!(
+            "an upgrade moves one minor at a time. From {oldest_master}, go to {path}, then {target}; or pass --through-minors"
+        ));
+    }
+    (target.minor > oldest_kubelet.minor + 3)
+        .then(|| format!("a kubelet at {oldest_kubelet} would be too old for {target}. Upgrade to {newest} first"))
+}
+
+pub fn refusals(world: &World, cluster: &ClusterFacts, request: &Request) -> Vec<Problem> {
+    let target = world.spec.version;
+    let servers = || world.machines.iter().filter_map(|machine| machine.facts.api_version()).chain([cluster.version]);
+    let kubelets = || world.nodes().filter_map(|node| node.version);
+    let (oldest, newest) = (servers().min().unwrap_or(target), servers().chain(kubelets()).max().unwrap_or(target));
+    let mut problems: Vec<_> = skew_obstacle(oldest, newest, kubelets().min().unwrap_or(target), target)
+        .map(|why| Problem::refused("plan", why))
+        .into_iter()
+        .collect();
+    let is_involved = |index: usize| request.scope.covers(index) || world.inventory.hosts[index].role == Role::Master;
+    problems.extend(world.absent.iter().filter(|(index, ..)| is_involved(*index)).map(|(_, why, _)| (*why).clone()));
+    problems.extend(world.spec.refusals(world.inventory, cluster));
+    for machine in world.machines.iter().filter(|machine| is_involved(machine.index)) {
+        let obstacles = upkeep::obstacles(world, machine).into_iter();
+        problems.extend(obstacles.map(|finding| finding.on(&machine.host.host).problem(Exit::Refused)));
+        let preinstalled = machine.settings.install.method == InstallMethod::Preinstalled
+            && !install::kubernetes_artifacts(machine, target, false).is_empty();
+        let takes_the_kubelet_along = matches!(machine.settings.install.method, InstallMethod::Script(_))
+            && !request.scope.covers(machine.index)
+            && machine.facts.api_version() != Some(target);
+        problems.extend(match machine.node {
+            _ if takes_the_kubelet_along => Some(machine.refusal("its `install.script` replaces the kubelet too. Add `masters` to --limit")),
+            _ if !machine.is_member() => machine.foreign_refusal().or_else(|| Some(machine.refusal("is not a healthy member. Run `kbs up` at the running version first, or take it out of the inventory"))),
+            _ if preinstalled => Some(machine.refusal(format!("`install.auto` is false, so put kubeadm, kubelet and kubectl {target} on it first"))),
+            Some(node) if node.ready || is_midway(machine) => None,
+            _ => Some(machine.refusal("is not Ready. Fix it first; `kbs doctor` looks for the cause")),
+        });
+    }
+    let chosen = world.members().filter(|machine| request.scope.covers(machine.index));
+    for machine in chosen.filter(|machine| machine.node.is_some_and(|node| node.version != Some(target))) {
+        let edits = kubelet::edits(world, machine);
+        problems.extend((!edits.is_empty() && !is_midway(machine)).then(|| {
+            machine.refusal(format!(
+                "{KUBELET_CONFIG} has settings that were made by hand, which kubeadm would drop: {}\n\
+                 Add them under kubeadm.kubelet or kubeadm.patches in the inventory",
+                edits.join(", ")
+            ))
+        }));
+    }
+    let unlisted_masters = world.unlisted().into_iter().filter(|node| node.role() == Role::Master);
+    problems.extend(unlisted_masters.map(|node| {
+        Problem::refused("plan", format!("the master {} is not in the inventory. List it or drain it", node.name))
+    }));
+    let sick = cluster.etcd.iter().filter(|member| !member.healthy);
+    problems.extend(
+        sick.map(|member| Problem::refused("plan", format!("the etcd member {} is not healthy", member.label()))),
+    );
+    problems
+}
+
+/// kubeadm writes a master's manifests afresh. One that is midway has passed this check, and may hold both versions.
+pub fn refuse_hand_edits(plan: &mut Plan, world: &World, machine: &Machine, renderings: &Renderings) -> Vec<Problem> {
+    let comparisons = match renderings.get(&machine.index).filter(|_| !is_midway(machine)) {
+        Some(Ok(rendering)) => control_plane::compare(world, machine, Some(rendering)),
+        Some(Err(why)) => {
+            let message = format!("kubeadm refuses the settings: {why}");
+            return vec![Problem::failed("plan", message).on(&machine.host.host)];
+        }
+        None => Vec::new(),
+    };
+    let mut problems = Vec::new();
+    for comparison in comparisons.iter().filter(|comparison| !comparison.merged.kept.is_empty()) {
+        let (added, path, key) =
+            (comparison.added_by_hand(), comparison.component.manifest(), comparison.component.key());
+        if !added.is_empty() {
+            problems.push(machine.refusal(format!(
+                "{path} has settings that were made by hand, which kubeadm would drop: {}\n\
+                 Add them to extraArgs, extraEnvs or extraVolumes under kubeadm.cluster.{key} in the inventory, or set them to null there",
+                joined(added, ", ")
+            )));
+        } else if machine.facts.version_of("kubeadm") == machine.facts.api_version() {
+            let edits = joined(comparison.merged.kept.iter().map(|(setting, _)| setting), ", ");
+            let message = format!("the upgrade undoes these edits to {path}: {edits}. kubeadm.patches would keep them");
+            plan.warn(Some(&machine.host.host), message);
+        }
+    }
+    problems
+}

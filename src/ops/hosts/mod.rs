@@ -1,0 +1,7 @@
+//! The commands that work on the hosts of a running cluster.
+
+pub mod exec;
+pub mod logs;
+pub mod readdress;
+pub mod reboot;
+pub mod ssh;
