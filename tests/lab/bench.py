@@ -30,6 +30,7 @@ CASES = {
     "add-worker": ("`add-worker`", 1.0),
     "no-op": ("`up` with nothing to do", 5.0),
     "plan": (f"`plan` on {LIGHT_HOSTS} light hosts", 3.0),
+    "exec": (f"`exec` on {LIGHT_HOSTS} light hosts", 1.5),
     "backup": ("a backup of 1 GB", None),
 }
 MASTERS = {"ha": ("m1", "m2", "m3"), "small": ("m1",)}
@@ -95,7 +96,7 @@ class Bench:
 
     def kbs(self, case, site, *arguments):
         began = time.monotonic()
-        with PeakMemory(site.spawn(*arguments, "--timings")) as peak:
+        with PeakMemory(site.spawn("--timings", *arguments)) as peak:
             self.finish(case, "kbs", began, peak.process)
         return peak.megabytes
 
@@ -105,9 +106,9 @@ class Bench:
         pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
         self.finish(case, "baseline", began, subprocess.Popen(command, text=True, **pipes))
 
-    def logins(self, case, addresses):
+    def logins(self, case, addresses, command="true"):
         began = time.monotonic()
-        log_in(addresses)
+        log_in(addresses, command)
         self.record(case, "baseline", began)
 
     def up(self, case, side):
@@ -131,7 +132,7 @@ class Bench:
             else:
                 self.script("add-worker", "by-hand-add", masters, [ADDED])
 
-    def plan(self, rounds):
+    def fleet(self, rounds):
         lab("stop")
         lab("light", str(LIGHT_HOSTS))
         addresses = [f"10.214.0.{30 + index}" for index in range(LIGHT_HOSTS)]
@@ -140,8 +141,12 @@ class Bench:
         # Warms the hosts' caches, so that the first sample is like the others.
         log_in(addresses)
         for _ in range(rounds):
-            self.logins("plan", addresses)
-            self.plan_megabytes = max(self.plan_megabytes, self.kbs("plan", site, "plan"))
+            if "plan" in self.cases:
+                self.logins("plan", addresses)
+                self.plan_megabytes = max(self.plan_megabytes, self.kbs("plan", site, "plan"))
+            if "exec" in self.cases:
+                self.logins("exec", addresses, "sudo uname -r")
+                self.kbs("exec", site, "exec", "--", "uname", "-r")
 
     def backup(self):
         """Peak memory, before and after etcd is filled."""
@@ -167,8 +172,8 @@ class Bench:
             for turn in range(rounds):
                 for side in ("baseline", "kbs") if turn % 2 == 0 else ("kbs", "baseline"):
                     self.up(case, side)
-        if "plan" in wanted:
-            self.plan(rounds)
+        if wanted & {"plan", "exec"}:
+            self.fleet(rounds)
         if "backup" in wanted:
             self.backup()
 
@@ -193,8 +198,8 @@ def spread(samples):
     return f"{statistics.median(samples):.2f} s ({min(samples):.2f} to {max(samples):.2f})"
 
 
-def log_in(addresses):
-    logins = [subprocess.Popen(["ssh", "-nF", STATE / "ssh_config", address, "true"]) for address in addresses]
+def log_in(addresses, command="true"):
+    logins = [subprocess.Popen(["ssh", "-nF", STATE / "ssh_config", address, command], stdout=subprocess.DEVNULL) for address in addresses]
     if failed := [login.args[-2] for login in logins if login.wait() != 0]:
         sys.exit(f"cannot log in to {' '.join(failed)}")
 

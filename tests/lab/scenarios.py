@@ -12,7 +12,7 @@ import threading
 import time
 
 import yaml
-from harness import BUSYBOX, GATEWAY, SERVE, VERSION, Result, ip, reboot, resource, sh, succeeds, until
+from harness import BUSYBOX, GATEWAY, SERVE, STATE, VERSION, Result, ip, pod_spec, reboot, resource, service, sh, succeeds, until
 
 # The contract fixes no one exit code for a failed preflight.
 PREFLIGHT_EXITS = (1, 2, 4)
@@ -173,6 +173,31 @@ def refresh_kubeconfig(site):
 
 def api_answers(site):
     return site.kubectl("get", "--raw", "/readyz", "--request-timeout=3s", check=False) == "ok"
+
+
+def on_disk(name, path):
+    """Reads a host's file with no login, which is cheap enough to poll."""
+    file = STATE / "hosts" / name / "root" / path
+    return file.read_text() if file.exists() else ""
+
+
+def serve_web(site):
+    """A Service with two replicas and a disruption budget, whose pods finish their calls before they stop."""
+    labels = {"app": "web"}
+    selector = {"matchLabels": labels}
+    container = {
+        "readinessProbe": {"tcpSocket": {"port": 8080}, "periodSeconds": 1},
+        "lifecycle": {"preStop": {"exec": {"command": ["sleep", "4"]}}},
+    }
+    spread = {"maxSkew": 1, "topologyKey": "kubernetes.io/hostname", "whenUnsatisfiable": "ScheduleAnyway", "labelSelector": selector}
+    spec = pod_spec(None, SERVE, container, terminationGracePeriodSeconds=5, topologySpreadConstraints=[spread])
+    template = {"metadata": {"labels": labels}, "spec": spec}
+    site.apply(
+        resource("apps/v1", "Deployment", "web", spec={"replicas": 2, "selector": selector, "template": template}),
+        resource("policy/v1", "PodDisruptionBudget", "web", spec={"minAvailable": 1, "selector": selector}),
+        service("web"),
+    )
+    site.kubectl("rollout", "status", "deployment/web", "--timeout=120s")
 
 
 def cluster_id(site):

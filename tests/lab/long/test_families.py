@@ -1,9 +1,11 @@
 """A cluster on containerd 1.7 takes hosts with dnf and zypper, and then goes to containerd 2."""
 
+import subprocess
+
 import pytest
 import yaml
 from harness import GATEWAY, ROOT, ip, lab, sh, start, succeeds, until
-from scenarios import OLD_RUNTIME, Run, edited, errors
+from scenarios import OLD_RUNTIME, Run, edited, errors, serving_files
 
 pytestmark = pytest.mark.long
 
@@ -58,6 +60,31 @@ def test_a_package_that_no_repository_has_is_named_and_the_next_is_installed(sit
         site.kbs("up")
         site.kbs("plan", "--check")
     assert all(succeeds(name, "htop --version") for name in MANAGERS)
+
+
+def test_patch_updates_all_but_kubernetes_with_each_manager(site):
+    folder = site.folder / "updates"
+
+    def publish(version):
+        for name in ("fixed", "cri-tools"):
+            spec = site.folder / f"{name}.spec"
+            spec.write_text(f"Name: {name}\nVersion: {version}\nRelease: 1\nSummary: lab\nLicense: none\n%description\nlab\n%files\n")
+            subprocess.run(["rpmbuild", "--quiet", "-bb", "-D", f"_rpmdir {folder}", "-D", f"_topdir {site.folder}/top", spec], check=True)
+        subprocess.run(["createrepo_c", "--quiet", folder], check=True)
+
+    publish(1)
+    patch = ("reboot", "--patch", "--if-needed", "--limit", "workers", "-y", "-o", "json")
+    with serving_files(folder) as port:
+        for name, (kind, repositories, _) in MANAGERS.items():
+            assert "cannot look for updates" in errors(site.kbs(*patch, code=1), name)
+            sh(name, f"rm {repositories}/dead.repo")
+            sh(name, f"printf '[updates]\\nname=updates\\nbaseurl=http://{GATEWAY}:{port}\\ngpgcheck=0\\n' >{repositories}/updates.repo")
+            sh(name, f"{kind} install -y fixed cri-tools </dev/null")
+        publish(2)
+        assert site.kbs(*patch).json["rebooted"] == []
+        assert site.kbs(*patch).steps == []
+    for name in MANAGERS:
+        assert sh(name, "rpm -q --qf '%{VERSION} ' fixed cri-tools") == "2 1"
 
 
 def test_the_cluster_goes_to_containerd_2_with_its_settings(site):

@@ -229,8 +229,7 @@ def test_a_changed_address_is_named_by_every_command_with_advice_that_works(site
             assert change in (said := errors(site.kbs(command, "-o", "json", code=code), "w4"))
         everything = site.kbs("doctor", code=1).text
         assert change in everything and "firewall" not in everything
-        site.kbs(*advised(said, "kbs drain")[1:], "-y")
-        site.kbs("up")
+        site.kbs(*advised(said, "kbs readdress")[1:])
         site.assert_pods_connect("w3", "w1")
     finally:
         site.kbs("drain", "-y", "--force", ip("w4"))

@@ -61,6 +61,11 @@ def test_up_stays_under_the_limit_on_open_files(fleet, open_files, hosts, parall
     assert ("--parallel is lowered to 8" in up.text) == bool(parallel)
 
 
+def test_exec_prints_the_answer_of_200_hosts_once(fleet):
+    fleet.edit(masters=LARGE[:1], workers=LARGE[1:])
+    assert run_limited(fleet, 1024, "exec", "--", "id", "-un", code=0).stdout == f"== {', '.join(LARGE)}\nroot\n"
+
+
 def test_a_thousand_logins_stay_under_1024_open_files(fleet):
     """The lab has too few addresses, so each host goes by five names."""
     names = {f"node{index}": LARGE[index % len(LARGE)] for index in range(1000)}

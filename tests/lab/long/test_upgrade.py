@@ -1,8 +1,8 @@
 """One upgrade of three masters and two workers: refused, killed halfway and finished, while a client calls the cluster."""
 
 import pytest
-from harness import SERVE, STATE, VERSION, lab, pod_spec, resource, service, sh, started_at, succeeds, until
-from scenarios import altered, await_health
+from harness import VERSION, lab, sh, started_at, succeeds, until
+from scenarios import altered, await_health, on_disk, serve_web
 
 pytestmark = pytest.mark.long
 
@@ -19,12 +19,6 @@ while sleep 0.5; do
   if curl -sf -m 3 -o /dev/null "$@"; then echo "ok"; else echo "failed $(date +%T)"; fi
 done >>"/root/calls-$name"
 """
-
-
-def on_disk(name, path):
-    """Reads a host's file with no login, which is cheap enough to poll."""
-    file = STATE / "hosts" / name / "root" / path
-    return file.read_text() if file.exists() else ""
 
 
 def upgraded_masters():
@@ -49,21 +43,7 @@ def assert_not_upgraded(site):
 
 def start_client(site):
     """The client runs on w1 itself, where no drain can evict it."""
-    labels = {"app": "web"}
-    selector = {"matchLabels": labels}
-    container = {
-        "readinessProbe": {"tcpSocket": {"port": 8080}, "periodSeconds": 1},
-        "lifecycle": {"preStop": {"exec": {"command": ["sleep", "4"]}}},
-    }
-    spread = {"maxSkew": 1, "topologyKey": "kubernetes.io/hostname", "whenUnsatisfiable": "ScheduleAnyway", "labelSelector": selector}
-    spec = pod_spec(None, SERVE, container, terminationGracePeriodSeconds=5, topologySpreadConstraints=[spread])
-    template = {"metadata": {"labels": labels}, "spec": spec}
-    site.apply(
-        resource("apps/v1", "Deployment", "web", spec={"replicas": 2, "selector": selector, "template": template}),
-        resource("policy/v1", "PodDisruptionBudget", "web", spec={"minAvailable": 1, "selector": selector}),
-        service("web"),
-    )
-    site.kubectl("rollout", "status", "deployment/web", "--timeout=120s")
+    serve_web(site)
     web = f"http://{site.get('service', 'web')['spec']['clusterIP']}"
     api = (
         "--cacert /etc/kubernetes/pki/ca.crt --cert /var/lib/kubelet/pki/kubelet-client-current.pem https://127.0.0.1:7445/api/v1/nodes/w1"

@@ -71,6 +71,7 @@ def test_status_names_a_broken_component_and_doctor_its_cause(site, component):
     with altered(name, change, undo):
         if component != "pod-network":
             until(lambda: succeeds(name, f"grep -qs '{cause}' /var/log/pods/kube-system_{component}-*/*/*.log"), "its first failure", 60)
+            assert cause in site.kbs("logs", name, component).stdout
         status = site.kbs("status", "-o", "json", code=1)
         assert {"host": ip(name), "name": component, "ready": False} in status.json["components"]
         assert all(one["ready"] for one in status.json["components"] if one["host"] != ip(name))
