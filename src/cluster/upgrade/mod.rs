@@ -121,7 +121,8 @@ impl<'w, 'a> Work<'w, 'a> {
             let script = script!("cluster/upgrade/upgrade")
                 .var("version", target)
                 .flag("apply", apply)
-                .flag("with_kubelet", self.kubelet);
+                .flag("with_kubelet", self.kubelet)
+                .flag("skip_kubelet", !self.kubelet && (!apply || target.minor >= 32));
             let what = if machine.is_master() { "the control plane" } else { "the kubelet's configuration" };
             let summary = format!("upgrade {what} to {target}");
             let script = kubeadm::running(world, machine, script);
