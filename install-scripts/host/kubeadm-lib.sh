@@ -38,6 +38,13 @@ run_kubeadm() {
     cat "$work/said"
     return
   fi
+  # An upgrade's preflight gives a Job 15 s, which a node that has just had its turn may miss. Nothing has changed by then.
+  if grep -q '\[ERROR CreateJob\]' "$work/said" && [ "${slow_jobs:-0}" -lt 2 ]; then
+    slow_jobs=$((${slow_jobs:-0} + 1))
+    note "kubeadm's test Job was slow, so it tries again"
+    run_kubeadm "$@"
+    return
+  fi
   grep -Ev '^\[(certs|kubeconfig|control-plane)\] (Gen|Writ|Using|Creat|[a-z/-]+ serving)|^To see the stack|^[[:space:]]*$' "$work/said" | tail -n 16
   if grep -q '\[ERROR ' "$work/said"; then die "kubeadm's preflight failed. Fix the host, or add the check's name to ignore_checks"; fi
   if grep -q 'Starting the kubelet' "$work/said" && ! kubelet_is_healthy; then unit_failed kubelet "the kubelet does not stay up"; fi
