@@ -418,7 +418,8 @@ fn what_is_past_a_limit_is_refused() {
 fn the_examples_are_valid_and_fit_the_schema() {
     let validator = jsonschema::validator_for(&schema()).unwrap();
     let fits = |text: &str| validator.is_valid(&serde_yaml::from_str::<Value>(text).unwrap());
-    for name in ["single-node", "ha", "bastion", "air-gap", "storage", "cilium", "calico"] {
+    let add_ons = ["cilium", "calico", "load-balancer", "gateway", "local-path", "metrics", "gpu"];
+    for name in ["single-node", "ha", "bastion", "air-gap", "storage"].into_iter().chain(add_ons) {
         let source = Source::read(&in_repository(&format!("inventories/{name}.yaml"))).unwrap();
         parse(&source, &|_| None).unwrap();
         assert!(fits(&source.text), "{name}");

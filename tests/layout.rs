@@ -89,7 +89,7 @@ fn variables(script: &str) -> (BTreeSet<String>, BTreeSet<String>) {
 }
 
 /// What wraps a file's scripts, by the words that show it.
-const WRAPPERS: [(&str, &str); 14] = [
+const WRAPPERS: [(&str, &str); 16] = [
     ("etcd::snapshot(", "src/kube/etcd.rs"),
     ("install::with_manager(", "src/host/install.rs"),
     ("install::defining_yours(", "src/host/install.rs"),
@@ -103,6 +103,8 @@ const WRAPPERS: [(&str, &str); 14] = [
     ("os::library()", "src/host/os/mod.rs"),
     ("host/os/", "src/host/install.rs"),
     ("cluster/membership/join\")", "src/cluster/membership/invitation.rs"),
+    ("with_helm(chart,", "src/cluster/addons/release.rs"),
+    ("network::leftovers(", "src/cluster/network/mod.rs"),
     ("WithEtcdutl {", "src/backup/etcd_data.rs"),
 ];
 

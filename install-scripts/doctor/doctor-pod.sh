@@ -7,6 +7,8 @@ if [ -z "${PEER:-}" ]; then
 fi
 
 fetch() { [ "$(busybox timeout 2 busybox wget -Y off -qO- "http://$1/")" = kbs ]; }
+# One call may fail by chance, as when the server has yet to listen.
+is_closed() { ! fetch "$1" && busybox sleep 1 && ! fetch "$1"; }
 resolve() { case $(busybox timeout 3 busybox nslookup "$1") in *Name:*) ;; *) return 1 ;; esac }
 
 # A new Service takes a moment to reach every node.
@@ -22,5 +24,6 @@ attempt() {
   attempt peer fetch "$PEER" &
   attempt service fetch "$SERVICE" &
   attempt dns resolve "$NAME" &
+  if [ -n "${CLOSED:-}" ]; then attempt closed is_closed "$CLOSED" & fi
   wait
 } >>/dev/termination-log

@@ -70,15 +70,25 @@ impl Store {
     }
 
     pub async fn text(&self, url: &str, sha256: Option<&str>) -> Result<String> {
-        let (source, bytes) = match &self.bundle {
-            Some(bundle) => (format!("the bundle's copy of {}", shown(url)), bundle.text(url)?.bytes()?),
-            None => {
-                let url = mirrored(url, self.mirror.as_deref());
-                (shown(&url), self.document(&url).await?)
-            }
+        let (url_in_use, cache) = (mirrored(url, self.mirror.as_deref()), self.cache_of_pinned(sha256).await);
+        let cached = match cache.zip(sha256) {
+            Some((cache, sha256)) => cache.get(sha256).await,
+            None => None,
+        };
+        let (source, bytes) = match (&self.bundle, &cached) {
+            (Some(bundle), _) => (format!("the bundle's copy of {}", shown(url)), bundle.text(url)?.bytes()?),
+            (None, Some(blob)) => (shown(&url_in_use), blob.bytes()?),
+            (None, None) => (shown(&url_in_use), self.document(&url_in_use).await?),
         };
         cache::check(&crate::base::sha256(&bytes), sha256).with_context(|| format!("refusing {source}"))?;
+        cache.filter(|_| cached.is_none()).map(|cache| cache.put(&bytes)).transpose()?;
         String::from_utf8(bytes).map_err(|_| anyhow!("{source} is not UTF-8 text; check the URL"))
+    }
+
+    /// Every plan reads the manifests, and one that is pinned cannot change.
+    async fn cache_of_pinned(&self, sha256: Option<&str>) -> Option<&Cache> {
+        sha256.filter(|_| self.bundle.is_none())?;
+        self.cache().await.ok()
     }
 
     pub async fn manifest(&self, manifest: &Manifest) -> Result<String> {

@@ -7,6 +7,7 @@ pub mod secret;
 mod text;
 mod values;
 mod version;
+pub mod yaml_1_1;
 
 pub use event::*;
 pub use failure::*;

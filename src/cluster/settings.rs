@@ -72,6 +72,7 @@ pub fn upload(world: &World, cluster: &ClusterFacts) -> Option<Step> {
         .mtu
         .map(|mtu| mtu.to_string())
         .filter(|mtu| cluster.settings.contains_key("cni") && cluster.settings.get("mtu") != Some(mtu))
+        .filter(|_| super::network::unapplied(world).is_none())
     {
         notes.push(("mtu".into(), mtu));
         names.push("kbs");

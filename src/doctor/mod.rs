@@ -6,6 +6,7 @@ pub mod logs;
 mod machine;
 mod pod_network;
 mod pods;
+mod policies;
 mod ports;
 mod scrub;
 pub mod volumes;
@@ -22,9 +23,10 @@ use crate::facts::{Facts, Fleet, Questions, now};
 use crate::host::upkeep;
 use crate::inventory::Inventory;
 use crate::kube::webhooks;
-use crate::model::{Finding, World, node_of, some_of};
+use crate::model::{Finding, World, node_of};
 use crate::remote::script;
 use anyhow::Result;
+use policies::Policies;
 use ports::Errands;
 use std::time::Duration;
 use volumes::backends::Backends;
@@ -60,13 +62,12 @@ pub async fn examine(
     found.extend(hosts(&fleet.inventory, facts));
     found.extend(anonymous::warnings(world.inventory));
     found.extend(crate::cluster::settings::hand_edits(world, world.members(), renderings));
-    let (wires, pods, webhooks, policies) = tokio::join!(
+    let (wires, pods, webhooks) = tokio::join!(
         ports_and_storage(fleet, facts),
-        pods::probe(fleet, facts, probe_image.unwrap_or(DEFAULT_IMAGE)),
-        dead_webhooks(fleet, facts),
-        idle_policies(fleet, world)
+        pods_and_policies(fleet, world, probe_image.unwrap_or(DEFAULT_IMAGE)),
+        dead_webhooks(fleet, facts)
     );
-    found.extend(wires.into_iter().chain(pods).chain(webhooks).chain(policies));
+    found.extend(wires.into_iter().chain(pods).chain(webhooks));
     found.sort_by_key(|finding| finding.severity);
     found
 }
@@ -89,27 +90,16 @@ async fn dead_webhooks(fleet: &Fleet, facts: &Facts) -> Vec<Finding> {
     }
 }
 
-/// Neither of kbs's own pod networks enforces a NetworkPolicy.
-async fn idle_policies(fleet: &Fleet, world: &World<'_>) -> Option<Finding> {
-    let kube = fleet.kube(world.cluster.filter(|_| world.spec.has_own_network())?.via);
-    let name = |policy: serde_json::Value| {
-        Some(format!("{}/{}", policy["metadata"]["namespace"].as_str()?, policy["metadata"]["name"].as_str()?))
-    };
-    match gather::list(&kube, "/apis/networking.k8s.io/v1/networkpolicies", name).await {
-        Ok(names) => (!names.is_empty()).then(|| {
-            let message = format!(
-                "the pod network, {}, does not enforce these NetworkPolicies: {}",
-                world.spec.cni,
-                some_of(&names)
-            );
-            Finding::warning(
-                "NetworkPolicy",
-                message,
-                "they block nothing unless you have added a controller that enforces them",
-            )
-        }),
+async fn pods_and_policies(fleet: &Fleet, world: &World<'_>, image: &str) -> Vec<Finding> {
+    let Some(cluster) = world.cluster else { return Vec::new() };
+    let policies = Policies::read(&fleet.kube(cluster.via)).await;
+    let (mut found, enforced) =
+        pods::probe(fleet, world.facts, image, policies.as_ref().is_ok_and(Policies::can_be_tried)).await;
+    found.extend(match policies {
+        Ok(policies) => policies.finding(&world.spec, enforced),
         Err(error) => Some(unchecked("network policies", &error)),
-    }
+    });
+    found
 }
 
 /// Together, so that each host is asked once.

@@ -41,9 +41,25 @@ pub fn findings(trials: &[Trial], name: &str) -> Vec<Finding> {
     found
 }
 
+/// A closed pod that cannot be reached shows nothing where an open one cannot be either.
+pub fn is_enforced(trials: &[Trial]) -> Option<bool> {
+    let says = |trial: &Trial, line| trial.report.lines().any(|said| said == line);
+    let reached = trials.iter().any(|trial| says(trial, "closed failed"));
+    (reached || trials.iter().any(|trial| says(trial, "closed ok") && says(trial, "peer ok"))).then_some(!reached)
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_policy_counts_as_enforced_only_where_pods_otherwise_talk() {
+        let verdict = |report: &str| {
+            is_enforced(&[Trial { host: "h".into(), node: "a".into(), peer: "b".into(), report: report.into() }])
+        };
+        let reports = ["peer ok\nclosed ok", "peer ok\nclosed failed", "peer failed\nclosed ok", "peer ok"];
+        assert_eq!(reports.map(verdict), [Some(true), Some(false), None, None]);
+    }
 
     #[test]
     fn blames_the_lowest_layer_that_failed() {

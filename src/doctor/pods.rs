@@ -11,6 +11,7 @@ use crate::model::{Finding, Owners, node_of, owners, some_of};
 use crate::remote::script;
 use anyhow::{Context, Result};
 use serde_json::{Value, json};
+use std::cell::Cell;
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 use tokio::time::{Instant, sleep};
@@ -19,8 +20,8 @@ use tokio::time::{Instant, sleep};
 pub const DEFAULT_IMAGE: &str = "registry.k8s.io/e2e-test-images/busybox:1.36.1-1";
 const PROGRAM: &str = include_str!("../../install-scripts/doctor/doctor-pod.sh");
 /// A namespace of its own could not expire by itself.
-const NAMESPACE: &str = "kube-system";
-const LABEL: &str = "kbs-doctor";
+pub const NAMESPACE: &str = "kube-system";
+pub const LABEL: &str = "kbs-doctor";
 const PORT: u16 = 8080;
 const MOST_NODES: usize = 50;
 const START: Duration = Duration::from_secs(30);
@@ -29,11 +30,12 @@ const PATIENCE: Duration = Duration::from_secs(12);
 const LIFETIME_SECONDS: u64 = 180;
 const REQUEST_SECONDS: u64 = 30;
 
-pub async fn probe(fleet: &Fleet, facts: &Facts, image: &str) -> Vec<Finding> {
-    let Some(cluster) = &facts.cluster else { return Vec::new() };
+/// With `tries_policy`, also says whether a NetworkPolicy was enforced, if that could be seen.
+pub async fn probe(fleet: &Fleet, facts: &Facts, image: &str, tries_policy: bool) -> (Vec<Finding>, Option<bool>) {
+    let Some(cluster) = &facts.cluster else { return Default::default() };
     let live = live_nodes(&fleet.inventory, facts, cluster);
     if live.is_empty() {
-        return vec![cannot_run("no node is Ready")];
+        return (vec![cannot_run("no node is Ready")], None);
     }
     let nodes: Vec<_> = live.iter().copied().step_by(live.len().div_ceil(MOST_NODES)).collect();
     if nodes.len() < live.len() {
@@ -44,12 +46,14 @@ pub async fn probe(fleet: &Fleet, facts: &Facts, image: &str) -> Vec<Finding> {
         kube: fleet.kube(cluster.via),
         name: format!("{LABEL}-{:08x}", getrandom::u32().unwrap_or(std::process::id())),
         image,
+        tries_policy,
+        enforced: Cell::new(None),
         start: START.min(fleet.timeouts.wait),
         owners: owners(&fleet.inventory, facts, cluster),
         domain: cluster.kubelet_config["clusterDomain"].as_str().unwrap_or("cluster.local"),
     };
     let found = probe.run_and_remove(&nodes).await.unwrap_or_else(|error| vec![cannot_run(&cause(&error))]);
-    activity.end(Ok::<_, ()>(found)).unwrap_or_default()
+    (activity.end(Ok::<_, ()>(found)).unwrap_or_default(), probe.enforced.get())
 }
 
 /// A node stays Ready for a while after it dies, so its host has the last word.
@@ -75,6 +79,8 @@ struct Probe<'a> {
     /// Of the Job and the Service, and the value of every object's label.
     name: String,
     image: &'a str,
+    tries_policy: bool,
+    enforced: Cell<Option<bool>>,
     start: Duration,
     owners: Owners<'a>,
     domain: &'a str,
@@ -100,12 +106,16 @@ impl Probe<'_> {
         let owner = self.create(vec![self.timer()]).await?.pop().context("the API server returned no Job")?;
         let servers =
             nodes.iter().enumerate().map(|(number, node)| self.pod(&owner, "server", number, node, json!([])));
-        let created = self.create(self.plumbing(&owner).into_iter().chain(servers).collect()).await?;
+        let closed = self.tries_policy.then(|| self.closed_server(&owner, nodes[0])).into_iter().flatten();
+        let created = self.create(self.plumbing(&owner).into_iter().chain(closed).chain(servers).collect()).await?;
         let service = created.iter().find(|object| object["kind"] == "Service").context("no Service was created")?;
         let service = at(&service["spec"]["clusterIP"]);
 
         let is_serving = |pod: &Value| pod["status"]["phase"] == "Running" && pod["status"]["podIP"].is_string();
         let (servers, mut stuck) = self.settle("server", nodes.len(), self.start, is_serving).await?;
+        let closed =
+            if self.tries_policy { self.settle("closed", 1, self.start, is_serving).await?.0 } else { Pods::new() };
+        let closed = closed.values().next().map(|pod| at(&pod["status"]["podIP"]));
         let ring: Vec<_> = servers.keys().zip(servers.iter().cycle().skip(1)).collect();
         let name = format!("kubernetes.default.svc.{}", self.domain);
         let mut trials = Vec::new();
@@ -114,6 +124,7 @@ impl Probe<'_> {
                 let env = json!([
                     {"name": "PEER", "value": at(&peer["status"]["podIP"])},
                     {"name": "SERVICE", "value": service},
+                    {"name": "CLOSED", "value": closed.as_ref().filter(|_| *node == nodes[0])},
                     {"name": "NAME", "value": name},
                     {"name": "PATIENCE", "value": PATIENCE.as_secs().to_string()},
                 ]);
@@ -133,6 +144,7 @@ impl Probe<'_> {
                 })
             }));
         }
+        self.enforced.set(pod_network::is_enforced(&trials));
         let mut found = pod_network::findings(&trials, &name);
         found.extend(self.explain(&stuck).await);
         Ok(found)
@@ -205,12 +217,23 @@ impl Probe<'_> {
     fn plumbing(&self, owner: &Value) -> [Value; 2] {
         let service = json!({"selector": {LABEL: self.name, "role": "server"}, "ports": [{"port": PORT}]});
         let policy = json!({
-            "podSelector": {"matchLabels": {LABEL: self.name}},
+            "podSelector": {"matchLabels": {LABEL: self.name}, "matchExpressions": [{"key": "role", "operator": "NotIn", "values": ["closed"]}]},
             "policyTypes": ["Ingress", "Egress"], "ingress": [{}], "egress": [{}],
         });
         [
             self.object("v1", "Service", &self.name, Some(owner), service),
             self.object("networking.k8s.io/v1", "NetworkPolicy", &self.name, Some(owner), policy),
+        ]
+    }
+
+    /// A server that nothing may reach, after the policy that says so.
+    fn closed_server(&self, owner: &Value, node: &str) -> [Value; 2] {
+        let policy =
+            json!({"podSelector": {"matchLabels": {LABEL: self.name, "role": "closed"}}, "policyTypes": ["Ingress"]});
+        let name = format!("{}-closed", self.name);
+        [
+            self.object("networking.k8s.io/v1", "NetworkPolicy", &name, Some(owner), policy),
+            self.pod(owner, "closed", 0, node, json!([])),
         ]
     }
 

@@ -5,7 +5,7 @@ use super::{backup, hosts};
 use Shape::{Bool, Choice, Either, FreeForm, List, Map, Number, Or, Secret, Table, Text, TextOrEmpty, Verbatim};
 
 /// The first is the default. `none` also stands for one that kbs did not install.
-pub const POD_NETWORKS: &[&str] = &["flannel", "bridge", "none"];
+pub const POD_NETWORKS: &[&str] = &["flannel", "bridge", "cilium", "calico", "none"];
 
 pub type Check = fn(&str) -> Checked;
 
@@ -200,8 +200,10 @@ const API: &[Key] = &[
 
 #[rustfmt::skip]
 const NETWORK: &[Key] = &[
-    key("cni", Choice(POD_NETWORKS), "The pod network. `bridge` needs one L2 segment; with `none`, bring your own. Default: `flannel`."),
+    key("cni", Choice(POD_NETWORKS), "The pod network. `cilium` and `calico` enforce NetworkPolicy; `bridge` needs one L2 segment; with `none`, bring your own. Default: `flannel`."),
     key("manifest", Either(is::path_or_url, &Table(&[MANIFEST])), "A file or URL that replaces the pinned manifest."),
+    key("values", FreeForm, "With `cilium` or `calico`: Helm values, merged over those that kbs sets."),
+    key("version", Text(is::full_version), "With `cilium` or `calico`: its release, such as `1.20.1`. Default: the one that runs, else the pinned one."),
     key("pods", RANGES, "The pods' range, or two for dual stack. Default: `10.244.0.0/16`, or `fd00:10:244::/56` where no host has IPv4."),
     key("services", RANGES, "The Services' range, or two for dual stack. Default: `10.96.0.0/12`, or `fd00:10:96::/112` where no host has IPv4."),
     key("nodes", RANGES, "Picks the node's address on hosts that have several."),

@@ -40,6 +40,9 @@ pub struct Inventory {
     /// In order, with folders expanded.
     pub manifests: Vec<Manifest>,
     pub charts: Vec<Chart>,
+    /// A key that is left out retires nothing, and an empty list retires all.
+    pub has_manifests_key: bool,
+    pub has_charts_key: bool,
     pub kubeadm: Kubeadm,
     /// Values that output must never show: passwords, keys, and credentials in URLs.
     pub secrets: Vec<Secret>,
@@ -297,6 +300,9 @@ pub struct Network {
     /// One of [`super::POD_NETWORKS`].
     pub cni: Option<String>,
     pub manifest: Option<Manifest>,
+    /// Of a pod network that is a chart.
+    pub values: Map<String, Value>,
+    pub version: Option<String>,
     /// Empty where left out; two for dual stack.
     pub pods: Vec<IpNet>,
     pub services: Vec<IpNet>,

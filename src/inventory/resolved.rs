@@ -25,6 +25,8 @@ pub fn resolved(inventory: &Inventory) -> Map<String, Value> {
         "network": {
             "cni": network.cni,
             "manifest": safe(network.manifest.as_ref().map(manifest).into()),
+            "values": safe(json!(network.values)),
+            "version": network.version,
             "pods": network.pods,
             "services": network.services,
             "nodes": network.nodes,

@@ -47,8 +47,9 @@ impl Checker<'_> {
         match (shape, &node.data) {
             (Shape::List(item), Data::List(items)) => {
                 let items: Rc<[Node]> = items.iter().filter_map(|node| self.value(node, item)).collect();
-                // A template may leave a group with no hosts.
-                (!items.is_empty() || self.path.last() == Some(&"hosts")).then(|| node.with(Data::List(items)))
+                // A template may leave a group with no hosts, and a list of no add-ons retires them all.
+                (!items.is_empty() || matches!(self.path[..], [.., "hosts"] | ["manifests" | "charts"]))
+                    .then(|| node.with(Data::List(items)))
             }
             (Shape::List(item), _) => Some(node.with(Data::List([self.value(node, item)?].into()))),
             (Shape::Either(check, _), Data::Scalar(_)) => self.value(node, &Shape::Text(*check)),

@@ -1,10 +1,12 @@
 //! kubectl and etcd's API, through a healthy master.
 
+pub mod batch;
 mod component;
 pub mod documents;
 pub mod etcd;
 pub mod kubeconfig;
 mod node;
+pub mod objects;
 pub mod selector;
 pub mod static_pod;
 mod watch;
@@ -72,9 +74,13 @@ impl Kube {
     }
 
     pub async fn run(&self, arguments: &[&str], input: &str) -> Result<String> {
-        let (script, used) = (Self::script(arguments, input), self.master());
-        match used.read(&script).await {
-            Err(_) if self.switch_from(used).await => self.master().read(&script).await,
+        self.read(&Self::script(arguments, input)).await
+    }
+
+    async fn read(&self, script: &Script) -> Result<String> {
+        let used = self.master();
+        match used.read(script).await {
+            Err(_) if self.switch_from(used).await => self.master().read(script).await,
             result => result,
         }
     }

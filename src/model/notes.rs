@@ -6,3 +6,5 @@ pub const ENCRYPTED_WITH: &str = "encrypted-with";
 pub const ROTATING_FROM: &str = "rotating-from";
 /// What a new cluster's Secrets are encrypted with.
 pub const FIRST_KEY: &str = "kbs-1";
+/// The release of a pod network that is a chart, so that a newer kbs does not upgrade it unasked.
+pub const CNI_VERSION: &str = "cni-version";

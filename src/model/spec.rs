@@ -1,6 +1,6 @@
 //! The cluster's settings: the inventory's, laid over what runs or over the defaults.
 
-use super::notes::{AUTO_RENEW, ENCRYPTED_WITH, FIRST_KEY, PROFILE};
+use super::notes::{AUTO_RENEW, CNI_VERSION, ENCRYPTED_WITH, FIRST_KEY, PROFILE};
 use super::world::World;
 use crate::base::merge::{Zeros, merge, merged};
 use crate::base::{Problem, Version, items, joined, sha256};
@@ -35,6 +35,8 @@ pub struct Spec {
     pub services: Vec<IpNet>,
     /// One of [`POD_NETWORKS`].
     pub cni: String,
+    /// Of one that is a chart. `None` is the pinned release.
+    pub cni_version: Option<String>,
     pub mtu: Option<u32>,
     pub external_cloud: bool,
     pub cis: bool,
@@ -132,15 +134,16 @@ fn defaults(inventory: &Inventory, facts: &Facts, version: Version) -> ClusterFa
 }
 
 /// The pod network that runs, as far as kbs can tell. `None` where there is none yet.
-fn running_cni(facts: &Facts, cluster: &ClusterFacts) -> Option<&'static str> {
+fn running_cni(facts: &Facts, cluster: &ClusterFacts, asked: Option<&str>) -> Option<&'static str> {
     if let Some(noted) = cluster.settings.get("cni") {
         return POD_NETWORKS.iter().copied().find(|name| name == noted);
     }
     let mut members = facts.reached().filter_map(|(_, host)| Some((host, cluster.nodes.get(host.node_name()?)?)));
     members.find_map(|(host, node)| {
         let (path, _) = host.cni_configs().next()?;
-        // A bridge is known by what its file says, and any other by its file's name.
-        let is_it = |name: &&str| *name != "bridge" && path.contains(name);
+        // A bridge is known by what its file says, and any other by its file's name. A chart is not kbs's until it is named.
+        let is_it =
+            |name: &&str| (*name == "flannel" || *name != "bridge" && asked == Some(name)) && path.contains(name);
         let named = POD_NETWORKS.iter().copied().find(is_it).unwrap_or("none");
         Some(if host.has_bridge(&node.pod_ranges) { "bridge" } else { named })
     })
@@ -160,7 +163,8 @@ impl Spec {
             volumes.retain(|volume| !(is_mounted && is_kbss(volume)));
         }
         let noted = |key| base.settings.get(key);
-        let cni = running.and_then(|cluster| running_cni(facts, cluster)).or(inventory.network.cni.as_deref());
+        let asked = inventory.network.cni.as_deref();
+        let cni = running.and_then(|cluster| running_cni(facts, cluster, asked)).or(asked);
         let unless_found = if running.is_some() { "none" } else { POD_NETWORKS[0] };
         Self {
             version,
@@ -176,6 +180,7 @@ impl Spec {
             pods: ranges(&config, "podSubnet"),
             services: ranges(&config, "serviceSubnet"),
             cni: cni.unwrap_or(unless_found).into(),
+            cni_version: inventory.network.version.as_ref().or(noted(CNI_VERSION)).cloned(),
             mtu: inventory.network.mtu.or_else(|| noted("mtu")?.parse().ok()),
             external_cloud: inventory.external_cloud || noted("cloud").is_some(),
             cis: inventory.security.cis.unwrap_or(noted(PROFILE).is_some_and(|name| name == "cis")),

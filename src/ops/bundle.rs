@@ -6,11 +6,12 @@ use crate::artifacts::{self, Arch, BundleRequest, write_bundle};
 use crate::base::{Activity, Failure, InStep, Version, VersionSpec};
 use crate::cluster::network;
 use crate::cluster::timers::backups;
-use crate::facts::HostFacts;
+use crate::facts::{Facts, HostFacts};
 use crate::host::install::base_packages;
 use crate::host::os::{self, Family};
 use crate::host::storage;
 use crate::inventory::Inventory;
+use crate::model::spec::Spec;
 use crate::remote::Timeouts;
 use clap::Args;
 use serde_json::{Value, json};
@@ -50,10 +51,13 @@ fn os_packages(inventory: &Inventory, family: &Family) -> BTreeSet<String> {
 pub async fn bundle(app: &App, args: &BundleArgs) -> Result<(), Failure> {
     let mut inventory = app.load(&InventoryArg::default())?;
     inventory.network.manifest = network::manifest(&inventory);
+    let spec = Spec::new(&inventory, &Facts::default(), None, artifacts::KUBERNETES);
+    let own = network::named(&spec.cni);
+    inventory.charts.extend(own.map(|own| own.charts(&spec, &inventory.network.values)).unwrap_or_default());
     let request = BundleRequest {
         path: args.path.clone(),
         arches: args.arch.clone(),
-        images: args.image.clone(),
+        images: own.into_iter().flat_map(|own| own.images(&spec)).chain(args.image.clone()).collect(),
         os_packages: os_packages(&inventory, &os::DEBIAN).into_iter().collect(),
         timeout: Timeouts::new(app.global.timeout).step,
     };

@@ -6,7 +6,7 @@ use super::session::app::App;
 use super::session::flags::{InventoryArg, KubeconfigPath, RemovalArgs};
 use super::session::limit::Limit;
 use super::session::{Session, version};
-use crate::base::{Exit, Failure, InStep};
+use crate::base::{Exit, Failure, InStep, Problem};
 use crate::cluster::addons;
 use crate::cluster::control_plane::revive;
 use crate::cluster::health::Health;
@@ -27,6 +27,9 @@ pub struct UpArgs {
     /// Remove nodes that are not in the inventory
     #[arg(long)]
     pub prune: bool,
+    /// Remove objects and releases that have left `manifests` and `charts`
+    #[arg(long)]
+    pub prune_add_ons: bool,
     #[command(flatten)]
     pub removal: RemovalArgs,
     #[command(flatten)]
@@ -39,22 +42,36 @@ fn open<'a>(app: &'a App, args: &UpArgs) -> Result<(Session<'a>, Request), Failu
     let among: Vec<_> = (0..inventory.hosts.len()).filter(|index| scope.covers(*index)).collect();
     app.apply_nodenames(&mut inventory, &among)?;
     let prune = args.prune.then(|| args.removal.into());
-    Ok((Session::new(app, inventory)?, Request { only: scope.0, prune, ..Request::default() }))
+    Ok((
+        Session::new(app, inventory)?,
+        Request { only: scope.0, prune, prune_addons: args.prune_add_ons, ..Request::default() },
+    ))
 }
 
 pub async fn planned(session: &Session<'_>, facts: &Facts, request: &Request) -> Result<Plan, Failure> {
     let version = version::version_to_install(session, facts, !request.joins_only).await?;
     let world = World::new(session.inventory(), facts, session.setting(version));
-    let renderings = if request.joins_only { Default::default() } else { session.renderings(&world).await };
-    let request = Request { renderings, ..request.clone() };
-    // Refusals come before any download.
-    let bare = up::plan(&world, &request)?;
-    let addons = if request.joins_only {
-        Vec::new()
-    } else {
-        addons::gather(&session.store, &world).await.in_step("manifests")?
+    if request.joins_only {
+        return up::plan(&world, request);
+    }
+    let Some(cluster) = world.cluster else {
+        // Refusals come before any download.
+        up::plan(&world, request)?;
+        let addons = addons::gather(&session.store, &world).await.in_step("manifests")?;
+        return up::plan(&world, &Request { addons, ..request.clone() });
     };
-    if addons.is_empty() { Ok(bare) } else { up::plan(&world, &Request { addons, ..request }) }
+    let reviewed = async {
+        let addons = addons::gather(&session.store, &world).await.in_step("manifests")?;
+        let review = addons::review(&session.fleet.kube(cluster.via), &session.store, &world, &addons).await;
+        Ok::<_, Problem>((addons, review))
+    };
+    let (renderings, reviewed) = tokio::join!(session.renderings(&world), reviewed);
+    let request = Request { renderings, ..request.clone() };
+    match reviewed {
+        Ok((addons, review)) => up::plan(&world, &Request { addons, review, ..request }),
+        // A refusal says more than a download that failed.
+        Err(problem) => up::plan(&world, &request).and(Err(problem.into())),
+    }
 }
 
 /// The encryption of Secrets gets a round of its own first. Returns the facts after it, and the plan for the rest.

@@ -1,6 +1,8 @@
 //! What has changed under a running node is named, by `up` and by `status`.
 
+mod addons;
 mod moves;
+mod networks;
 mod rolls;
 mod upgrades;
 mod workloads;

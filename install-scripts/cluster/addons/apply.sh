@@ -1,16 +1,18 @@
 #!/bin/sh
-# Applies $text. A CRD, a namespace or a webhook that it needs may take a moment, so those errors are tried again.
+# Applies $text as $manager. A CRD, a namespace or a webhook that it needs may take a moment, so those errors are tried again.
+# The server quotes a spec that it refuses, with its variables.
+refused() { die "$(printf '%s\n' "$said" | sed '/^[-+@ 	]/d; s/Invalid value: [^"].*: //')"; }
 applied() {
-  if said=$(printf %s "$text" | kube apply --server-side --force-conflicts --field-manager=kbs -f - 2>&1); then return; fi
+  if said=$(printf %s "$text" | kube apply --server-side --force-conflicts "--field-manager=$manager" -f - 2>&1); then return; fi
   case $said in
     *'no matches for kind'* | *'not found'* | *'could not find'* | *webhook* | *'onnection refused'* | *'as refused'* | *nable\ to\ handle* | *imeout*) ;;
     *'no objects passed'*) return 0 ;;
-    *) die "$said" ;;
+    *) refused ;;
   esac
   [ -n "${told:-}" ] || note "trying again: $(printf %s "$said" | tail -n 1 | cut -c 1-200)"
   told=yes && sleep 1 && return 1
 }
-within "$patience" applied || die "$said"
+within "$patience" applied || refused
 printf '%s\n' "$said"
 
 await_daemon_set() {

@@ -57,9 +57,10 @@ rm -rf "$KEYS" "$STATE/control-plane.json"
 for link in cni0 flannel.1 flannel-v6.1; do [ ! -e /sys/class/net/$link ] || ip link delete $link; done
 for tool in iptables ip6tables; do
   if has $tool-save && rules=$($tool-save 2>/dev/null) && [ -n "$rules" ]; then
-    printf '%s\n' "$rules" | grep -Ev 'KUBE-|FLANNEL|kbs-pods' | $tool-restore || note "the cluster's $tool rules stay until the next boot"
+    printf '%s\n' "$rules" | grep -Ev "KUBE-|FLANNEL|kbs-pods${left_words:+|$left_words}" | $tool-restore || note "the cluster's $tool rules stay until the next boot"
   fi
 done
+clear_leftovers
 # A pod range belongs to a membership, so a configuration that names one must not outlive it.
 for config in /etc/cni/net.d/*.conflist; do
   case ${config##*/} in 10-kbs.conflist | 10-flannel.conflist) rm -f "$config" ;; esac

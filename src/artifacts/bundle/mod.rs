@@ -1,5 +1,6 @@
 //! What a bundle holds, and under which names.
 
+mod helm;
 mod kubeadm;
 mod layout;
 mod needs;

@@ -1,5 +1,6 @@
 //! Gathers all that an inventory needs into the cache, then into one file.
 
+use super::helm::Helm;
 use super::{FORMAT, INDEX, Index, chart_entry, file_entry, images_entry, kubeadm, layout, needs, text_entry};
 use crate::artifacts::archive::Writer;
 use crate::artifacts::catalog::shown;
@@ -73,8 +74,8 @@ pub async fn write_from(
     };
     let mut gatherer = Gatherer { store, inventory, watch, summary, entries: BTreeMap::new(), images: BTreeMap::new() };
     gatherer.manifests().await?;
-    gatherer.charts().await?;
     gatherer.files().await?;
+    gatherer.charts().await?;
     gatherer.kubeadm_images().await?;
     gatherer.pull_images().await?;
     gatherer.save(out).await.with_context(|| format!("cannot write {}", request.path.display()))
@@ -109,26 +110,42 @@ impl Gatherer<'_> {
                     (shown(&url), text.into())
                 }
             };
-            for image in needs::images_in(&text).with_context(|| format!("the manifest {name} is not valid YAML"))? {
-                match parse_reference(&image) {
-                    Ok(reference) => _ = self.summary.images.insert(full_name(&reference)),
-                    Err(error) => self.summary.warnings.push(format!("an image in {name} is left out: {error}")),
-                }
+            self.add_images(&name, &text).with_context(|| format!("the manifest {name} is not valid YAML"))?;
+        }
+        Ok(())
+    }
+
+    fn add_images(&mut self, source: &str, manifest: &str) -> Result<()> {
+        for image in needs::images_in(manifest)? {
+            match parse_reference(&image) {
+                Ok(reference) => _ = self.summary.images.insert(full_name(&reference)),
+                Err(error) => self.summary.warnings.push(format!("an image in {source} is left out: {error}")),
             }
         }
         Ok(())
     }
 
     async fn charts(&mut self) -> Result<()> {
+        if self.inventory.charts.is_empty() {
+            return Ok(());
+        }
+        let helm = self.own_program(Component::Helm, versions::HELM).await.and_then(|archive| Helm::unpack(&archive));
         for wanted in &self.inventory.charts {
+            let (package, name) = (self.store.chart(wanted).await?, format!("the chart {}", wanted.name));
+            let rendered = match &helm {
+                Ok(helm) => helm.render(wanted, &package, self.summary.kubernetes, self.store.timeout).await,
+                Err(error) => Err(anyhow::anyhow!("Helm cannot run here: {error:#}")),
+            };
+            if let Err(error) = rendered.and_then(|text| self.add_images(&name, &text)) {
+                self.summary
+                    .warnings
+                    .push(format!("the images of {name} are not known ({error:#}); name each with --image"));
+            }
             if let ChartSource::Remote { repo, chart, version } = &wanted.source {
                 let remote = RemoteChart::new(repo, chart, version);
-                self.entries.insert(chart_entry(&remote), self.store.chart(wanted).await?);
+                self.entries.insert(chart_entry(&remote), package);
                 self.summary.charts.push(remote.to_string());
             }
-        }
-        if !self.inventory.charts.is_empty() {
-            self.summary.warnings.push("kbs does not look for images inside charts; name each with --image".into());
         }
         Ok(())
     }
@@ -173,16 +190,20 @@ impl Gatherer<'_> {
         Ok(())
     }
 
-    async fn ask_kubeadm(&self) -> Result<kubeadm::Defaults> {
+    /// The build that this machine can run.
+    async fn own_program(&self, component: Component, version: Version) -> Result<Blob> {
         let arch = Arch::from_uname(std::env::consts::ARCH).filter(|_| cfg!(target_os = "linux"));
-        let arch = arch.context("it runs only on Linux, on amd64 or arm64")?;
-        let artifact = Artifact { component: Component::Kubeadm, version: self.summary.kubernetes, arch };
-        let blob = match self.entries.get(&file_entry(&artifact)) {
-            Some(blob) => blob.clone(),
-            None => self.file(&artifact, None).await?,
-        };
+        let artifact = Artifact { component, version, arch: arch.context("it runs only on Linux, on amd64 or arm64")? };
+        match self.entries.get(&file_entry(&artifact)) {
+            Some(blob) => Ok(blob.clone()),
+            None => self.file(&artifact, None).await,
+        }
+    }
+
+    async fn ask_kubeadm(&self) -> Result<kubeadm::Defaults> {
+        let blob = self.own_program(Component::Kubeadm, self.summary.kubernetes).await?;
         let crate::artifacts::Home::Path(path) = &blob.home else { anyhow::bail!("kubeadm is not in the cache") };
-        kubeadm::ask(path, artifact.version, self.store.timeout).await
+        kubeadm::ask(path, self.summary.kubernetes, self.store.timeout).await
     }
 
     /// Only a restore needs these, and only where etcd's image lacks `etcdutl`, so a mirror may do without them.

@@ -66,7 +66,7 @@ async fn a_bundle_serves_everything_with_no_network() {
     let summary = write(&site, &request).await.unwrap();
     assert_eq!((summary.files.len(), summary.images.len()), (17, 9));
     assert_eq!(summary.size, fs::metadata(&request.path).unwrap().len());
-    for warning in ["inside charts", "come from a table", "etcd 3.6.5 for arm64"] {
+    for warning in ["the images of the chart", "come from a table", "etcd 3.6.5 for arm64"] {
         assert!(summary.warnings.iter().any(|found| found.contains(warning)), "{:?}", summary.warnings);
     }
 

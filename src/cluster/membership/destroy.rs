@@ -28,6 +28,7 @@ pub fn reset(world: &World, machine: &Machine, depth: Depth, summary: &str) -> S
     let knows_socket = machine.uses_containerd() || machine.remembered.socket.is_some();
     let script = firewall::library()
         .then(script!("cluster/membership/aside-lib"))
+        .then(crate::cluster::network::leftovers(world, machine))
         .then(script!("cluster/membership/reset"))
         .var("expected_ca", ca)
         .list("pod_range", machine.node.and_then(|node| node.pod_ranges.first()).map(ToString::to_string))

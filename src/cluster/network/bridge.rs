@@ -26,6 +26,10 @@ impl PodNetwork for Bridged {
         "bridge"
     }
 
+    fn runs_pods(&self) -> bool {
+        false
+    }
+
     fn on_node(&self, world: &World, machine: &Machine, joining: bool, takes_dns: bool) -> Option<Step> {
         let spec = &world.spec;
         if !joining && !machine.is_own() {

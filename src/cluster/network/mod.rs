@@ -1,27 +1,44 @@
 //! Pod networks, one file for each.
 
 pub mod bridge;
+pub mod calico;
+pub mod cilium;
 pub mod flannel;
 pub mod mtu;
 
 use super::up::Placed;
+use crate::base::merge::{merged, stacked};
 use crate::facts::{ClusterFacts, HostFacts};
 use crate::graph::{Part, Plan, Step, StepId};
 use crate::host::firewall::{self, Openings, Port};
 use crate::host::preflight;
-use crate::inventory::{ChartSource, Inventory, Manifest, POD_NETWORKS};
+use crate::inventory::{Chart, ChartSource, Inventory, Manifest, POD_NETWORKS};
 use crate::kube::Node;
+use crate::model::notes::CNI_VERSION;
 use crate::model::spec::Spec;
 use crate::model::{Finding, Machine, World};
+use crate::remote::{Script, script};
 use anyhow::Result;
 use ipnet::IpNet;
+use serde_json::{Map, Value};
 use std::collections::HashMap;
 
 /// Each of [`POD_NETWORKS`] but `none`.
-pub const ALL: &[&dyn PodNetwork] = &[&flannel::Flannel, &bridge::Bridged];
+pub const ALL: &[&dyn PodNetwork] = &[&flannel::Flannel, &bridge::Bridged, &cilium::Cilium, &calico::Calico];
 
 /// Says why a node's part of the pod network is broken.
 pub type Examiner = Box<dyn Fn(&Node, &HostFacts) -> Option<String>>;
+
+/// What a pod network's own pods leave on a host. Links and paths are a shell's patterns.
+#[derive(Default)]
+pub struct Leftovers {
+    pub links: &'static [&'static str],
+    pub mounts: &'static [&'static str],
+    pub paths: &'static [&'static str],
+    /// Regular expressions for its rules, sets, tables and filters.
+    pub words: &'static [&'static str],
+    pub route_protocols: &'static [&'static str],
+}
 
 /// What a pod network needs of kbs. What it leaves out, it does not need.
 pub trait PodNetwork: std::fmt::Debug {
@@ -35,6 +52,24 @@ pub trait PodNetwork: std::fmt::Debug {
     /// Fits a manifest of its own to the cluster, and leaves any other as it is.
     fn fitted(&self, manifest: String, _spec: &Spec) -> Result<String> {
         Ok(manifest)
+    }
+
+    /// Its pinned charts in their order, fitted to the cluster, with the inventory's `values` over that.
+    fn charts(&self, _spec: &Spec, _values: &Map<String, Value>) -> Vec<Chart> {
+        Vec::new()
+    }
+
+    /// Those that its charts do not name.
+    fn images(&self, _spec: &Spec) -> Vec<String> {
+        Vec::new()
+    }
+
+    fn runs_pods(&self) -> bool {
+        true
+    }
+
+    fn leftovers(&self) -> Leftovers {
+        Leftovers::default()
     }
 
     /// What nodes must reach on each other.
@@ -79,6 +114,55 @@ pub fn named(name: &str) -> Option<&'static dyn PodNetwork> {
     ALL.iter().copied().find(|network| network.name() == name)
 }
 
+fn pinned_chart(repo: &str, chart: &str, version: &str, namespace: &str, release: &str) -> Chart {
+    let source = ChartSource::Remote { repo: Some(repo.into()), chart: chart.into(), version: Some(version.into()) };
+    Chart { name: release.into(), source, sha256: None, namespace: namespace.into(), values: Map::new() }
+}
+
+/// A null in `fitted` sets nothing. One in `values` stays, since it has Helm remove the chart's default.
+fn laid_over(fitted: Value, values: &Map<String, Value>) -> Map<String, Value> {
+    stacked(&merged(Value::Null, fitted.as_object().unwrap_or(&Map::new())), values)
+}
+
+/// Whether kbs installed the pod network, or is the first to bring one.
+pub fn is_kbss(world: &World) -> bool {
+    let has_none = world.machines.iter().all(|machine| machine.facts.cni_configs().next().is_none());
+    world
+        .cluster
+        .is_none_or(|cluster| has_none || ["cni", CNI_VERSION].iter().any(|key| cluster.settings.contains_key(*key)))
+}
+
+pub fn is_chart(spec: &Spec) -> bool {
+    named(&spec.cni).is_some_and(|network| !network.charts(spec, &Map::new()).is_empty())
+}
+
+/// Says why the inventory's settings do not reach a pod network that is a chart.
+pub fn unapplied(world: &World) -> Option<String> {
+    let (asked, name) = (&world.inventory.network, &world.spec.cni);
+    let noted = world.cluster.filter(|_| is_chart(&world.spec))?.settings.get("mtu");
+    let sets_mtu = asked.mtu.is_some_and(|mtu| noted != Some(&mtu.to_string()));
+    if !is_kbss(world) && (sets_mtu || !asked.values.is_empty() || asked.version.is_some()) {
+        return Some(format!(
+            "kbs did not install {name}, so `network` does not change it. List its chart under `charts`"
+        ));
+    }
+    (asked.cni.is_none() && sets_mtu).then(|| format!("`network.mtu` reaches {name} only with `cni: {name}` beside it"))
+}
+
+/// Defines `clear_leftovers`, for the cluster's pod network and for any other whose configuration the host has.
+pub fn leftovers(world: &World, machine: &Machine) -> Script {
+    let is_here =
+        |name: &str| world.spec.cni == name || machine.facts.cni_configs().any(|(path, _)| path.contains(name));
+    let all: Vec<_> = ALL.iter().filter(|network| is_here(network.name())).map(|network| network.leftovers()).collect();
+    let every = |part: fn(&Leftovers) -> &'static [&'static str]| all.iter().flat_map(part);
+    script!("cluster/network/leftovers")
+        .list("left_links", every(|left| left.links))
+        .list("left_mounts", every(|left| left.mounts))
+        .list("left_paths", every(|left| left.paths))
+        .list("left_protocols", every(|left| left.route_protocols))
+        .var("left_words", crate::base::joined(every(|left| left.words), "|"))
+}
+
 /// What a new cluster would apply.
 pub fn manifest(inventory: &Inventory) -> Option<Manifest> {
     let pinned = || named(inventory.network.cni.as_deref().unwrap_or(POD_NETWORKS[0]))?.manifest();
@@ -91,10 +175,7 @@ pub fn connect(plan: &mut Plan, world: &World, hosts: &[Placed], leaving: &[Stri
 
 /// Of a pod network that the inventory brings as a chart, or that already runs.
 fn brought_ports(world: &World) -> Option<&'static [Port]> {
-    const KNOWN: [(&str, &str, &[Port]); 2] = [
-        ("cilium", "cilium", &[Port::udp(8472), Port::tcp(4240)]),
-        ("tigera-operator", "calico", &[Port::udp(4789), Port::tcp(5473), Port::tcp(179)]),
-    ];
+    const KNOWN: [(&str, &dyn PodNetwork); 2] = [("cilium", &cilium::Cilium), ("tigera-operator", &calico::Calico)];
     let has_chart = |name: &str| {
         let mut sources = world.inventory.charts.iter().map(|chart| &chart.source);
         sources
@@ -102,14 +183,17 @@ fn brought_ports(world: &World) -> Option<&'static [Port]> {
     };
     let runs =
         |name: &str| world.members().any(|machine| machine.facts.cni_configs().any(|(path, _)| path.contains(name)));
-    KNOWN.into_iter().find(|(chart, file, _)| has_chart(chart) || runs(file)).map(|(.., ports)| ports)
+    KNOWN
+        .into_iter()
+        .find(|(chart, network)| has_chart(chart) || runs(network.name()))
+        .map(|(_, network)| network.ports())
 }
 
 /// For the nodes that there are once `joining` have joined and `leaving` have left.
 pub fn openings(world: &World, joining: &[&Machine], leaving: &[String]) -> Openings {
     let (mut openings, network) = (Openings::new(world, joining, leaving), named(&world.spec.cni));
     openings.ports = network.map(|network| network.ports()).or_else(|| brought_ports(world)).unwrap_or_default();
-    openings.masquerade = network.is_some_and(|network| network.manifest().is_none());
+    openings.masquerade = network.is_some_and(|network| !network.runs_pods());
     openings
 }
 

@@ -10,7 +10,8 @@ pub fn is_behind(world: &World, machine: &Machine) -> bool {
 }
 
 pub fn step(world: &World, machine: &Machine) -> Option<Step> {
-    let mtu = world.spec.mtu.filter(|_| world.spec.has_own_network() && machine.is_member() && machine.is_own())?;
+    let mtu = world.spec.mtu.filter(|_| world.spec.has_own_network() && machine.is_member() && machine.is_own());
+    let mtu = mtu.filter(|_| !super::is_chart(&world.spec))?;
     // A tunnel cannot be judged by its MTU, which the kernel caps. So each node is told of a change.
     let is_new = world.cluster?.settings.get("mtu") != Some(&mtu.to_string());
     let script = script!("cluster/network/mtu").var("mtu", mtu).list("cluster", &world.spec.pods);

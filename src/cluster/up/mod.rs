@@ -3,7 +3,7 @@
 mod finish;
 mod refusals;
 
-use super::addons::{self, Addon};
+use super::addons::{self, Addon, Review};
 use super::control_plane::Renderings;
 use super::health::ready::AwaitControllers;
 use super::membership::invitation::{Invitation, Invite, Revoke};
@@ -35,6 +35,8 @@ pub struct Request {
     pub joins_only: bool,
     pub prune: Option<Removal>,
     pub addons: Vec<Addon>,
+    pub review: Review,
+    pub prune_addons: bool,
     pub renderings: Renderings,
 }
 
@@ -66,6 +68,7 @@ pub fn plan(world: &World, request: &Request) -> Result<Plan, Failure> {
             format!("these nodes are not in the inventory: {names}. `kbs up --prune` or `kbs drain` removes them");
         plan.warn(None, message);
     }
+    network::unapplied(world).into_iter().for_each(|message| plan.warn(None, message));
     let leaving: Vec<_> = pruned.iter().map(|target| target.name.clone()).collect();
     let mut clearer = Clearer { members: world.etcd(), last: None };
     let balancer = world.spec.uses_balancer().then(|| balancer::config(&world.api_servers(&joining, &leaving)));
@@ -85,7 +88,7 @@ pub fn plan(world: &World, request: &Request) -> Result<Plan, Failure> {
         .filter(|machine| machine.is_member() || request.covers(machine.index))
         .map(|machine| machine.index)
         .collect();
-    let applied = addons::apply(&mut plan, world, &request.addons, &nodes, api.or(preparer.roll.last));
+    let applied = addons::apply(&mut plan, world, request, &nodes, api.or(preparer.roll.last));
     let ready =
         finish(&mut plan, world, request, &placed, &reconfigured, &networking, applied.or(api).or(preparer.roll.last));
     follow_up(&mut plan, world, request, &placed, ready);

@@ -49,7 +49,18 @@ impl Builder<'_> {
             let sha256 = node.string("sha256");
             Some(Chart { name, source: source?, sha256, namespace, values: free_form::values(node.get("values")) })
         };
-        root.list("charts").iter().filter_map(chart).collect()
+        let charts: Vec<_> = root.list("charts").iter().filter_map(chart).collect();
+        let cni = root.string("network.cni").unwrap_or_default();
+        for (node, chart) in root.list("charts").iter().zip(&charts) {
+            if chart.name == cni
+                && matches!((&*cni, &*chart.namespace), ("cilium", "kube-system") | ("calico", "tigera-operator"))
+            {
+                let message =
+                    format!("`cni: {cni}` installs this release already. Move its values to `network.values`");
+                self.diagnostics.at_mark(node.start, message);
+            }
+        }
+        charts
     }
 
     fn chart_source(&mut self, node: &Node) -> Option<ChartSource> {

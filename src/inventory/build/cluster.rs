@@ -38,11 +38,19 @@ impl Builder<'_> {
     pub(super) fn network(&mut self, root: &Node) -> Network {
         let Some(node) = root.get("network") else { return Network::default() };
         let cni = node.string("cni");
-        if let (Some("bridge"), Some(manifest)) = (cni.as_deref(), node.get("manifest")) {
-            self.diagnostics.at(manifest, "`cni: bridge` has no manifest to replace. Remove one of the two");
+        if let (Some(name @ ("bridge" | "cilium" | "calico")), Some(manifest)) = (cni.as_deref(), node.get("manifest"))
+        {
+            self.diagnostics.at(manifest, format!("`cni: {name}` has no manifest to replace. Remove one of the two"));
+        }
+        for key in ["values", "version"].into_iter().filter(|_| !matches!(cni.as_deref(), Some("cilium" | "calico"))) {
+            node.get(key).inspect(|given| {
+                self.diagnostics.at(given, format!("`network.{key}` needs `cni: cilium` or `cni: calico`"))
+            });
         }
         Network {
             cni,
+            values: crate::inventory::free_form::values(node.get("values")),
+            version: node.string("version"),
             manifest: node.get("manifest").and_then(|manifest| self.manifest(manifest)),
             pods: all(node, "pods"),
             services: all(node, "services"),

@@ -59,6 +59,8 @@ pub fn inventory(checked: CheckedTree, folder: PathBuf, env: Env, diagnostics: &
         default_storage_class: root.string("default_storage_class"),
         manifests: root.list("manifests").iter().flat_map(|item| builder.manifests(item)).collect(),
         charts: builder.charts(&root),
+        has_manifests_key: root.get("manifests").is_some(),
+        has_charts_key: root.get("charts").is_some(),
         kubeadm,
         secrets: builder.secrets.into_iter().map(Secret::new).collect(),
     };

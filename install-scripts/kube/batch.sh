@@ -1,0 +1,24 @@
+#!/bin/sh
+# Makes the calls in $calls, each a line of METHOD PATH MEDIA [BODY], over one connection. kubectl would take a process for each.
+make_work
+from_kubeconfig() {
+  encoded=$(sed -n "s/^ *$1-data: *//p" /etc/kubernetes/admin.conf)
+  [ -n "$encoded" ] || die "/etc/kubernetes/admin.conf holds no $1-data"
+  printf %s "${encoded%%"$NL"*}" | base64 -d >"$work/$1"
+}
+for name in certificate-authority client-certificate client-key; do from_kubeconfig $name; done
+server=$(own_api)
+printf '%s\n' "$calls" | awk -v work="$work" -v server="$server" '{
+  if (NR > 1) print "next"
+  printf "url = \"https://%s%s\"\nrequest = %s\n", server, $2, $1
+  printf "cacert = %s/certificate-authority\ncert = %s/client-certificate\nkey = %s/client-key\n", work, work, work
+  print "globoff\nnoproxy = \"*\"\nmax-time = 40\nuser-agent = kbs\nwrite-out = \"\\n@@%{http_code}\\n\""
+  printf "header = \"%s: %s\"\n", ($1 == "GET" ? "Accept" : "Content-Type"), $3
+  if (NF > 3) {
+    body = work "/" NR
+    print substr($0, length($1 $2 $3) + 4) >body
+    close(body)
+    printf "data-binary = @%s\n", body
+  }
+}' >"$work/calls"
+curl -q -sS --fail-early -K "$work/calls"

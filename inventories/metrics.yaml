@@ -1,0 +1,11 @@
+# metrics-server, for `kubectl top` and for autoscalers.
+name: metrics
+masters: [192.0.2.11]
+workers: [192.0.2.21, 192.0.2.22]
+
+# It checks each kubelet's certificate, so the cluster has to sign them. The masters approve the requests.
+kubeadm:
+  kubelet: {serverTLSBootstrap: true}
+certs: {auto_renew: true}
+manifests:
+  - https://github.com/kubernetes-sigs/metrics-server/releases/download/v0.9.0/components.yaml

@@ -1,0 +1,112 @@
+//! Reads what the cluster holds of the add-ons.
+
+use super::ledger::Ledger;
+use super::release::{Release, releases};
+use super::{Addon, Content};
+use crate::base::items;
+use crate::kube::Kube;
+use crate::kube::batch::Call;
+use crate::kube::objects::{Catalog, Name, api_of};
+use anyhow::Result;
+use serde_json::Value;
+use std::collections::{BTreeMap, HashMap};
+
+/// From this many of a kind in one namespace, one list costs less than a call for each.
+const WORTH_A_LIST: usize = 5;
+
+#[derive(Clone, Debug, Default)]
+pub struct Live {
+    pub catalog: Catalog,
+    pub ledger: Ledger,
+    pub releases: BTreeMap<String, Release>,
+    pub objects: HashMap<Name, Value>,
+    /// What may or may not exist, and why that is not known.
+    pub unknown: BTreeMap<Name, String>,
+}
+
+impl Live {
+    /// The kinds, the ledger and these releases, with no object yet.
+    pub async fn outline<'a>(kube: &Kube, names: impl IntoIterator<Item = &'a str>) -> Result<Self> {
+        let calls: Vec<_> = Catalog::calls().into_iter().chain([Ledger::call()]).collect();
+        let (answers, releases) = tokio::join!(kube.all(&calls), releases(kube, names));
+        let mut answers = answers?;
+        let stored = answers.pop().flatten();
+        let catalog = Catalog::new(answers.iter().flatten());
+        Ok(Self { ledger: Ledger::parse(stored.as_ref(), &catalog)?, catalog, releases: releases?, ..Self::default() })
+    }
+
+    /// With the objects of `addons`, and those that the ledger names.
+    pub async fn read(kube: &Kube, addons: &[Addon]) -> Result<Self> {
+        let mut live = Self::outline(kube, addons.iter().filter_map(Addon::release)).await?;
+        let is_listed = |name: &&str| addons.iter().any(|addon| addon.release() == Some(name));
+        let retired =
+            releases(kube, live.ledger.releases.keys().map(String::as_str).filter(|name| !is_listed(name))).await?;
+        let unlisted = retired
+            .values()
+            .flat_map(|release| release.names(&live.catalog))
+            .chain(live.ledger.objects.keys().cloned());
+        let listed = addons
+            .iter()
+            .flat_map(|addon| live.held_by(addon))
+            .map(|(name, object)| (name, Some(api_of(object).1.into())));
+        let wanted = unlisted.map(|name| (name, None)).chain(listed).collect();
+        live.releases.extend(retired);
+        live.add(kube, wanted).await?;
+        Ok(live)
+    }
+
+    /// A manifest's objects, or those of a chart's release.
+    pub fn held_by<'a>(&'a self, addon: &'a Addon) -> impl Iterator<Item = (Name, &'a Value)> {
+        let (objects, namespace): (&[Value], _) = match &addon.content {
+            Content::Manifest { objects, .. } => (objects.as_deref().unwrap_or_default(), "default"),
+            Content::Chart(chart) => {
+                let release = addon.release().and_then(|name| self.releases.get(name));
+                (release.map_or(&[], |release| &release.objects), &*chart.namespace)
+            }
+        };
+        objects.iter().map(move |object| (self.catalog.name(object, namespace), object))
+    }
+
+    /// Reads each in the given version of its API, or in the preferred one.
+    pub async fn add(&mut self, kube: &Kube, wanted: BTreeMap<Name, Option<String>>) -> Result<()> {
+        let mut collections: BTreeMap<String, Vec<(Name, String)>> = BTreeMap::new();
+        for (name, version) in wanted {
+            let version = version.filter(|version| self.catalog.path(&name, Some(version)).is_some());
+            let version = version.as_deref();
+            match self.catalog.collection(&name, version).zip(self.catalog.path(&name, version)) {
+                Some((collection, path)) => collections.entry(collection).or_default().push((name, path)),
+                None if self.catalog.is_silent(&name) => {
+                    drop(self.unknown.insert(name, "its API does not answer".into()))
+                }
+                None => {}
+            }
+        }
+        let (mut calls, mut asked) = (Vec::new(), Vec::new());
+        for (collection, members) in &collections {
+            let is_listed = members.len() >= WORTH_A_LIST;
+            for some in members.chunks(if is_listed { members.len() } else { 1 }) {
+                calls.push(Call::get(if is_listed { collection } else { &some[0].1 }));
+                asked.push(some);
+            }
+        }
+        for (members, answer) in asked.into_iter().zip(kube.batch(&calls).await?) {
+            let names = members.iter().map(|(name, _)| name.clone());
+            match answer {
+                Err(why) => self.unknown.extend(names.map(|name| (name, why.clone()))),
+                Ok(None) => {}
+                Ok(Some(object)) if members.len() == 1 => self.objects.extend(names.zip([object])),
+                Ok(Some(list)) => {
+                    let found: HashMap<_, _> =
+                        items(&list["items"]).map(|item| (item["metadata"]["name"].as_str(), item)).collect();
+                    let copy = |name: &Name| found.get(&Some(name.name.as_str())).map(|item| (*item).clone());
+                    self.objects.extend(names.filter_map(|name| copy(&name).map(|item| (name, item))));
+                }
+            }
+        }
+        Ok(())
+    }
+
+    pub fn may_exist(&self, name: &Name) -> bool {
+        self.objects.contains_key(name) || self.unknown.contains_key(name)
+    }
+}

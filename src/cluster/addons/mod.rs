@@ -1,0 +1,204 @@
+//! What goes into the cluster once its API answers: the pod network, storage, manifests, then charts.
+//! kbs's ConfigMap holds a hash of each as last applied. One that has not changed is only repaired.
+
+mod apply;
+mod claims;
+mod class;
+pub mod diff;
+pub mod drift;
+mod gather;
+pub mod ledger;
+pub mod live;
+pub mod prune;
+pub mod release;
+mod review;
+
+pub use gather::gather;
+pub use review::{Review, review};
+
+use super::up::Request;
+use crate::artifacts::{self, Component};
+use crate::base::sha256;
+use crate::graph::{Plan, Step, StepId};
+use crate::host::upload::ImportImages;
+use crate::host::{install, storage};
+use crate::inventory::Chart;
+use crate::kube::documents;
+use crate::kube::objects::objects_in;
+use crate::model::World;
+use ledger::Remember;
+use serde_json::Value;
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+/// What tells one add-on from another, for as long as the cluster lives.
+#[derive(Clone, Debug)]
+pub enum Id {
+    PodNetwork,
+    LocalVolumes,
+    /// Its URL, or its path from the inventory's folder.
+    Manifest(String),
+    /// `NAMESPACE/RELEASE`.
+    Chart(String),
+}
+
+impl Id {
+    /// In kbs's ConfigMap.
+    pub fn key(&self) -> String {
+        match self {
+            Self::PodNetwork => "applied-pod-network".into(),
+            Self::LocalVolumes => "applied-local-volumes".into(),
+            Self::Manifest(source) => format!("applied-manifest-{}", &sha256(source)[..16]),
+            Self::Chart(release) => format!("applied-chart-{}", &sha256(release)[..16]),
+        }
+    }
+
+    /// The key that kbs 0.1 wrote. It goes when the add-on is next applied, so where it stands it is the newer.
+    fn first_key(&self) -> String {
+        format!("applied-{}", &sha256(self.label())[..16])
+    }
+
+    /// Holds the revision of a release that kbs last made.
+    fn revision_key(&self) -> String {
+        self.key().replace("applied-", "revision-")
+    }
+
+    /// [`Self::first_key`] depends on these words.
+    fn label(&self) -> String {
+        match self {
+            Self::PodNetwork => "the pod network".into(),
+            Self::LocalVolumes => "the local volumes".into(),
+            Self::Manifest(source) => source.clone(),
+            Self::Chart(release) => format!("the chart {release}"),
+        }
+    }
+
+    /// The hash of what was last applied.
+    fn noted<'n>(&self, notes: &'n Notes) -> Option<&'n String> {
+        [self.first_key(), self.key()].iter().find_map(|key| notes.get(key))
+    }
+}
+
+/// The data of kbs's ConfigMap.
+pub type Notes = BTreeMap<String, String>;
+
+fn notes<'w>(world: &'w World) -> &'w Notes {
+    static NONE: Notes = Notes::new();
+    world.cluster.map_or(&NONE, |cluster| &cluster.settings)
+}
+
+#[derive(Clone, Debug)]
+pub struct Addon {
+    pub id: Id,
+    pub hash: String,
+    content: Content,
+    /// Whether it is the pod network that `network` names.
+    is_network: bool,
+}
+
+#[derive(Clone, Debug)]
+enum Content {
+    /// With its objects, or why they are not known.
+    Manifest {
+        text: Arc<str>,
+        objects: Result<Arc<[Value]>, String>,
+    },
+    Chart(Chart),
+}
+
+impl Addon {
+    pub fn of_manifest(id: Id, text: String) -> Self {
+        let (hash, objects, is_network) =
+            (sha256(&text), objects_in(&text).map(Into::into), matches!(id, Id::PodNetwork));
+        Self { id, hash, content: Content::Manifest { text: text.into(), objects }, is_network }
+    }
+
+    pub fn of_chart(chart: Chart, hash: String) -> Self {
+        let id = Id::Chart(format!("{}/{}", chart.namespace, chart.name));
+        Self { id, hash, content: Content::Chart(chart), is_network: false }
+    }
+
+    fn has_changed(&self, notes: &Notes) -> bool {
+        self.id.noted(notes) != Some(&self.hash)
+    }
+
+    fn release(&self) -> Option<&str> {
+        if let Id::Chart(release) = &self.id { Some(release) } else { None }
+    }
+
+    fn step(&self, diff: Option<String>) -> Step {
+        let (name, verb) = if self.release().is_some() { ("chart", "install") } else { ("manifest", "apply") };
+        Step { diff, ..Step::new(None, name, format!("{verb} {}", self.id.label()), self.clone()) }
+    }
+}
+
+fn storage_addon(world: &World, nodes: &[usize]) -> Option<Addon> {
+    let machines = nodes.iter().filter_map(|index| world.machine(*index));
+    let nodes: Vec<_> = machines.map(|machine| (machine.name.as_str(), machine.settings)).collect();
+    let objects = storage::objects(&nodes, world.inventory.default_storage_class.as_deref());
+    (!objects.is_empty()).then(|| Addon::of_manifest(Id::LocalVolumes, documents::stream(&objects)))
+}
+
+/// A member has the images of the bundle that it joined with, and a new add-on may need others.
+fn import_images(plan: &mut Plan, world: &World, request: &Request) -> Vec<StepId> {
+    let members = world.members().filter(|machine| request.covers(machine.index) && machine.uses_containerd());
+    let import = |machine: &crate::model::Machine| {
+        plan.add(Step::new(machine.index, "images", "import the bundle's images", ImportImages(machine.arch())))
+    };
+    members.map(import).collect()
+}
+
+/// `nodes` are the hosts that are members or about to be.
+pub fn apply(
+    plan: &mut Plan,
+    world: &World,
+    request: &Request,
+    nodes: &[usize],
+    api: Option<StepId>,
+) -> Option<StepId> {
+    let (notes, review) = (notes(world), &request.review);
+    review.warnings.iter().for_each(|warning| plan.warn(None, warning));
+    plan.problems.extend(review.problem.clone());
+    let (network, others): (Vec<_>, Vec<_>) = request.addons.iter().partition(|addon| addon.is_network);
+    let brings_images = world.setting.bundled && request.addons.iter().any(|addon| addon.has_changed(notes));
+    let imports = if brings_images { import_images(plan, world, request) } else { Vec::new() };
+
+    let (mut last, mut lacking_helm) = (None, world.machine(plan.via));
+    let mut add = |plan: &mut Plan, last: &mut Option<StepId>, step: Step| {
+        let installs = step.does::<Addon>().is_some_and(|addon| addon.release().is_some());
+        let helm = lacking_helm.take_if(|_| installs).and_then(|master| {
+            install::install(world, master, "helm", &[install::artifact(master, Component::Helm, artifacts::HELM)])
+        });
+        let helm = helm.map(|step| plan.add(step.needs(api)));
+        plan.chain(last, step.needs(helm).needs(api).after(imports.clone()));
+    };
+    for step in network.into_iter().chain(&storage_addon(world, nodes)).filter_map(|addon| review.step(addon, notes)) {
+        add(plan, &mut last, step);
+    }
+
+    // Before, to see what was there already, and again after, to tell each object from a later one of its name.
+    let remember = || {
+        Step::new(None, "add-ons", "note what the add-ons hold", Remember(request.addons.clone()))
+            .unchanging()
+            .needs(api)
+    };
+    let steps: Vec<_> = others.into_iter().filter_map(|addon| review.step(addon, notes)).collect();
+    let (applies, before) = (!steps.is_empty() && review.problem.is_none(), last);
+    if applies || review.ledger_is_behind {
+        plan.chain(&mut last, remember());
+    }
+    steps.into_iter().for_each(|step| add(plan, &mut last, step));
+    if applies {
+        plan.add(remember().needs(before).after(last));
+    }
+    // After those, since a manifest or a chart may bring the class.
+    class::step(world, notes, applies).map(|step| plan.chain(&mut last, step.needs(api)));
+
+    review.retired.warnings(request.prune_addons).into_iter().for_each(|warning| plan.warn(None, warning));
+    if let Some(step) = review.retired.step().filter(|_| request.prune_addons) {
+        // Both write the ledger.
+        let latest = plan.steps.len().checked_sub(1).filter(|_| applies);
+        plan.chain(&mut last, step.needs(api).after(latest));
+    }
+    last
+}

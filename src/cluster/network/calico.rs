@@ -1,0 +1,85 @@
+//! `cni: calico`: upstream's operator, over VXLAN and with no BGP.
+
+use super::{Leftovers, PodNetwork, pinned_chart};
+use crate::host::firewall::Port;
+use crate::inventory::Chart;
+use crate::model::spec::Spec;
+use ipnet::IpNet;
+use serde_json::{Map, Value, json};
+
+const VERSION: &str = "v3.32.1";
+const REPO: &str = "https://docs.tigera.io/calico/charts";
+
+#[derive(Debug)]
+pub struct Calico;
+
+fn version(spec: &Spec) -> String {
+    format!("v{}", spec.cni_version.as_deref().unwrap_or(VERSION).trim_start_matches('v'))
+}
+
+impl PodNetwork for Calico {
+    fn name(&self) -> &'static str {
+        "calico"
+    }
+
+    /// The operator's chart holds none of the CRDs that it uses.
+    fn charts(&self, spec: &Spec, values: &Map<String, Value>) -> Vec<Chart> {
+        let chart = |chart, release| pinned_chart(REPO, chart, &version(spec), "tigera-operator", release);
+        let operator = Chart { values: super::laid_over(fitted(spec), values), ..chart("tigera-operator", "calico") };
+        vec![chart("crd.projectcalico.org.v1", "calico-crds"), operator]
+    }
+
+    fn images(&self, spec: &Spec) -> Vec<String> {
+        ["node", "cni", "typha", "kube-controllers", "apiserver"]
+            .map(|name| format!("quay.io/calico/{name}:{}", version(spec)))
+            .into()
+    }
+
+    /// VXLAN's, Typha's, and BGP's for when `values` turns it on.
+    fn ports(&self) -> &'static [Port] {
+        const { &[Port::udp(4789), Port::tcp(5473), Port::tcp(179)] }
+    }
+
+    fn leftovers(&self) -> Leftovers {
+        Leftovers {
+            links: &["*.calico", "*.cali"],
+            mounts: &["/run/calico/cgroup"],
+            paths: &[
+                "/etc/cni/net.d/10-calico.conflist",
+                "/etc/cni/net.d/calico-kubeconfig",
+                "/run/calico",
+                "/var/lib/calico",
+                "/sys/fs/bpf/calico",
+                "/sys/fs/bpf/tc/globals/cali_*",
+            ],
+            words: &["cali[-:46_]", "calico"],
+            route_protocols: &["80"],
+        }
+    }
+}
+
+fn fitted(spec: &Spec) -> Value {
+    let pool = |range: &IpNet| json!({"cidr": range, "encapsulation": "VXLAN", "natOutgoing": "Enabled"});
+    let nodes_own = |v4: bool| {
+        spec.pods.iter().any(|range| range.addr().is_ipv4() == v4).then(|| json!({"kubernetes": "NodeInternalIP"}))
+    };
+    let direct = spec.endpoint.as_ref().filter(|_| spec.proxy.is_null());
+    json!({
+        "installation": {
+            "calicoNetwork": {
+                "bgp": "Disabled",
+                "ipPools": spec.pods.iter().map(pool).collect::<Vec<_>>(),
+                "mtu": spec.mtu,
+                "nodeAddressAutodetectionV4": nodes_own(true),
+                "nodeAddressAutodetectionV6": nodes_own(false),
+                "linuxDataplane": spec.proxy.is_null().then_some("BPF"),
+            },
+            // Its default is under /usr, which some hosts keep read-only.
+            "flexVolumePath": "None",
+        },
+        // Only pods on the host's network use it, so it may be each node's own balancer.
+        "kubernetesServiceEndpoint": direct.map(|endpoint| json!({"host": endpoint.host, "port": endpoint.port.to_string()})),
+        "goldmane": {"enabled": false},
+        "whisker": {"enabled": false},
+    })
+}

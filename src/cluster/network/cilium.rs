@@ -1,0 +1,74 @@
+//! `cni: cilium`: upstream's chart, over VXLAN, with the ranges that Kubernetes gives each node.
+
+use super::{Leftovers, PodNetwork, pinned_chart};
+use crate::host::firewall::Port;
+use crate::inventory::Chart;
+use crate::model::spec::Spec;
+use ipnet::IpNet;
+use serde_json::{Map, Value, json};
+
+const VERSION: &str = "1.20.0";
+const SHA256: &str = "c5f013912360d1a334f44ef25f36da59ba3414cdb48f466ee12d0c4fdff27883";
+
+#[derive(Debug)]
+pub struct Cilium;
+
+impl PodNetwork for Cilium {
+    fn name(&self) -> &'static str {
+        "cilium"
+    }
+
+    fn charts(&self, spec: &Spec, values: &Map<String, Value>) -> Vec<Chart> {
+        let version = spec.cni_version.as_deref().unwrap_or(VERSION).trim_start_matches('v');
+        let chart = pinned_chart("https://helm.cilium.io", "cilium", version, "kube-system", "cilium");
+        let sha256 = (version == VERSION).then(|| SHA256.into());
+        vec![Chart { sha256, values: super::laid_over(fitted(spec), values), ..chart }]
+    }
+
+    /// VXLAN's, and its health checks'.
+    fn ports(&self) -> &'static [Port] {
+        const { &[Port::udp(8472), Port::tcp(4240)] }
+    }
+
+    fn leftovers(&self) -> Leftovers {
+        Leftovers {
+            links: &["cilium_*", "lxc_health"],
+            mounts: &["/run/cilium/cgroupv2"],
+            paths: &[
+                "/etc/cni/net.d/05-cilium.conflist",
+                "/etc/sysctl.d/99-zzz-override_cilium.conf",
+                "/run/cilium",
+                "/sys/fs/bpf/cilium",
+                "/sys/fs/bpf/tc/globals/cilium_*",
+            ],
+            words: &["CILIUM", "cilium", "cil_"],
+            route_protocols: &[],
+        }
+    }
+}
+
+/// It takes each node's address from its Node.
+fn fitted(spec: &Spec) -> Value {
+    let (v4, v6) =
+        (spec.pods.iter().any(|range| range.addr().is_ipv4()), spec.pods.iter().any(|range| range.addr().is_ipv6()));
+    let over_ipv6 = matches!(spec.services.first(), Some(IpNet::V6(_)));
+    let direct = spec.endpoint.as_ref().filter(|_| spec.proxy.is_null());
+    json!({
+        "ipam": {"mode": "kubernetes"},
+        "ipv4": {"enabled": v4},
+        "ipv6": {"enabled": v6},
+        "k8s": {"requireIPv4PodCIDR": v4, "requireIPv6PodCIDR": v6},
+        "underlayProtocol": if over_ipv6 { "ipv6" } else { "ipv4" },
+        // Cilium takes the outer packets' size.
+        "MTU": spec.mtu.map(|mtu| mtu + if over_ipv6 { 70 } else { 50 }),
+        "kubeProxyReplacement": spec.proxy.is_null(),
+        "k8sServiceHost": direct.map(|endpoint| &endpoint.host),
+        "k8sServicePort": direct.map(|endpoint| endpoint.port),
+        "hubble": {"peerService": {"clusterDomain": spec.domain()}},
+        // Each reads its settings once.
+        "rollOutCiliumPods": true,
+        "envoy": {"rollOutPods": true},
+        // Two never share a node, and a cluster may have only one.
+        "operator": {"rollOutPods": true, "replicas": 1},
+    })
+}
