@@ -18,17 +18,20 @@ from collections import defaultdict
 from pathlib import Path
 
 import services
-from harness import HERE, ROOT, STATE, VERSION, Site, ip, lab, octet, sh, start
-from scenarios import OLD_RUNTIME
+import yaml
+from harness import HERE, ROOT, STATE, VERSION, Site, ip, lab, octet, pod_spec, resource, service, sh, start
+from scenarios import OLD_RUNTIME, edited
 
 LOGS = ROOT / "target/bench"
 LIGHT_HOSTS = 200
+OBJECTS = 500
 # Each case's row, and the highest ratio to its baseline that meets the target.
 CASES = {
     "ha": ("`up`, three masters and two workers", 0.75),
     "small": ("`up`, one master and two workers", 0.85),
     "add-worker": ("`add-worker`", 1.0),
     "no-op": ("`up` with nothing to do", 5.0),
+    "objects": (f"`up` with nothing to do and {OBJECTS} objects in `manifests`", 2.0),
     "plan": (f"`plan` on {LIGHT_HOSTS} light hosts", 3.0),
     "exec": (f"`exec` on {LIGHT_HOSTS} light hosts", 1.5),
     "backup": ("a backup of 1 GB", None),
@@ -132,6 +135,21 @@ class Bench:
             else:
                 self.script("add-worker", "by-hand-add", masters, [ADDED])
 
+    def objects(self, rounds):
+        """The baseline is kbs itself, with an inventory that has no `manifests`."""
+        lab("stop")
+        start("m1", *WORKERS)
+        site = Site(tempfile.mkdtemp(dir=self.folder), workers=WORKERS)
+        (site.folder / "objects.yaml").write_text(
+            yaml.safe_dump_all(one for app in range(OBJECTS // 5) for one in application(f"app-{app}"))
+        )
+        site.edit(manifests=[*site.inventory["manifests"], "objects.yaml"])
+        self.kbs("objects-cluster", site, "up")
+        for _ in range(rounds * 3):
+            with edited(site, manifests=None):
+                self.finish("objects", "baseline", time.monotonic(), site.spawn("--timings", "up"))
+            self.kbs("objects", site, "up")
+
     def fleet(self, rounds):
         lab("stop")
         lab("light", str(LIGHT_HOSTS))
@@ -172,6 +190,8 @@ class Bench:
             for turn in range(rounds):
                 for side in ("baseline", "kbs") if turn % 2 == 0 else ("kbs", "baseline"):
                     self.up(case, side)
+        if "objects" in wanted:
+            self.objects(rounds)
         if wanted & {"plan", "exec"}:
             self.fleet(rounds)
         if "backup" in wanted:
@@ -192,6 +212,17 @@ class Bench:
             met = "yes" if full < 100 else "no"
             rows.append(f"| peak memory of `{command}`, 1 GB | {full:.0f} MB | {empty:.0f} MB | {full / empty:.2f}× | 100 MB | {met} |")
         return "\n".join(rows)
+
+
+def application(name):
+    template = {"metadata": {"labels": {"app": name}}, "spec": pod_spec(container={"resources": {"limits": {"memory": "64Mi"}}})}
+    return [
+        resource("v1", "ConfigMap", name, data={"settings": "a line\n" * 20}),
+        resource("v1", "Secret", name, stringData={"word": name}),
+        resource("v1", "ServiceAccount", name),
+        service(name),
+        resource("apps/v1", "Deployment", name, spec={"replicas": 0, "selector": {"matchLabels": {"app": name}}, "template": template}),
+    ]
 
 
 def spread(samples):

@@ -364,3 +364,12 @@ def request_serving_certificate(site, request, node, names):
     }
     csr = yaml.safe_dump(resource("certificates.k8s.io/v1", "CertificateSigningRequest", request, spec=spec))
     site.kubectl("create", "--validate=false", f"--as=system:node:{node}", "--as-group=system:nodes", "-f", "-", stdin=csr)
+
+
+def write_chart(folder, **templates):
+    """Each template is text, or a list of objects whose strings may hold Helm's expressions."""
+    (folder / "templates").mkdir(parents=True)
+    (folder / "Chart.yaml").write_text(f"apiVersion: v2\nname: {folder.name}\nversion: 0.1.0\n")
+    for name, template in templates.items():
+        text = template if isinstance(template, str) else yaml.safe_dump_all(template, width=1000)
+        (folder / f"templates/{name}.yaml").write_text(text)

@@ -10,7 +10,8 @@ from contextlib import ExitStack, contextmanager
 import pytest
 import yaml
 from bench import PeakMemory
-from harness import BUSYBOX, GATEWAY, HERE, KBS, SERVE, STATE, VERSION, ip, lab, service, sh, succeeds, until
+from harness import BUSYBOX, GATEWAY, HERE, KBS, SERVE, STATE, VERSION, ip, lab, pod, resource, service, sh, succeeds, until
+from scenarios import write_chart
 
 BUNDLE = "site.bundle"
 REGISTRY = f"{GATEWAY}:5443"
@@ -39,7 +40,9 @@ class TestAirGap:
     @classmethod
     def site(cls, new_site, peaks):
         site = new_site(spare=["w1"])
-        with PeakMemory(site.spawn("bundle", BUNDLE, "--image", BUSYBOX, "-o", "json")) as peaks["bundle"]:
+        write_chart(site.folder / "chart", pod=[pod("charted", container={"image": "{{ .Values.image }}"})])
+        site.edit(charts=[{"name": "charted", "chart": "./chart", "values": {"image": BUSYBOX}}])
+        with PeakMemory(site.spawn("bundle", BUNDLE, "-o", "json")) as peaks["bundle"]:
             packages = site.finish(peaks["bundle"].process).json["os_packages"]
         for name in ("m1", "w1"):
             install = f"DEBIAN_FRONTEND=noninteractive apt-get install -qq --no-install-recommends {' '.join(packages)}"
@@ -66,6 +69,9 @@ class TestAirGap:
         site.kbs("add-worker", ip("w1"), "--bundle", BUNDLE)
         assert site.nodes() == {"m1": True, "w1": True}
         site.assert_pods_connect("m1", "w1")
+
+    def test_a_charts_pod_starts_from_an_image_that_nobody_listed(self, site):
+        site.kubectl("wait", "--for=condition=Ready", "pod/charted", "--timeout=120s")
 
     def test_the_images_are_pinned(self, site):
         for name in ("m1", "w1"):
@@ -166,13 +172,6 @@ def start_etcd_and_dns(folder):
     until(lambda: succeeds(SERVICES, f"{ETCDCTL} endpoint health"), "the external etcd", 30)
 
 
-def write_chart(folder):
-    (folder / "templates").mkdir(parents=True)
-    (folder / "Chart.yaml").write_text("apiVersion: v2\nname: greeter\nversion: 0.1.0\n")
-    template = "apiVersion: v1\nkind: ConfigMap\nmetadata:\n  name: greeting\ndata:\n  word: {{ .Values.word | quote }}\n"
-    (folder / "templates/greeting.yaml").write_text(template)
-
-
 class TestCorporateSite:
     @pytest.fixture(scope="class")
     @classmethod
@@ -180,7 +179,7 @@ class TestCorporateSite:
         site = new_site(workers=["w1"], spare=[SERVICES])
         folder = site.folder
         certificate(folder, "cluster-ca")
-        write_chart(folder / "chart")
+        write_chart(folder / "chart", greeting=[resource("v1", "ConfigMap", "greeting", data={"word": "{{ .Values.word }}"})])
         start_etcd_and_dns(folder)
         corefile = (HERE / "corefile.yaml").read_text().replace("cluster.local", DOMAIN)
         (folder / "corefile.yaml").write_text(corefile.replace("cache 30", "forward . /etc/resolv.conf"))
