@@ -470,12 +470,12 @@ fn kubespray_inventories_are_imported() {
          masters: {host: 192.0.2.11, nodename: node1, address: 198.51.100.11, schedulable: true}",
     );
     for text in [ini, yaml] {
-        let imported = from_ansible(text).unwrap();
+        let imported = from_ansible(text, None).unwrap().text;
         assert_eq!(valid(&imported), expected, "{imported}");
         assert!(!imported.contains("hunter2"));
     }
-    assert!(from_ansible("[web]\na\n").unwrap_err().0[0].message.contains("kube_control_plane"));
-    assert!(from_ansible("[masters]\na ansible_host=-oX\n").unwrap_err().0[0].message.contains("not a host"));
+    assert!(from_ansible("[web]\na\n", None).unwrap_err().0[0].message.contains("kube_control_plane"));
+    assert!(from_ansible("[masters]\na ansible_host=-oX\n", None).unwrap_err().0[0].message.contains("not a host"));
 }
 
 #[test]
@@ -492,7 +492,7 @@ fn terraform_outputs_are_imported() {
          masters: {host: 192.0.2.11, address: 10.100.0.11}\n\
          workers: [{host: 192.0.2.21, nodename: w1}, {host: 192.0.2.22, nodename: w2, address: 10.100.0.22}]",
     );
-    assert_eq!(valid(&from_terraform(&outputs.to_string()).unwrap()), expected);
+    assert_eq!(valid(&from_terraform(&outputs.to_string()).unwrap().text), expected);
     assert!(from_terraform("{}").unwrap_err().0[0].message.contains("`masters`"));
     assert!(from_terraform("a = 1").unwrap_err().0[0].message.contains("terraform output -json"));
 }

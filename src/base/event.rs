@@ -122,6 +122,8 @@ pub type Progress = Arc<dyn Fn(u64, Option<u64>) + Send + Sync>;
 pub struct Outcome {
     /// Printed without `-o json`.
     pub text: String,
+    /// Commands to run next. With any, the run's warnings are repeated before them.
+    pub next: Vec<String>,
     pub fields: Map<String, Value>,
     /// Not redacted: a kubeconfig that the user asked for.
     pub verbatim: bool,

@@ -1,15 +1,27 @@
-//! The commands that touch no network: `validate`, `new`, `schema`, `completions` and `man`.
+//! The commands that need no cluster: `validate`, `new`, `schema`, `completions` and `man`.
 
 use super::args::{Cli, NewArgs};
-use crate::base::{Failure, InStep};
-use crate::inventory::{self, Role, Source};
+use crate::base::{Failure, InStep, Problem};
+use crate::inventory::{self, Imported, Role, Source};
+use crate::ops::hosts::discover::discover;
 use crate::ops::session::app::App;
-use crate::ops::session::flags::InventoryArg;
+use crate::ops::session::flags::{Format, InventoryArg};
 use clap::CommandFactory;
 
 pub fn validate(app: &App, source: &InventoryArg) -> Result<(), Failure> {
     let inventory = app.load(source)?;
-    inventory::resolved(&inventory).into_iter().for_each(|(key, value)| app.field(&key, value));
+    let contradictions = inventory.contradictions(crate::artifacts::KUBERNETES).into_iter();
+    Failure::unless_empty(contradictions.map(|message| Problem::usage("inventory", message)).collect())?;
+    if app.global.output == Format::Json {
+        if !inventory::fits_in_json(&inventory) {
+            let limit = inventory::limits::JSON_VALUES;
+            let message = format!(
+                "the inventory is valid, but its hosts' settings are over the limit of {limit} values in JSON. Leave out -o json"
+            );
+            return Err(Problem::usage("inventory", message).into());
+        }
+        inventory::resolved(&inventory).into_iter().for_each(|(key, value)| app.field(&key, value));
+    }
     app.field(
         "version",
         inventory.version.map_or(crate::artifacts::KUBERNETES.to_string(), |version| version.to_string()),
@@ -22,12 +34,17 @@ pub fn validate(app: &App, source: &InventoryArg) -> Result<(), Failure> {
     Ok(())
 }
 
-pub fn new(app: &App, args: &NewArgs) -> Result<(), Failure> {
-    let text = match (&args.from_ansible, &args.from_terraform) {
-        (Some(path), _) => inventory::from_ansible(&Source::read(path)?.text)?,
-        (_, Some(path)) => inventory::from_terraform(&Source::read(path)?.text)?,
-        _ => inventory::starter(),
+pub async fn new(app: &App, args: &NewArgs) -> Result<(), Failure> {
+    let Imported { text, notes } = match (&args.from_ansible, &args.from_terraform, &args.from) {
+        (Some(path), ..) => {
+            let source = Source::read(path)?;
+            inventory::from_ansible(&source.text, path.parent().filter(|_| path.is_file()))?
+        }
+        (_, Some(path), _) => inventory::from_terraform(&Source::read(path)?.text)?,
+        (.., Some(host)) => discover(app, host).await?,
+        _ => Imported { text: inventory::starter(), notes: Vec::new() },
     };
+    notes.into_iter().for_each(|note| app.warn(None, note));
     app.print_verbatim("inventory", text);
     Ok(())
 }

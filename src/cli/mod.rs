@@ -4,7 +4,7 @@ pub mod args;
 mod local;
 
 use crate::base::{Exit, Failure, Outcome, Problem};
-use crate::inventory::Role;
+use crate::inventory::{Needs, Role};
 use crate::ops::hosts::{exec, logs, readdress, reboot, ssh};
 use crate::ops::security::{secrets, users};
 use crate::ops::session::app::App;
@@ -31,7 +31,7 @@ pub fn main() -> ExitCode {
         timings: global.timings,
         trace: global.trace.clone(),
     });
-    let app = App::new(global, reporter.clone());
+    let app = App::new(global, needs(&command), reporter.clone());
     let result = match tokio::runtime::Builder::new_current_thread().enable_all().build() {
         Ok(runtime) => {
             let result = runtime.block_on(app.until_interrupted(run(&app, &command)));
@@ -47,6 +47,28 @@ pub fn main() -> ExitCode {
     };
     let delivered = reporter.finish(app.into_outcome(), &problems, exit);
     exit.max(if delivered { Exit::Done } else { Exit::Failed }).code().into()
+}
+
+/// A command that writes none of the inventory's settings can do without the files that hold them.
+fn needs(command: &Command) -> Needs {
+    use Command::*;
+    match command {
+        Backup(_) => Needs::Backups,
+        // An archive hides only the secrets that the inventory has named.
+        Doctor(args) if args.archive.is_some() => Needs::All,
+        Status { .. }
+        | Doctor(_)
+        | Kubeconfig(_)
+        | Users(_)
+        | Exec(_)
+        | Ssh(_)
+        | Logs(_)
+        | Cordon(_)
+        | Uncordon(_)
+        | Etcd(_)
+        | New(_) => Needs::Logins,
+        _ => Needs::All,
+    }
 }
 
 /// A pipeline that asked for JSON gets it even for a command line that cannot be read.
@@ -103,7 +125,7 @@ async fn dispatch(app: &App, command: &Command) -> Result<Exit, Failure> {
         Command::Restore(args) => restore::restore(app, args).await,
         Command::Doctor(args) => doctor::doctor(app, args).await,
         Command::Bundle(args) => bundle::bundle(app, args).await,
-        Command::New(args) => local::new(app, args),
+        Command::New(args) => local::new(app, args).await,
         Command::Schema => local::schema(app),
         Command::Completions { shell } => local::completions(app, *shell),
         Command::Man => local::man(app),

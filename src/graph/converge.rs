@@ -131,7 +131,10 @@ fn file_diff(file: &File, host: &HostFacts) -> Option<String> {
         Some(found) => found.text.as_deref().filter(|text| !crate::base::secret::may_hold_a_secret(text))?,
         None => "",
     };
-    (!file.secret).then(|| std::str::from_utf8(&file.content).ok()).flatten().map(|new| text_diff(&file.path, old, new))
+    let new = std::str::from_utf8(&file.content).ok().filter(|_| !file.secret)?;
+    let told =
+        || new.replace("@PAUSE_TAG@", "(the tag that kubeadm names)").replace("@KUBELET@", "(the kubelet's path)");
+    Some(text_diff(&file.path, old, &if file.template { told() } else { new.into() }))
 }
 
 pub fn text_diff(name: &str, old: &str, new: &str) -> String {

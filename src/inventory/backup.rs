@@ -43,7 +43,7 @@ impl std::str::FromStr for Place {
 
     fn from_str(text: &str) -> Checked<Self> {
         let Some(rest) = text.strip_prefix("s3://") else {
-            let folder = syntax::host_path(text);
+            let folder = syntax::folder(text);
             return folder
                 .map(Self::Folder)
                 .map_err(|_| "is neither s3://BUCKET/PREFIX nor a plain absolute path".into());

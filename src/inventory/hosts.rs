@@ -45,10 +45,12 @@ pub fn logins(text: &str) -> Checked<Vec<Login>> {
 }
 
 fn login(text: &str) -> Checked<Login> {
+    let text = text.strip_prefix("ssh://").map_or(text, |rest| rest.trim_end_matches('/'));
+    require(!text.contains("://"), "is a URL. Write [user@]host[:port]")?;
     let (user, rest) = text.rsplit_once('@').map_or((None, text), |(user, rest)| (Some(user), rest));
     require(
         !user.is_some_and(|user| user.contains(':')),
-        "holds a password, and SSH passwords are not supported. Use a key, a certificate or an agent",
+        "holds a password, and SSH passwords are not supported. Write user@host[:port], and use a key, a certificate or an agent",
     )?;
     let (host, port) = host_and_port(rest)?;
     Ok(Login { user: user.map(syntax::user).transpose()?, host, port })
@@ -68,6 +70,7 @@ pub fn host_and_port(text: &str) -> Checked<(String, Option<u16>)> {
         Some(inner) => inner.parse::<Ipv6Addr>().map_err(|_| NOT_A_HOST)?.to_string(),
         None => {
             require(host.len() <= 253 && syntax::is_word(host, "._-"), NOT_A_HOST)?;
+            dashed_range(host).map_or(Ok(()), |range| Err(format!("looks like a range. Write it as {range}")))?;
             let dotted = host.contains('.') && host.bytes().all(|byte| byte.is_ascii_digit() || byte == b'.');
             require(!dotted || host.parse::<IpAddr>().is_ok(), "is not a valid IPv4 address")?;
             host.to_owned()
@@ -78,13 +81,21 @@ pub fn host_and_port(text: &str) -> Checked<(String, Option<u16>)> {
     Ok((host, port))
 }
 
+/// 192.0.2.11-13 and 192.0.2.11-192.0.2.13, as kbs spells them.
+fn dashed_range(host: &str) -> Option<String> {
+    let (first, last) = host.split_once('-').or(host.split_once(".."))?;
+    let (network, from) = first.rsplit_once('.').filter(|_| first.parse::<IpAddr>().is_ok())?;
+    let to = last.rsplit('.').next().filter(|_| last.split('.').all(|part| digits(part).is_some()))?;
+    Some(format!("{network}.[{from}:{to}]"))
+}
+
 fn digits(text: &str) -> Option<u32> {
     text.bytes().all(|byte| byte.is_ascii_digit()).then(|| text.parse().ok())?
 }
 
 /// As `ProxyJump` takes it: hops joined by commas, or `none`.
 pub fn jump(text: &str) -> Checked<String> {
-    let hops = text.split(',').map(|hop| Ok(login(hop.trim().trim_start_matches("ssh://"))?.to_string()));
+    let hops = text.split(',').map(|hop| Ok(login(hop.trim())?.to_string()));
     Ok(hops.collect::<Checked<Vec<_>>>()?.join(","))
 }
 

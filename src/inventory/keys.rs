@@ -159,14 +159,14 @@ const STORAGE: &[Key] = &[
 #[rustfmt::skip]
 const MOUNT: &[Key] = &[
     required("source", Text(is::mount_source), "What to mount, such as `nas:/export`."),
-    required("path", Text(is::host_path), "Where to mount it."),
+    required("path", Text(is::folder), "Where to mount it."),
     key("type", Text(is::mount_type), "The filesystem's type, such as `nfs`."),
     key("options", List(&Text(is::mount_option)), "Mount options."),
 ];
 
 #[rustfmt::skip]
 const LOCAL: &[Key] = &[
-    required("path", Text(is::host_path), "The volume's folder on the host."),
+    required("path", Text(is::folder), "The volume's folder on the host."),
     required("size", Text(is::quantity), "Its capacity, such as `10Gi`."),
     key("class", Text(is::object_name), "Its StorageClass. Default: `local`."),
     key("device", Text(is::device), "A device to mount there. Only a blank one is formatted, and only with consent."),

@@ -18,5 +18,7 @@ pub const TOKENS: usize = 800_000;
 pub const INHERITED_BYTES: usize = 96 * MIB;
 /// All the files that an inventory names, together.
 pub const NAMED_FILE_BYTES: usize = 128 * MIB;
+/// Values in the hosts of `validate -o json`, where each host repeats what it inherits.
+pub const JSON_VALUES: usize = 2_000_000;
 /// Problems shown in one run.
 pub const PROBLEMS: usize = 100;

@@ -26,15 +26,15 @@ mod tree;
 pub use backup::{Backup, Place, S3, age_recipient};
 pub use edit::{Edit, edited};
 pub use hosts::parse_hosts;
-pub use import::{from_ansible, from_terraform, starter};
+pub use import::{Draft, Imported, Listing, from_ansible, from_terraform, starter};
 pub use keys::POD_NETWORKS;
 pub use model::*;
-pub use resolved::resolved;
+pub use resolved::{fits_in_json, resolved};
 pub use schema::{key_reference, schema};
 pub use source::{Source, unix_text};
 pub use syntax::valid_nodename;
 
-use crate::base::Failure;
+use crate::base::{Failure, Problem};
 use diagnostics::Diagnostics;
 
 /// Looks up an environment variable.
@@ -42,15 +42,33 @@ pub type Env<'a> = &'a dyn Fn(&str) -> Option<String>;
 
 const STEP: &str = "inventory";
 
+/// Which of the files and variables that an inventory names must be there. A clone may lack the others.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Needs {
+    #[default]
+    All,
+    /// Those that reach the hosts.
+    Logins,
+    /// Those, and the ones that reach the backups.
+    Backups,
+}
+
 /// Validates `source` and reads the files that it names. A failure holds every problem found.
 pub fn parse(source: &Source, env: Env) -> Result<Inventory, Failure> {
+    parse_for(Needs::All, source, env)
+}
+
+pub fn parse_for(needs: Needs, source: &Source, env: Env) -> Result<Inventory, Failure> {
     let mut diagnostics = Diagnostics::default();
     let inventory = tree::read(&source.text, &mut diagnostics).map(|written| {
-        let checked = shape::check(&written, env, &mut diagnostics);
-        build::inventory(checked, source.folder(), env, &mut diagnostics)
+        let checked = shape::check(&written, needs, env, &mut diagnostics);
+        build::inventory(checked, source.folder(), needs, env, &mut diagnostics)
     });
     match inventory {
         Some(inventory) if diagnostics.is_empty() => Ok(inventory),
-        _ => Err(diagnostics.into_failure(source)),
+        _ => Err(match import::whose_file(&source.text, &source.name()) {
+            Some(message) => Problem::usage(STEP, message).into(),
+            None => diagnostics.into_failure(source),
+        }),
     }
 }

@@ -6,6 +6,22 @@ use crate::base::secret::{REDACTED, Secret};
 use serde_json::{Map, Value, json};
 use std::path::PathBuf;
 
+/// Whether [`resolved`] stays within its limit.
+pub fn fits_in_json(inventory: &Inventory) -> bool {
+    /// A long text counts as several values.
+    fn weight(value: &Value) -> usize {
+        let fields = value.as_object().into_iter().flatten().map(|(key, field)| key.len() / 100 + weight(field));
+        1 + value.as_str().map_or(0, |text| text.len() / 100)
+            + fields.chain(crate::base::items(value).map(weight)).sum::<usize>()
+    }
+    let mut weights = std::collections::HashMap::new();
+    let each = inventory
+        .hosts
+        .iter()
+        .map(|one| *weights.entry(std::sync::Arc::as_ptr(&one.settings)).or_insert_with(|| weight(&host(one, &[]))));
+    each.sum::<usize>() <= super::limits::JSON_VALUES
+}
+
 pub fn resolved(inventory: &Inventory) -> Map<String, Value> {
     let Inventory { api, network, registry, kubeadm, security, backup, secrets, .. } = inventory;
     let safe = |value| scrubbed(value, secrets);

@@ -3,6 +3,9 @@
 use super::keys::{self, Key, Shape};
 use serde_json::{Map, Value, json};
 
+const TRUE: &str = "[Tt]rue|TRUE|[Yy]es|YES|[Oo]n|ON";
+const FALSE: &str = "[Ff]alse|FALSE|[Nn]o|NO|[Oo]ff|OFF";
+
 /// Checks keys and structure. Only `parse` knows each value's syntax.
 pub fn schema() -> Value {
     let mut schema = of_shape(&keys::ROOT);
@@ -23,29 +26,41 @@ fn of_shape(shape: &Shape) -> Value {
             json!({"type": ["string", "number", "boolean", "null"]})
         }
         Shape::Bool => {
-            let words = json!({"type": "string", "pattern": "^([Tt]rue|[Ff]alse|[Yy]es|[Nn]o|[Oo]n|[Oo]ff)$"});
+            let words = json!({"type": "string", "pattern": format!("^ *({TRUE}|{FALSE}) *$")});
             json!({"anyOf": [{"type": "boolean"}, words, unset_or_variable]})
         }
         Shape::Number(least, most) => {
             let number =
-                json!({"type": ["integer", "string"], "minimum": least, "maximum": most, "pattern": "^[0-9]+$"});
+                json!({"type": ["integer", "string"], "minimum": least, "maximum": most, "pattern": "^ *[0-9]+ *$"});
             json!({"anyOf": [number, unset_or_variable]})
         }
         Shape::Choice(choices) => {
             // YAML 1.1 reads `off` as false.
             let off = choices.contains(&"off").then_some(json!(false));
+            let any_case = |word: &&str| {
+                word.chars()
+                    .map(|c| format!("[{c}{}]", c.to_ascii_uppercase()))
+                    .collect::<String>()
+                    .replace("[--]", "-")
+            };
+            let words: Vec<_> = choices.iter().map(any_case).chain(off.iter().map(|_| FALSE.into())).collect();
+            let spellings = json!({"type": "string", "pattern": format!("^ *({}) *$", words.join("|"))});
+            // The list is for an editor's completions.
             let choices: Value = choices.iter().map(|choice| json!(choice)).chain(off).collect();
-            json!({"anyOf": [{"enum": choices}, unset_or_variable]})
+            json!({"anyOf": [{"enum": choices}, spellings, unset_or_variable]})
         }
         Shape::List(item) => json!({"anyOf": [{"type": "array", "items": of_shape(item)}, of_shape(item)]}),
-        Shape::Map(_, value) => json!({"type": ["object", "null"], "additionalProperties": of_shape(value)}),
-        Shape::Either(_, table) => json!({"anyOf": [{"type": "string"}, of_shape(table)]}),
+        Shape::Map(_, value) => {
+            json!({"type": ["object", "null", "string"], "maxLength": 0, "additionalProperties": of_shape(value)})
+        }
+        Shape::Either(_, table) => json!({"anyOf": [{"type": ["string", "number"]}, of_shape(table)]}),
         Shape::Or(switch, table) => json!({"anyOf": [of_shape(switch), of_shape(table)]}),
-        Shape::FreeForm => json!({"type": ["object", "null"]}),
+        Shape::FreeForm => json!({"type": ["object", "null", "string"], "maxLength": 0}),
         Shape::Table(groups) => {
             let keys = || groups.iter().copied().flatten();
             json!({
-                "type": ["object", "null"],
+                "type": ["object", "null", "string"],
+                "maxLength": 0,
                 "properties": keys().map(|key| (key.name.to_owned(), of_key(key))).collect::<Map<_, _>>(),
                 "patternProperties": {"^<<$": {"description": "Merges the keys of an anchor."}},
                 "required": keys().filter(|key| key.required).map(|key| key.name).collect::<Value>(),

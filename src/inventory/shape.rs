@@ -5,7 +5,7 @@ use super::diagnostics::Diagnostics;
 use super::keys::{self, Check, Key, Shape};
 use super::syntax::{self, Checked};
 use super::tree::{Data, Node, Scalar};
-use super::{Env, limits};
+use super::{Env, Needs, limits};
 use crate::base::secret::{holds_a_secret, is_harmless, names_a_secret, sounds_secret};
 use std::collections::BTreeSet;
 use std::rc::Rc;
@@ -15,8 +15,9 @@ pub struct CheckedTree {
     pub secrets: BTreeSet<String>,
 }
 
-pub fn check(written: &Node, env: Env, diagnostics: &mut Diagnostics) -> CheckedTree {
-    let mut checker = Checker { env, diagnostics, secrets: BTreeSet::new(), expanded_bytes: 0, path: Vec::new() };
+pub fn check(written: &Node, needs: Needs, env: Env, diagnostics: &mut Diagnostics) -> CheckedTree {
+    let mut checker =
+        Checker { needs, env, diagnostics, secrets: BTreeSet::new(), expanded_bytes: 0, path: Vec::new() };
     let root = checker
         .value(written, &keys::ROOT)
         .unwrap_or_else(|| checker.fail(written, "the inventory is empty. It needs at least `masters: [HOST]`".into()));
@@ -28,6 +29,7 @@ pub fn check(written: &Node, env: Env, diagnostics: &mut Diagnostics) -> Checked
 const SHORTEST_GUESSED_SECRET: usize = 6;
 
 struct Checker<'a> {
+    needs: Needs,
     env: Env<'a>,
     diagnostics: &'a mut Diagnostics,
     secrets: BTreeSet<String>,
@@ -178,7 +180,7 @@ impl Checker<'_> {
                     }
                     with_text(node, text, scalar.plain, written)
                 }
-                Err(why) => self.fail(node, format!("{}: {why}", self.name())),
+                Err(why) => self.unexpanded(node, &why),
             },
             Data::Invalid => node.clone(),
         }
@@ -188,7 +190,7 @@ impl Checker<'_> {
         let expansion = if matches!(shape, Shape::Verbatim(_)) { Ok(None) } else { self.expand(&scalar.text) };
         let expanded = match expansion {
             Ok(expanded) => expanded,
-            Err(why) => return Some(self.fail(node, format!("{}: {why}", self.name()))),
+            Err(why) => return Some(self.unexpanded(node, &why)),
         };
         let whole = expanded.as_deref().unwrap_or(&scalar.text);
         let text = if matches!(shape, Shape::Verbatim(_) | Shape::Secret) { whole } else { whole.trim() };
@@ -211,6 +213,16 @@ impl Checker<'_> {
                 self.fail(node, format!("{}: {value} {why}", self.name()))
             }
         })
+    }
+
+    /// A value that the command does not need goes unset, with no complaint.
+    fn unexpanded(&mut self, node: &Node, why: &str) -> Node {
+        const FOR_UP: &str =
+            "files manifests charts registry certs etcd install kubeadm security storage values labels taints sysctls";
+        let is_under = |keys: &str| keys.split(' ').any(|key| self.path.contains(&key));
+        let is_spare =
+            self.needs != Needs::All && is_under(FOR_UP) || self.needs == Needs::Logins && is_under("s3 proxy");
+        if is_spare { node.with(Data::Invalid) } else { self.fail(node, format!("{}: {why}", self.name())) }
     }
 
     /// `None` where there is nothing to expand.

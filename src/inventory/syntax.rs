@@ -192,6 +192,15 @@ pub fn host_path(text: &str) -> Checked {
     Ok(path.ok_or("is not a plain absolute path. Start with `/`, and use no `..`, spaces or shell characters")?.into())
 }
 
+/// A backslash would join two lines of a unit, and systemd drops a space at the end of one.
+pub fn folder(text: &str) -> Checked {
+    let path = clean_path(text, |part| !part.contains(|c: char| c.is_control() || c == '\\'))
+        .filter(|path| !path.ends_with(' '));
+    Ok(path
+        .ok_or("is not a folder's absolute path. Start with `/`, and use no `..`, backslash or space at the end")?
+        .into())
+}
+
 pub fn file_path(text: &str) -> Checked {
     let path = clean_path(text, |part| !part.contains(char::is_control)).filter(|_| !text.ends_with('/'));
     Ok(path.ok_or("is not a file's absolute path. Start with `/`, and use no `..` or control characters")?.into())
@@ -217,8 +226,8 @@ pub fn mode(text: &str) -> Checked {
 }
 
 pub fn mount_source(text: &str) -> Checked {
-    let valid = is_made_of(text, "._-+@:=~/,[]$") && !text.starts_with('-');
-    accept(text, valid, "is not a mount's source, such as nas:/export. Use no spaces or quotes")
+    let valid = !text.contains(|c: char| c.is_control() || c == '\\') && !text.starts_with('-');
+    accept(text, valid, "is not a mount's source, such as nas:/export. Use no backslash, and no `-` first")
 }
 
 pub fn mount_type(text: &str) -> Checked {

@@ -263,3 +263,14 @@ fn machine<'a>(
     let remembered = Remembered::resolve(&host.settings, &inventory.network.dns_upstream, facts);
     Machine { index, host, settings: &host.settings, facts, standing, name, addresses, node, remembered }
 }
+
+impl World<'_> {
+    /// Ends a message about a name that is not known.
+    pub fn nearest_name(&self, typed: &str) -> String {
+        let names = self.nodes().map(|node| &node.name).chain(self.inventory.hosts.iter().map(|host| &host.host));
+        let nearest = names
+            .filter(|name| *name != typed)
+            .min_by_key(|name| strsim::damerau_levenshtein(&typed.to_lowercase(), name));
+        nearest.map(|name| format!(". The nearest name is `{name}`")).unwrap_or_default()
+    }
+}

@@ -78,6 +78,7 @@ pub async fn add(app: &App, args: &AddArgs, role: Role) -> Result<(), Failure> {
         app.save(&source, args.no_save)?;
     }
     session.execute(&facts, &plan).await?;
-    app.remark(if plan.changes().next().is_none() { "Nothing to add." } else { "The new nodes are Ready." });
+    let headline = if plan.changes().next().is_none() { "Nothing to add." } else { "The new nodes are Ready." };
+    session.close(&facts, plan.via, headline, None).await;
     Ok(())
 }

@@ -1,8 +1,8 @@
 //! `kbs backup`.
 
-use super::session::Session;
 use super::session::app::App;
 use super::session::flags::{Format, InventoryArg};
+use super::session::{Session, git};
 use crate::artifacts::Home;
 use crate::backup::sealing::is_sealed;
 use crate::backup::shelf::{Name, Shelf, Stored, short_id, surplus};
@@ -127,6 +127,9 @@ pub async fn backup(app: &App, args: &BackupArgs) -> Result<(), Failure> {
     let (path, size) = activity.end(saved).in_step("backup")?;
     app.field("path", path.as_str());
     app.field("size", size);
+    if matches!(location, Location::File(_) | Location::Folder(_)) {
+        git::warn_unless_ignored(app, Path::new(&path));
+    }
     match location {
         Location::Stream => {}
         _ if is_encrypted => app.remark(format!("Saved {path}, encrypted to backup.recipients.")),

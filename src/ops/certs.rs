@@ -16,5 +16,5 @@ pub async fn renew(app: &App, source: &InventoryArg, limit: &Limit, write: &Kube
     let plan = certs::plan(&world, &limit.scope(&session, &world)?)?;
     session.apply(&facts, &plan).await?;
     app.remark("The certificates are renewed.");
-    Ok(kubeconfig::write(&session, &facts, plan.via, &path).await?)
+    Ok(kubeconfig::write(&session, &facts, plan.via, &path).await.map(drop)?)
 }

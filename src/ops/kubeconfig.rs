@@ -1,8 +1,8 @@
 //! `kbs kubeconfig`, and the file that other commands leave for the operator.
 
-use super::session::Session;
 use super::session::app::App;
 use super::session::flags::{InventoryArg, KubeconfigPath, parse_time};
+use super::session::{Session, git};
 use crate::base::{Failure, InStep, Problem, timestamp, yaml};
 use crate::cluster::security::users::{self, Grant};
 use crate::facts::{API_CERTIFICATE, Certificate, Facts};
@@ -154,20 +154,22 @@ fn save(path: &Path, text: &str) -> Result<()> {
     Ok(file.persist(&path).map(drop)?)
 }
 
-pub async fn write(session: &Session<'_>, facts: &Facts, via: usize, path: &Path) -> Result<(), Problem> {
+/// Returns the address that the file points at.
+pub async fn write(session: &Session<'_>, facts: &Facts, via: usize, path: &Path) -> Result<String, Problem> {
     let (config, tunnel) = build(session, facts, via, None).await.in_step("kubeconfig")?;
     tunnel.into_iter().for_each(|line| session.app.warn(None, line));
     let advice = || format!("cannot write {}; `kbs kubeconfig` prints it", path.display());
     save(path, &yaml(&config)).with_context(advice).in_step("kubeconfig")?;
     session.app.field("kubeconfig", path.display().to_string());
-    session.app.remark(format!("export KUBECONFIG={}", shell_words::quote(&path.display().to_string())));
-    Ok(())
+    git::warn_unless_ignored(session.app, path);
+    session.app.suggest(format!("export KUBECONFIG={}", shell_words::quote(&path.display().to_string())));
+    Ok(config["clusters"][0]["cluster"]["server"].as_str().unwrap_or_default().into())
 }
 
 /// The file that `up` left may point at a master that has gone.
 pub async fn refresh(session: &Session<'_>, facts: &Facts, via: usize) -> Result<(), Problem> {
     let path = destination(session.inventory(), &KubeconfigPath::default())?;
-    if path.exists() { write(session, facts, via, &path).await } else { Ok(()) }
+    if path.exists() { write(session, facts, via, &path).await.map(drop) } else { Ok(()) }
 }
 
 pub async fn print(app: &App, args: &KubeconfigArgs) -> Result<(), Failure> {
@@ -195,6 +197,7 @@ pub async fn print(app: &App, args: &KubeconfigArgs) -> Result<(), Failure> {
         .map_err(|why| Problem::refused("kubeconfig", format!("cannot merge into {}: {why}", path.display())))?;
     save(&path, &yaml(&both)).with_context(|| format!("cannot write {}", path.display())).in_step("kubeconfig")?;
     app.field("path", path.display().to_string());
+    git::warn_unless_ignored(app, &path);
     app.remark(format!(
         "Added the context {} to {}.",
         config["current-context"].as_str().unwrap_or(""),

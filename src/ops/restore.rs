@@ -199,5 +199,5 @@ pub async fn restore(app: &App, args: &RestoreArgs) -> Result<(), Failure> {
         );
     }
     app.remark("The cluster is restored.");
-    Ok(kubeconfig::write(&session, &facts, rejoin.via, &path).await?)
+    Ok(kubeconfig::write(&session, &facts, rejoin.via, &path).await.map(drop)?)
 }

@@ -126,8 +126,8 @@ pub async fn up(app: &App, args: &UpArgs) -> Result<(), Failure> {
     if !result.as_ref().is_err_and(|failure| failure.exit() == Exit::Interrupted) {
         let written = kubeconfig::write(&session, &facts, plan.via, &path).await;
         if result.is_ok() {
-            written?;
-            app.remark(if app.has_changed() { "The cluster is up." } else { "Nothing to change." });
+            let headline = if app.has_changed() { "The cluster is up." } else { "Nothing to change." };
+            session.close(&facts, plan.via, headline, Some(&written?)).await;
         }
     }
     result

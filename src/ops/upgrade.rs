@@ -126,9 +126,11 @@ pub async fn upgrade(app: &App, args: &UpgradeArgs) -> Result<(), Failure> {
     session.apply(&facts, &rest).await?;
     let world = session.world(&facts);
     let behind: Vec<_> = world.nodes().filter(|node| node.version != Some(target)).map(|node| &node.name).collect();
-    app.remark(match behind.is_empty() {
+    let headline = match behind.is_empty() {
         true => format!("The cluster runs {target}."),
         false => format!("The control plane runs {target}. These kubelets do not yet: {}.", some_of(behind)),
-    });
-    Ok(kubeconfig::refresh(&session, &facts, rest.via).await?)
+    };
+    kubeconfig::refresh(&session, &facts, rest.via).await?;
+    session.close(&facts, rest.via, &headline, None).await;
+    Ok(())
 }

@@ -1,6 +1,7 @@
 //! Runs scripts as root on hosts, over one OpenSSH connection each.
 
 mod budget;
+mod cause;
 mod command;
 mod config;
 mod connection;

@@ -103,7 +103,7 @@ impl Process {
             }
             tail.push_back(line.trim_start_matches("kbs-note: ").to_owned());
         }
-        self.finish(Vec::from(tail).join("\n")).await
+        self.finish(super::cause::cause_first(&Vec::from(tail).join("\n"))).await
     }
 
     async fn finish(self, tail: String) -> Result<()> {

@@ -10,6 +10,8 @@ mod tests;
 mod text;
 mod timeline;
 
+pub use text::ending;
+
 use crate::base::{Event, Exit, Outcome, Problem, Sink};
 use console::Color;
 use progress::Progress;
@@ -120,7 +122,10 @@ impl Reporter {
         problem
     }
 
-    fn text(&self, outcome: Outcome) -> String {
+    fn text(&self, mut outcome: Outcome) -> String {
+        if !outcome.next.is_empty() {
+            outcome.text += &ending(&self.progress().warnings, &outcome.next);
+        }
         let text = if outcome.verbatim { outcome.text } else { self.redact(&outcome.text) };
         if text.is_empty() || text.ends_with('\n') { text } else { text + "\n" }
     }

@@ -72,7 +72,7 @@ fn json_is_one_redacted_document() {
     let (reporter, stdout, _) = reporter(Options { json: true, timings: true, ..Options::default() });
     reporter.emit(Event::Warning { host: Some("a".into()), message: "hunter2".into() });
     let fields = serde_json::from_value(json!({"ok": true, "x": ["hunter2", {"certificateKey": "ab"}]})).unwrap();
-    let outcome = Outcome { text: "unused".into(), fields, verbatim: false };
+    let outcome = Outcome { text: "unused".into(), fields, ..Outcome::default() };
     reporter.finish(outcome, &[Problem::failed("init", "bad hunter2")], Exit::Failed);
     assert_eq!(
         serde_json::from_str::<Value>(&stdout.text()).unwrap(),

@@ -5,6 +5,25 @@ use std::time::Duration;
 /// What a step with no host is shown under.
 pub const CLUSTER: &str = "cluster";
 
+/// The warnings again, since the steps have pushed them out of sight, and what to run next.
+pub fn ending(warnings: &[(Option<String>, String)], next: &[String]) -> String {
+    let mut hosts: Vec<(&str, Vec<&str>)> = Vec::new();
+    for (host, message) in warnings {
+        let first = message.lines().next().unwrap_or("");
+        match hosts.iter_mut().find(|(known, _)| *known == first) {
+            Some((_, hosts)) => hosts.extend(host.as_deref()),
+            None => hosts.push((first, host.as_deref().into_iter().collect())),
+        }
+    }
+    let line = |(message, hosts): &(&str, Vec<&str>)| match hosts[..] {
+        [] => format!("  {message}\n"),
+        [host] => format!("  {host}: {message}\n"),
+        _ => format!("  {} hosts: {message}\n", hosts.len()),
+    };
+    let title = if hosts.is_empty() { "" } else { "\nWarnings:\n" };
+    format!("{title}{}\nNext:\n{}\n", hosts.iter().map(line).collect::<String>(), next.join("\n"))
+}
+
 pub fn duration(time: Duration) -> String {
     match time.as_secs() {
         0..60 => format!("{:.1}s", time.as_secs_f64()),

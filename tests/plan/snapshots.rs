@@ -13,6 +13,7 @@ use kbs::cluster::up::Request;
 use kbs::graph::{Consent, Plan, Step};
 use kbs::inventory::Role;
 use kbs::model::Setting;
+use kbs::ops::session::{closing, shown};
 use std::collections::BTreeSet;
 use std::fmt::Write;
 
@@ -175,4 +176,39 @@ fn typical_sites() {
             });
         }
     }
+}
+
+#[test]
+fn a_plan_as_a_person_reads_it() {
+    let shown = |site: Site, verbose| {
+        let (survey, plan) = (site.survey(), site.survey().up().unwrap());
+        shown::changes(&plan, &survey.world().inventory.hosts, verbose) + &shown::count(&plan).unwrap()
+    };
+    let (bare, whole) = (shown(Site::fresh(3, 2, ""), false), shown(Site::fresh(3, 2, ""), true));
+    assert!(bare.lines().count() <= 50, "{bare}");
+    assert!(
+        whole.contains("+++ /etc/containerd/config.toml") && !whole.contains("@PAUSE") && !whole.contains("@KUBELET")
+    );
+    let mut changed = Site::running(1, 2, "");
+    changed.configure("kubelet_args: {v: 2}");
+    insta::with_settings!({snapshot_path => "../snapshots/cli", prepend_module_to_snapshot => false, omit_expression => true}, {
+        insta::assert_snapshot!("plan_of_bare_hosts", bare);
+        insta::assert_snapshot!("plan_of_a_change", shown(changed, false));
+    });
+}
+
+#[test]
+fn the_last_screen() {
+    let nodes = Site::running(3, 2, "").survey().world().nodes().cloned().collect();
+    let screen = closing::screen(
+        nodes,
+        "The cluster is up.",
+        Some("https://192.0.2.11:6443"),
+        std::time::Duration::from_secs(83),
+    );
+    let warnings = ["a", "b"].map(|host| (Some(host.into()), "its clock is not synchronised\nfix: run chrony".into()));
+    let ending = kbs::report::ending(&warnings, &["export KUBECONFIG=prod.kubeconfig".into(), "kbs status".into()]);
+    insta::with_settings!({snapshot_path => "../snapshots/cli", prepend_module_to_snapshot => false, omit_expression => true}, {
+        insta::assert_snapshot!("last_screen", format!("{screen}\n{ending}"));
+    });
 }

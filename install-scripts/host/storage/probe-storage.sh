@@ -18,9 +18,7 @@ fi
 
 # findmnt reads the kernel's table, so a dead server cannot hold it up.
 report_mount() {
-  mounted=$(findmnt -rn -o TARGET,SOURCE | while read -r target source; do
-    [ "$target" != "$1" ] || printf '%s\n' "$source"
-  done | tail -n 1)
+  mounted=$(findmnt -ln --nocanonicalize -o SOURCE --mountpoint "$1" | tail -n 1)
   [ -z "$mounted" ] || report mounted "$1" "$mounted"
 }
 each report_mount "$storage_mounts"

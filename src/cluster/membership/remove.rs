@@ -246,7 +246,8 @@ pub fn take_out(
         let label = target.label(world);
         let reset = target.reset(world);
         if target.is_gone() && reset.is_none() {
-            plan.warn(Some(label), "is not in the cluster, so there is nothing to remove");
+            let hint = if target.index.is_none() { world.nearest_name(label) } else { String::new() };
+            plan.warn(Some(label), format!("is not in the cluster, so there is nothing to remove{hint}"));
             continue;
         }
         let stranded = target
@@ -350,14 +351,15 @@ pub fn plan(world: &World, targets: &[Target], removal: Removal, keep: bool) -> 
     Ok(plan)
 }
 
-fn node_of<'a>(target: &Target<'_, 'a>) -> Result<&'a Node, Problem> {
-    target.node.ok_or_else(|| Problem::usage("usage", format!("`{}` is not a node of this cluster", target.name)))
+fn node_of<'a>(world: &World, target: &Target<'_, 'a>) -> Result<&'a Node, Problem> {
+    let unknown = || format!("`{}` is not a node of this cluster{}", target.name, world.nearest_name(&target.name));
+    target.node.ok_or_else(|| Problem::usage("usage", unknown()))
 }
 
 pub fn cordon(world: &World, targets: &[Target]) -> Result<Plan, Failure> {
     let mut plan = Plan { via: world.running().map_err(Failure)?.via, ..Plan::default() };
     for target in targets {
-        let node = node_of(target)?;
+        let node = node_of(world, target)?;
         let step = Step::new(target.index, "cordon", format!("cordon {}", node.name), Cordon(node.name.clone()));
         (!node.cordoned || is_held(node)).then(|| plan.add(step));
     }
@@ -368,7 +370,7 @@ pub fn uncordon(world: &World, targets: &[Target]) -> Result<Plan, Failure> {
     let mut plan = Plan { via: world.running().map_err(Failure)?.via, ..Plan::default() };
     let mut awaited = Vec::new();
     for target in targets {
-        let node = node_of(target)?;
+        let node = node_of(world, target)?;
         let action = Uncordon { node: node.name.clone(), only_ours: false };
         let step = Step::new(target.index, "uncordon", format!("uncordon {}", node.name), action);
         let uncordoned = (node.cordoned || is_held(node)).then(|| plan.add(step));

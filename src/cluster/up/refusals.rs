@@ -22,6 +22,9 @@ pub fn refusals(plan: &mut Plan, world: &World, request: &Request, joining: &[&M
         .filter(|machine| fresh || request.covers(machine.index))
         .filter_map(Machine::foreign_refusal)
         .collect();
+    for message in world.inventory.contradictions(world.spec.version) {
+        if fresh { problems.push(Problem::usage("inventory", message)) } else { plan.warn(None, message) }
+    }
     let is_master = |index: usize| world.inventory.hosts[index].role == Role::Master;
     if !fresh || request.joins_only {
         problems.extend(world.running().err().unwrap_or_default());

@@ -3,9 +3,9 @@
 use super::Builder;
 use crate::base::secret::Secret;
 use crate::inventory::diagnostics::masked;
-use crate::inventory::limits;
 use crate::inventory::source::unix_text;
 use crate::inventory::tree::Node;
+use crate::inventory::{Needs, limits};
 use std::fs::{self, File};
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
@@ -36,6 +36,9 @@ impl Builder<'_> {
 
     /// Passes a success on, and reports a failure to read `path`, which is `node` or is inside it.
     pub(super) fn readable<T>(&mut self, node: &Node, path: &Path, outcome: io::Result<T>) -> Option<T> {
+        if self.needs != Needs::All {
+            return outcome.ok();
+        }
         let report = |error| {
             let name = if node.is_expanded() { node.shown() } else { masked(&path.display().to_string()) };
             let advice = "A relative path starts from the inventory's folder";

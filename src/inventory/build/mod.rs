@@ -4,6 +4,7 @@ mod addons;
 mod cluster;
 mod files;
 mod members;
+mod pasted;
 mod security;
 mod settings;
 
@@ -12,7 +13,7 @@ pub use members::Listed;
 use super::diagnostics::Diagnostics;
 use super::shape::CheckedTree;
 use super::tree::Node;
-use super::{Env, Inventory, conflicts};
+use super::{Env, Inventory, Needs, conflicts};
 use crate::base::secret::Secret;
 use std::collections::{BTreeSet, HashMap};
 use std::path::PathBuf;
@@ -20,6 +21,7 @@ use std::sync::Arc;
 
 struct Builder<'a> {
     folder: PathBuf,
+    needs: Needs,
     env: Env<'a>,
     diagnostics: &'a mut Diagnostics,
     secrets: BTreeSet<String>,
@@ -29,10 +31,16 @@ struct Builder<'a> {
     file_bytes: usize,
 }
 
-pub fn inventory(checked: CheckedTree, folder: PathBuf, env: Env, diagnostics: &mut Diagnostics) -> Inventory {
+pub fn inventory(
+    checked: CheckedTree,
+    folder: PathBuf,
+    needs: Needs,
+    env: Env,
+    diagnostics: &mut Diagnostics,
+) -> Inventory {
     let CheckedTree { root, secrets } = checked;
     let (files, scripts) = Default::default();
-    let mut builder = Builder { folder, env, diagnostics, secrets, files, scripts, file_bytes: 0 };
+    let mut builder = Builder { folder, needs, env, diagnostics, secrets, files, scripts, file_bytes: 0 };
     let version = builder.version(&root);
     let (defaults, mut listed) = builder.members(&root, version);
     let (mut kubeadm, external_cloud) = (builder.kubeadm(&root), root.get("cloud").is_some());
@@ -53,7 +61,11 @@ pub fn inventory(checked: CheckedTree, folder: PathBuf, env: Env, diagnostics: &
         // The profile's kubelets have certificates that something must approve.
         auto_renew: root.parsed("certs.auto_renew").or(security.cis.filter(|cis| *cis)),
         security,
-        backup: builder.backup(&root),
+        backup: if needs == Needs::Backups {
+            builder.strictly(|builder| builder.backup(&root))
+        } else {
+            builder.backup(&root)
+        },
         gates: Some(root.strings("gates")).filter(|gates| *gates != ["off"]).unwrap_or_default(),
         external_cloud,
         default_storage_class: root.string("default_storage_class"),
@@ -70,6 +82,14 @@ pub fn inventory(checked: CheckedTree, folder: PathBuf, env: Env, diagnostics: &
 }
 
 impl Builder<'_> {
+    /// Whatever the command, the files that `read` names must be there.
+    fn strictly<T>(&mut self, read: impl FnOnce(&mut Self) -> T) -> T {
+        let needs = std::mem::take(&mut self.needs);
+        let result = read(self);
+        self.needs = needs;
+        result
+    }
+
     /// Reports `second` where `first` is there too.
     fn at_most_one(&mut self, table: &Node, first: &str, second: &str) {
         if let (Some(_), Some(node)) = (table.get(first), table.get(second)) {

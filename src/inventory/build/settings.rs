@@ -80,7 +80,7 @@ impl Builder<'_> {
 
     /// These go between quotes in an ssh_config.
     fn ssh_path(&mut self, node: &Node, must_exist: bool) -> Option<PathBuf> {
-        let path = if must_exist { self.existing_path(node) } else { self.path(node) }?;
+        let path = if must_exist { self.strictly(|builder| builder.existing_path(node)) } else { self.path(node) }?;
         let text = path.to_string_lossy();
         if text.contains(|c: char| c.is_control() || "\"\\".contains(c)) || text.contains("${") {
             self.diagnostics.at(node, "ssh cannot take a path with `\"`, `\\` or `${` in it. Move the file");

@@ -61,7 +61,7 @@ fn names(root: &Node) -> Vec<(Place, &Node)> {
 
 /// Finds the host that has `index` in the inventory.
 fn find(document: &Document, mut index: usize, env: Env) -> Option<Found> {
-    let checked = shape::check(&document.root, env, &mut Diagnostics::default());
+    let checked = shape::check(&document.root, crate::inventory::Needs::All, env, &mut Diagnostics::default());
     for (_, name) in names(&checked.root) {
         let logins = hosts::logins(name.text()?).ok()?;
         if let Some(login) = logins.get(index) {

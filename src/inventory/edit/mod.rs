@@ -95,7 +95,7 @@ fn logins(text: &str) -> Result<Vec<Login>, String> {
 }
 
 fn top_level_login(document: &Document, env: Env) -> (Option<String>, Option<u16>) {
-    let root = super::shape::check(&document.root, env, &mut Default::default()).root;
+    let root = super::shape::check(&document.root, crate::inventory::Needs::All, env, &mut Default::default()).root;
     (root.string("ssh.user"), root.parsed("ssh.port"))
 }
 

@@ -3,14 +3,14 @@
 use super::flags::{Global, InventoryArg};
 use crate::base::secret::Secret;
 use crate::base::{Event, Events, Exit, Failure, InStep, Outcome, Problem};
-use crate::inventory::{self, Edit, Host, Inventory, Source};
+use crate::inventory::{self, Edit, Host, Inventory, Needs, Source};
 use serde_json::Value;
 use std::cell::{Cell, RefCell};
 use std::collections::HashMap;
 use std::io::IsTerminal;
 use std::path::PathBuf;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::sync::CancellationToken;
 
@@ -20,6 +20,8 @@ const TIDYING: Duration = Duration::from_secs(4);
 pub struct App {
     pub global: Global,
     pub events: Events,
+    pub began: Instant,
+    needs: Needs,
     outcome: RefCell<Outcome>,
     interrupted: CancellationToken,
     /// Whether a plan is running, which then stops by itself.
@@ -41,10 +43,12 @@ fn asking<T>(events: &Events, prompt: impl FnOnce() -> T) -> T {
 }
 
 impl App {
-    pub fn new(global: Global, events: Events) -> Self {
+    pub fn new(global: Global, needs: Needs, events: Events) -> Self {
         Self {
             global,
             events,
+            began: Instant::now(),
+            needs,
             outcome: RefCell::default(),
             interrupted: CancellationToken::new(),
             executing: false.into(),
@@ -67,6 +71,11 @@ impl App {
         if !self.global.quiet {
             self.print(text);
         }
+    }
+
+    /// A command to run next, which ends the output.
+    pub fn suggest(&self, command: String) {
+        self.outcome.borrow_mut().next.extend((!self.global.quiet).then_some(command));
     }
 
     /// Output that the operator asked for as it is, which is not redacted.
@@ -132,6 +141,13 @@ impl App {
         Ok(source)
     }
 
+    /// What a suggested command needs to read the same inventory.
+    pub fn file_flag(&self) -> String {
+        let path = self.last_read.borrow().as_ref().and_then(|source| source.path.clone());
+        let path = path.filter(|path| path.as_os_str() != "inventory.yaml");
+        path.map(|path| format!(" -f {}", shell_words::quote(&path.to_string_lossy()))).unwrap_or_default()
+    }
+
     /// The lock's last holder may have edited the inventory, and `--prune` would remove the node that it added.
     pub fn ensure_inventory_is_current(&self) -> Result<(), Problem> {
         self.must_restart.set(self.last_read.borrow().as_ref().is_some_and(Source::is_stale));
@@ -140,7 +156,7 @@ impl App {
 
     /// The inventory with `--ignore-checks` added, and its secrets hidden from all output.
     pub fn parse(&self, source: &Source) -> Result<Inventory, Failure> {
-        let mut inventory = inventory::parse(source, &environment)?;
+        let mut inventory = inventory::parse_for(self.needs, source, &environment)?;
         inventory.secrets.iter().for_each(|secret| self.events.emit(Event::Conceal(secret.clone())));
         let checks: Vec<_> = self
             .global

@@ -1,9 +1,12 @@
 //! A command's time with the hosts: the lock, then rounds of facts, plan and run.
 
 pub mod app;
+pub mod closing;
 pub mod flags;
+pub mod git;
 pub mod limit;
 mod rolling;
+pub mod shown;
 pub mod version;
 
 use crate::artifacts::Store;
@@ -159,27 +162,17 @@ impl<'a> Session<'a> {
             change
         };
         self.app.extend_field("changes", plan.changes().map(with_diff));
-        let mut steps: Vec<_> = plan.changes().collect();
-        steps.sort_by_key(|step| step.host.unwrap_or(usize::MAX));
-        for group in steps.chunk_by(|a, b| a.host == b.host) {
-            self.app.print(group[0].host.map_or("cluster", |index| &self.inventory().hosts[index].host));
-            for step in group {
-                self.app.print(format!("  {}: {}", step.name, step.summary));
-                step.diff.iter().flat_map(|diff| diff.lines()).for_each(|line| self.app.print(format!("      {line}")));
-            }
-        }
-        let unseen: Vec<_> = facts.unreachable().map(|(index, _)| &self.inventory().hosts[index].host).collect();
-        self.app.print(match steps.len() {
-            0 if !unseen.is_empty() => "The hosts that answered need nothing.".into(),
-            0 if !plan.problems.is_empty() => "Nothing can be changed until the errors are fixed.".into(),
-            0 => "No changes.".into(),
-            1 => "1 change.".into(),
-            many => format!("{many} changes."),
+        let hosts = &self.inventory().hosts;
+        let unseen: Vec<_> = facts.unreachable().map(|(index, _)| &hosts[index].host).collect();
+        let count = shown::count(plan).unwrap_or_else(|| match () {
+            _ if !unseen.is_empty() => "The hosts that answered need nothing.".into(),
+            _ if !plan.problems.is_empty() => "Nothing can be changed until the errors are fixed.".into(),
+            _ => "No changes.".into(),
         });
+        self.app.print(shown::changes(plan, hosts, self.app.global.verbose) + &count);
         if !unseen.is_empty() {
             self.app.print(format!("kbs could not look at {}.", crate::base::joined(unseen, ", ")));
         }
-        Consent::lines(plan.consent()).iter().for_each(|action| self.app.print(format!("Needs consent to {action}.")));
     }
 
     /// Asks for what the operator has not yet agreed to in this command.

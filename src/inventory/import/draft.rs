@@ -1,0 +1,184 @@
+//! An inventory in the making, and its text.
+
+use super::{Entry, refusal};
+use crate::base::merge::merge;
+use crate::base::{Failure, joined, printable};
+use crate::inventory::spelling::spell;
+use crate::inventory::{Source, parse, valid_nodename};
+use serde_json::{Value, json};
+use std::net::IpAddr;
+
+/// Pod and Service ranges to try where the defaults hold a host, or are too small.
+const OTHER_RANGES: [(&str, &str); 3] =
+    [("172.20.0.0/16", "172.21.0.0/16"), ("100.64.0.0/12", "100.80.0.0/16"), ("10.0.0.0/8", "172.21.0.0/16")];
+
+#[derive(Debug)]
+pub struct Imported {
+    pub text: String,
+    /// What was left out or guessed. The text holds them too.
+    pub notes: Vec<String>,
+}
+
+/// One host.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Listing {
+    pub host: String,
+    pub name: Option<String>,
+    pub address: Option<String>,
+    /// Its own settings, each under a dotted key.
+    pub settings: Entry,
+}
+
+impl Listing {
+    pub fn new(host: impl Into<String>, name: Option<&str>, address: Option<String>) -> Self {
+        Self { host: host.into(), name: name.map(Into::into), address, settings: Entry::new() }
+    }
+
+    pub fn set(&mut self, key: &str, value: Option<impl Into<Value>>) {
+        self.settings.extend(value.map(|value| (key.into(), value.into())));
+    }
+
+    /// Without what only repeats `host`.
+    fn entry(&self) -> Entry {
+        let is_name = |name: &&String| **name != self.host && name.parse::<IpAddr>().is_err();
+        let nodename = self.name.as_ref().filter(is_name).and_then(|name| valid_nodename(name).ok());
+        let address = self.address.as_ref().filter(|address| **address != self.host);
+        let own = [("host", json!(self.host)), ("nodename", json!(nodename)), ("address", json!(address))];
+        nested(
+            own.iter()
+                .map(|(key, value)| (*key, value))
+                .chain(self.settings.iter().map(|(key, value)| (&**key, value))),
+        )
+    }
+}
+
+fn nested<'a>(settings: impl Iterator<Item = (&'a str, &'a Value)>) -> Entry {
+    let mut all = Value::Null;
+    for (key, value) in settings {
+        let one = key.rsplit('.').fold(value.clone(), |inner, key| json!({key: inner}));
+        one.as_object().into_iter().for_each(|one| merge(&mut all, one));
+    }
+    all.as_object().cloned().unwrap_or_default()
+}
+
+#[derive(Clone)]
+struct Setting {
+    key: String,
+    value: Value,
+    /// What the source calls it.
+    source: String,
+}
+
+#[derive(Default)]
+pub struct Draft {
+    pub masters: Vec<Listing>,
+    pub workers: Vec<Listing>,
+    notes: Vec<String>,
+    settings: Vec<Setting>,
+}
+
+impl Draft {
+    pub fn note(&mut self, text: impl AsRef<str>) {
+        self.notes.push(printable(text.as_ref()).replace(['\n', '\r'], " "));
+    }
+
+    /// Says nothing where there are no `names`.
+    pub fn list(&mut self, what: &str, names: impl IntoIterator<Item = impl ToString>) {
+        let names = joined(names, ", ");
+        (!names.is_empty()).then(|| self.note(format!("{what}: {names}")));
+    }
+
+    /// `key` is dotted. A value that kbs does not take is left out, and `source` is named.
+    pub fn set(&mut self, key: &str, value: Option<impl Into<Value>>, source: &str) {
+        self.settings.extend(value.map(|value| Setting {
+            key: key.into(),
+            value: value.into(),
+            source: source.into(),
+        }));
+    }
+
+    fn hosts(&mut self) -> impl Iterator<Item = &mut Listing> {
+        self.masters.iter_mut().chain(&mut self.workers)
+    }
+
+    /// What every host has alike is written once.
+    fn share(&mut self) {
+        let first = self.masters.first().map(|first| first.settings.clone()).unwrap_or_default();
+        for (key, value) in first.into_iter().filter(|(key, _)| key != "schedulable") {
+            if self.hosts().all(|host| host.settings.get(&key) == Some(&value)) {
+                self.hosts().for_each(|host| _ = host.settings.shift_remove(&key));
+                self.set(&key, Some(value), &key);
+            }
+        }
+    }
+
+    /// Only text that parses is given out.
+    pub fn finish(mut self, origin: &str) -> Result<Imported, Failure> {
+        self.share();
+        let is_unfit = |name: &String| name.parse::<IpAddr>().is_err() && valid_nodename(name).is_err();
+        let unfit: Vec<_> = self.hosts().filter_map(|host| host.name.clone()).filter(is_unfit).collect();
+        self.list("no node can have these names, so each takes its host's own", unfit);
+
+        let mut kept = std::mem::take(&mut self.settings);
+        if self.fitted(&kept).is_err() {
+            self.fitted(&[]).map_err(|why| refusal(origin, &why))?;
+            for setting in std::mem::take(&mut kept) {
+                let source = setting.source.clone();
+                kept.push(setting);
+                if self.fitted(&kept).is_err() {
+                    kept.pop();
+                    self.note(format!("{source} is not carried over, since kbs does not take its value"));
+                }
+            }
+        }
+        let (body, is_moved) = self.fitted(&kept).map_err(|why| refusal(origin, &why))?;
+        is_moved.then(|| self.note("kbs's default ranges do not fit here, so `network` names others"));
+        let comments: String = self.notes.iter().map(|note| comment(note)).collect();
+        Ok(Imported {
+            text: format!("# Made from {origin}. Read it over, then run `kbs plan`.\n{comments}{body}"),
+            notes: self.notes,
+        })
+    }
+
+    /// The text, and whether it needed other ranges than the defaults.
+    fn fitted(&self, settings: &[Setting]) -> Result<(String, bool), String> {
+        let checked = |ranges: &[(&str, Value)]| {
+            let own = settings.iter().map(|setting| (&*setting.key, &setting.value));
+            let mut all = nested(own.clone());
+            if !ranges.is_empty() {
+                let unset = ranges.iter().filter(|(key, _)| settings.iter().all(|setting| setting.key != *key));
+                all = nested(own.chain(unset.map(|(key, range)| (*key, range))));
+            }
+            let text = self.text(&all);
+            let home = |name: &str| std::env::var(name).ok().filter(|_| name == "HOME");
+            parse(&Source::from_text(&text), &home).map(|_| (text, !ranges.is_empty()))
+        };
+        checked(&[]).or_else(|failure| {
+            let other = |(pods, services): &(&str, &str)| {
+                checked(&[("network.pods", json!(pods)), ("network.services", json!(services))]).ok()
+            };
+            OTHER_RANGES.iter().find_map(other).ok_or(joined(failure.0.iter().map(|problem| &problem.message), "\n"))
+        })
+    }
+
+    fn text(&self, settings: &Entry) -> String {
+        let mut text: String =
+            settings.iter().map(|(key, value)| format!("{key}: {}\n", spell(value, false, None))).collect();
+        for (key, hosts) in [("masters", &self.masters), ("workers", &self.workers)] {
+            text += &format!("\n{key}:{}\n", if hosts.is_empty() { " []" } else { "" });
+            for entry in hosts.iter().map(Listing::entry) {
+                let line = |(key, value): (&String, &Value)| match entry.len() {
+                    1 => spell(value, false, None),
+                    _ => format!("{key}: {}", spell(value, false, None)),
+                };
+                text += &format!("  - {}\n", joined(entry.iter().map(line), "\n    "));
+            }
+        }
+        text
+    }
+}
+
+fn comment(note: &str) -> String {
+    let words: Vec<_> = note.split_inclusive(", ").collect();
+    format!("# {}\n", joined(words.chunks(5).map(|line| line.concat().trim_end().to_owned()), "\n#   "))
+}

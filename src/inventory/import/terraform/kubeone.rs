@@ -1,0 +1,64 @@
+//! The outputs that KubeOne reads: each pool of hosts is lists side by side.
+
+use super::Outputs;
+use crate::base::items;
+use crate::inventory::hosts::Login;
+use crate::inventory::import::{Draft, Listing, text_of};
+use serde_json::Value;
+use std::collections::BTreeSet;
+
+const FIELDS: [&str; 10] = [
+    "public_address",
+    "private_address",
+    "hostnames",
+    "ssh_user",
+    "ssh_port",
+    "bastion",
+    "bastion_user",
+    "bastion_port",
+    "labels",
+    "cluster_name",
+];
+
+fn hosts(pool: &Value) -> Vec<Listing> {
+    let count = items(&pool["public_address"]).count().max(items(&pool["private_address"]).count());
+    let port = |key: &str| text_of(&pool[key])?.parse().ok().filter(|port| *port != 22);
+    let jump = text_of(&pool["bastion"]).map(|host| Login {
+        user: text_of(&pool["bastion_user"]),
+        host,
+        port: port("bastion_port"),
+    });
+    let host = |at: usize| {
+        let private = text_of(&pool["private_address"][at]);
+        let name = text_of(&pool["hostnames"][at]);
+        let mut listing =
+            Listing::new(text_of(&pool["public_address"][at]).or(private.clone())?, name.as_deref(), private);
+        listing.set("ssh.user", text_of(&pool["ssh_user"]));
+        listing.set("ssh.port", port("ssh_port"));
+        listing.set("ssh.jump", jump.as_ref().map(Login::to_string));
+        listing.set("labels", pool["labels"].as_object().filter(|labels| !labels.is_empty()).cloned());
+        Some(listing)
+    };
+    (0..count).filter_map(host).collect()
+}
+
+pub fn read(outputs: &mut Outputs, draft: &mut Draft) {
+    let [masters, workers, api] =
+        ["kubeone_hosts", "kubeone_static_workers", "kubeone_api"].map(|name| outputs.take(name).unwrap_or_default());
+    let (plane, pools) =
+        (&masters["control_plane"], || workers.as_object().into_iter().flat_map(|pools| pools.values()));
+    draft.masters = hosts(plane);
+    draft.workers = pools().flat_map(hosts).collect();
+    draft.set("name", text_of(&plane["cluster_name"]), "cluster_name");
+    draft.set("api.external", text_of(&api["endpoint"]), "kubeone_api");
+    draft.set(
+        "api.alt_names",
+        api["apiserver_alternative_names"].as_array().filter(|names| !names.is_empty()).cloned(),
+        "kubeone_api",
+    );
+    let fields = pools().chain([plane]).filter_map(Value::as_object).flat_map(|pool| pool.keys());
+    draft.list(
+        "these fields of KubeOne's hosts are not carried over",
+        fields.filter(|field| !FIELDS.contains(&field.as_str())).collect::<BTreeSet<_>>(),
+    );
+}

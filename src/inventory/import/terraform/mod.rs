@@ -1,0 +1,251 @@
+//! `terraform output -json`. Outputs are known by the words in their names.
+
+mod kubeone;
+mod machines;
+
+use super::{Draft, Entry, Imported, Listing, bounded, refusal, text_of};
+use crate::base::{Failure, joined};
+use machines::{Machines, is_address};
+use serde_json::Value;
+use std::collections::{BTreeMap, HashSet};
+
+const ORIGIN: &str = "Terraform's outputs";
+// Words, in lower case and without a final s.
+const MASTER: &str = "master control controlplane controller cp";
+const WORKER: &str = "worker agent";
+const BASTION: &str = "bastion jump jumphost";
+const BALANCER: &str = "lb nlb elb loadbalancer balancer";
+const PRIVATE: &str = "private internal";
+const NAME: &str = "hostname name dn fqdn";
+const FILLER: &str = "node ip fip ipv4 v4 addr addre addresse host public external plane k8 kube kubernete cluster instance vm server list all";
+/// With one of these, an output lists no hosts.
+const OTHER: &str = "ingre id count cidr subnet network vip floating virtual endpoint api url gateway gw mac ipv6 v6 user port key size type";
+
+pub fn from_terraform(text: &str) -> Result<Imported, Failure> {
+    bounded(text).and_then(draft).map_err(|why| refusal(ORIGIN, &why))?.finish(ORIGIN)
+}
+
+/// Those that have not been carried over yet.
+struct Outputs(Entry);
+
+impl Outputs {
+    fn take(&mut self, name: &str) -> Option<Value> {
+        self.0.shift_remove(name)?.get("value").cloned()
+    }
+
+    /// The first that is text and whose name `fits`, with that name.
+    fn take_text(&mut self, fits: impl Fn(&Words) -> bool) -> Option<(String, String)> {
+        let (name, text) = self.0.iter().find_map(|(name, output)| {
+            Some((name.clone(), text_of(&output["value"]).filter(|_| fits(&Words::of(name)))?))
+        })?;
+        self.take(&name).map(|_| (name, text))
+    }
+}
+
+struct Words(Vec<String>);
+
+fn among(word: &str, lists: &[&str]) -> bool {
+    lists.iter().any(|list| list.split(' ').any(|known| known == word))
+}
+
+impl Words {
+    /// `worker1` is two words, and `ipv4` one.
+    fn of(name: &str) -> Self {
+        let split = |word: &str| {
+            let stem = word.trim_end_matches(|c: char| c.is_ascii_digit());
+            let parts =
+                if among(stem, &[MASTER, WORKER, "node plane"]) { [stem, &word[stem.len()..]] } else { [word, ""] };
+            parts.map(|part| part.trim_end_matches('s').to_owned())
+        };
+        Self(name.to_lowercase().split(['_', '-']).flat_map(split).filter(|word| !word.is_empty()).collect())
+    }
+
+    fn has(&self, list: &str) -> bool {
+        self.0.iter().any(|word| among(word, &[list]))
+    }
+
+    fn are(&self, lists: &[&str]) -> bool {
+        self.0.iter().all(|word| among(word, lists))
+    }
+
+    /// What tells its pool from others of the role, such as `gpu` or `2`.
+    fn pool(&self) -> String {
+        joined(self.0.iter().filter(|word| !among(word, &[MASTER, WORKER, PRIVATE, NAME, FILLER])), " ")
+    }
+}
+
+/// The hosts of one or more outputs.
+#[derive(Default)]
+struct Found {
+    outputs: Vec<String>,
+    machines: Machines,
+}
+
+impl Found {
+    fn holds(&self, host: &Listing) -> bool {
+        self.machines.hosts.iter().any(|own| own.host == host.host || own.address.as_ref() == Some(&host.host))
+    }
+
+    fn absorb(&mut self, other: Self) {
+        self.outputs.extend(other.outputs);
+        self.machines.unread.extend(other.machines.unread);
+        self.machines.hosts.extend(other.machines.hosts);
+    }
+
+    /// The one that has the hosts of all the others.
+    fn widest(mut all: Vec<Self>, role: &str) -> Result<Option<Self>, String> {
+        all.sort_by_key(|found| found.machines.hosts.len());
+        let Some(widest) = all.pop() else { return Ok(None) };
+        match all.iter().find(|other| !other.machines.hosts.iter().all(|host| widest.holds(host))) {
+            Some(other) => Err(rivalry(other, &widest, role)),
+            None => Ok(Some(widest)),
+        }
+    }
+}
+
+fn rivalry(one: &Found, other: &Found, role: &str) -> String {
+    let [one, other] = [one, other].map(|found| found.outputs.join("` with `"));
+    format!("both `{one}` and `{other}` could be the {role}. Remove or rename the one that is not")
+}
+
+/// One list of hosts for each pool. Lists of the same length give them private addresses and names.
+fn pools(outputs: &Outputs, role: &str, fits: impl Fn(&Words) -> bool) -> Result<BTreeMap<String, Found>, String> {
+    let mut kinds: BTreeMap<String, [Vec<Found>; 3]> = BTreeMap::new();
+    for (name, output) in &outputs.0 {
+        let (words, machines) = (Words::of(name), Machines::of(&output["value"]));
+        let is_plain = words.pool().chars().all(|c| c.is_ascii_digit());
+        let is_list = !machines.hosts.is_empty() && (is_plain || machines.hosts.iter().all(is_address));
+        if is_list && fits(&words) && ![OTHER, BALANCER, BASTION].iter().any(|list| words.has(list)) {
+            let kind = if words.has(NAME) { 2 } else { usize::from(words.has(PRIVATE)) };
+            kinds.entry(words.pool()).or_default()[kind].push(Found { outputs: vec![name.clone()], machines });
+        }
+    }
+    let mut pools = BTreeMap::new();
+    for (pool, [mut public, mut private, mut names]) in kinds {
+        // Beside `worker_public_ips`, `worker_ips` are the private ones.
+        let is_plain = |found: &Found| {
+            public.iter().any(|other| {
+                other.outputs[0] != found.outputs[0] && other.outputs[0].replace("public_", "") == found.outputs[0]
+            })
+        };
+        if let Some(plain) = public.iter().position(is_plain).filter(|_| private.is_empty()) {
+            private.push(public.remove(plain));
+        }
+        // `name` and `hostname` before `dns`, where there is an address to log in at.
+        names.sort_by_key(|found| !found.outputs[0].contains("name"));
+        let (public, mut private, mut names) =
+            (Found::widest(public, role)?, Found::widest(private, role)?, names.into_iter().next());
+        let Some(mut found) = public.or_else(|| private.take()).or_else(|| names.take()) else { continue };
+        let count = found.machines.hosts.len();
+        if let Some(longer) =
+            private.as_ref().filter(|private| role == "masters" && private.machines.hosts.len() != count)
+        {
+            return Err(rivalry(&found, longer, role));
+        }
+        let names = names.filter(|names| names.outputs[0].contains("name"));
+        for (beside, is_name) in [(private, false), (names, true)] {
+            let Some(beside) = beside.filter(|beside| beside.machines.hosts.len() == count) else { continue };
+            for (host, other) in found.machines.hosts.iter_mut().zip(&beside.machines.hosts) {
+                let field = if is_name { &mut host.name } else { &mut host.address };
+                *field = field.take().or((is_name || is_address(other)).then(|| other.host.clone()));
+            }
+            found.outputs.extend(beside.outputs);
+        }
+        pools.insert(pool, found);
+    }
+    Ok(pools)
+}
+
+fn claim(found: Found, role: &str, outputs: &mut Outputs, draft: &mut Draft) -> Vec<Listing> {
+    found.outputs.iter().for_each(|name| _ = outputs.take(name));
+    if !found.outputs.iter().all(|name| Words::of(name).pool().is_empty()) {
+        draft.list(&format!("these outputs are taken for the {role}"), &found.outputs);
+    }
+    draft.list(&format!("these parts of {} are not carried over", found.outputs.join(", ")), &found.machines.unread);
+    found.machines.hosts
+}
+
+fn read_hosts(outputs: &mut Outputs, draft: &mut Draft) -> Result<(), String> {
+    // master1 and master2 are one list. Any other pool of masters is a rival to it.
+    let (mut numbered, mut rivals) = (Found::default(), Vec::new());
+    for (pool, found) in pools(outputs, "masters", |words| words.has(MASTER))? {
+        if pool.parse::<u32>().is_ok() { numbered.absorb(found) } else { rivals.push(found) }
+    }
+    rivals.insert(0, numbered);
+    draft.masters = claim(Found::widest(rivals, "masters")?.unwrap_or_default(), "masters", outputs, draft);
+
+    let mut workers = Found::default();
+    let mut found = pools(outputs, "workers", |words| words.has(WORKER) && !words.has(MASTER))?;
+    if found.is_empty() {
+        found = pools(outputs, "workers", |words| words.has("node") && !words.has(MASTER) && !words.has("etcd"))?;
+        // `node_name` may be a hypervisor's.
+        found.retain(|_, pool| pool.outputs.iter().any(|name| !name.ends_with("name")));
+    }
+    found.into_values().for_each(|pool| workers.absorb(pool));
+    // An output such as `node_ips` may list the masters too, and one pool another's hosts.
+    let mut seen: HashSet<_> =
+        draft.masters.iter().flat_map(|master| master.address.iter().chain([&master.host])).cloned().collect();
+    workers.machines.hosts.retain(|host| seen.insert(host.host.clone()));
+    draft.workers = claim(workers, "workers", outputs, draft);
+    Ok(())
+}
+
+fn read_settings(outputs: &mut Outputs, draft: &mut Draft) {
+    let mut carry = |key: &str, fits: &dyn Fn(&Words) -> bool| {
+        if let Some((name, text)) = outputs.take_text(fits) {
+            draft.set(key, Some(text), &name);
+        }
+    };
+    carry("name", &|words| words.0 == ["cluster", "name"]);
+    carry("ssh.user", &|words| words.has("ssh") && words.has("user username") && words.are(&["ssh user username"]));
+    carry("ssh.port", &|words| words.0 == ["ssh", "port"]);
+    let is_endpoint = |words: &Words| {
+        words.has("api apiserver") && words.has("endpoint") && words.are(&[FILLER, "api apiserver endpoint"])
+    };
+    let is_balancer = |words: &Words| {
+        words.has(BALANCER)
+            && words.are(&[BALANCER, MASTER, FILLER, NAME, "api apiserver load aw"])
+            && (!words.has("name") || words.has("dn"))
+    };
+    let api = outputs.take_text(is_endpoint).or_else(|| outputs.take_text(is_balancer));
+    if let Some((name, text)) = api {
+        draft.set("api.external", Some(text), &name);
+    }
+
+    let is_bastion = |name: &&String| Words::of(name).has(BASTION) && Words::of(name).are(&[BASTION, FILLER]);
+    let read = |name: &String| (name.clone(), Machines::of(&outputs.0[name]["value"]));
+    let found = outputs.0.keys().filter(is_bastion).map(read).find(|(_, machines)| !machines.hosts.is_empty());
+    if let Some((name, Machines { hosts, unread })) = found {
+        draft.list(&format!("these parts of {name} are not carried over"), unread);
+        let user = outputs
+            .take_text(|words| words.has(BASTION) && words.has("user"))
+            .map(|(_, user)| user + "@")
+            .unwrap_or_default();
+        outputs.take(&name);
+        draft.set("ssh.jump", hosts.first().map(|first| format!("{user}{}", first.host)), &name);
+        draft.list(
+            &format!("only the first host of {name} is the jump host, and not"),
+            hosts[1..].iter().map(|host| &host.host),
+        );
+    }
+}
+
+fn draft(text: &str) -> Result<Draft, String> {
+    let mut outputs = Outputs(serde_json::from_str(text).map_err(|error| {
+        format!("line {} is not the JSON that `terraform output -json` prints. Save that to a file", error.line())
+    })?);
+    let (mut draft, seen) = (Draft::default(), joined(outputs.0.keys(), ", "));
+    if outputs.0.contains_key("kubeone_hosts") {
+        kubeone::read(&mut outputs, &mut draft);
+    } else {
+        read_hosts(&mut outputs, &mut draft).map_err(|why| format!("{why}. The outputs are: {seen}"))?;
+        read_settings(&mut outputs, &mut draft);
+    }
+    if draft.masters.is_empty() {
+        return Err(format!(
+            "no output lists the masters. Add outputs named `masters` and `workers`, with their addresses. The outputs are: {seen}"
+        ));
+    }
+    draft.list("these outputs are not carried over", outputs.0.keys());
+    Ok(draft)
+}

@@ -1,0 +1,263 @@
+//! Files as people bring them, through the real binary and under a cap on its memory.
+
+use kbs::inventory::schema;
+use serde_json::{Value, json};
+use std::fs;
+use std::path::Path;
+use std::process::Command;
+use tempfile::TempDir;
+
+const INPUTS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/inputs");
+
+/// The exit code, standard output and standard error.
+fn kbs(folder: &Path, arguments: &str) -> (i32, String, String) {
+    let script = format!("ulimit -v 1048576; exec \"$0\" {arguments}");
+    let output =
+        Command::new("sh").args(["-c", &script, env!("CARGO_BIN_EXE_kbs")]).current_dir(folder).output().unwrap();
+    (
+        output.status.code().unwrap(),
+        String::from_utf8(output.stdout).unwrap(),
+        String::from_utf8(output.stderr).unwrap(),
+    )
+}
+
+fn folder(files: &[(&str, &str)]) -> TempDir {
+    let folder = TempDir::new().unwrap();
+    for (name, text) in files {
+        fs::create_dir_all(folder.path().join(name).parent().unwrap()).unwrap();
+        fs::write(folder.path().join(name), text).unwrap();
+    }
+    folder
+}
+
+fn input(name: &str) -> String {
+    fs::read_to_string(format!("{INPUTS}/{name}")).unwrap()
+}
+
+struct Import {
+    inventory: Value,
+    notes: String,
+}
+
+impl Import {
+    /// Of the first of `files`.
+    fn of(tool: &str, files: &[(&str, &str)]) -> Self {
+        let folder = folder(files);
+        let (code, text, notes) = kbs(folder.path(), &format!("new --from-{tool} {}", files[0].0));
+        assert_eq!(code, 0, "{notes}");
+        assert!(!text.contains("planted") && !notes.contains("planted"), "{text}");
+        let comments = text.replace(",\n#   ", ", ");
+        assert!(notes.lines().all(|note| comments.contains(note.trim_start_matches("warning: "))), "{notes}{text}");
+        fs::write(folder.path().join("inventory.yaml"), &text).unwrap();
+        let (code, document, _) = kbs(folder.path(), "validate -o json");
+        assert_eq!(code, 0, "{document}{text}");
+        Self { inventory: serde_json::from_str(&document).unwrap(), notes }
+    }
+
+    /// Each as `ROLE USER@HOST:PORT NAME ADDRESS via JUMP`, without what it lacks.
+    fn hosts(&self) -> Vec<String> {
+        let parts = [
+            ("", "role", " "),
+            ("", "user", "@"),
+            ("", "host", ""),
+            (":", "port", ""),
+            (" ", "nodename", ""),
+            (" ", "address", ""),
+            (" via ", "ssh/jump", ""),
+        ];
+        let part = |host: &Value, (before, key, after): &(&str, &str, &str)| {
+            let value = host.pointer(&format!("/{key}")).filter(|value| !value.is_null())?;
+            Some(format!("{before}{}{after}", value.to_string().trim_matches('"')))
+        };
+        let hosts = self.inventory["hosts"].as_array().unwrap().iter();
+        hosts.map(|host| parts.iter().filter_map(|one| part(host, one)).collect()).collect()
+    }
+
+    #[track_caller]
+    fn names(&self, words: &[&str]) {
+        words.iter().for_each(|word| assert!(self.notes.contains(word), "{word} is not in:\n{}", self.notes));
+    }
+}
+
+fn outputs(values: Value) -> String {
+    Value::from_iter(values.as_object().unwrap().iter().map(|(name, value)| (name.clone(), json!({"value": value}))))
+        .to_string()
+}
+
+#[test]
+fn each_sample_gives_its_hosts() {
+    let (cp1, w1) = ("master 192.0.2.11 cp1", "worker 192.0.2.21 w1");
+    let cases: [(&str, &[&str]); 10] = [
+        ("terraform/tf-fields-become-hosts.json", &["master 192.0.2.11 cp1 192.0.2.111"]),
+        ("terraform/tf-workers-dropped.json", &["master 192.0.2.11", "worker 192.0.2.21", "worker 192.0.2.22"]),
+        (
+            "terraform/tf-bastion.json",
+            &["master 192.0.2.11 via 192.0.2.5", "worker 192.0.2.21 via 192.0.2.5", "worker 192.0.2.22 via 192.0.2.5"],
+        ),
+        ("terraform/tf-known-shapes-refused.json", &["master ops@192.0.2.11 192.0.2.111"]),
+        ("ansible/ansible-hosts-dropped.ini", &[cp1, w1, "worker 192.0.2.22 w2"]),
+        ("ansible/ansible-syntax-loses-hosts.yaml", &[cp1, w1]),
+        ("ansible/ansible-port-dropped.ini", &["master 192.0.2.11:2222 cp1"]),
+        ("ansible/ansible-precedence.ini", &["master ubuntu@192.0.2.11 cp1", "worker ubuntu@192.0.2.21 w1"]),
+        ("ansible/ansible-all-host-ignored.ini", &["master 192.0.2.5:2201 cp1", "worker 192.0.2.5:2202 w1"]),
+        ("ansible/jump-host-lost.ini", &["master 192.0.2.11 cp1 via ops@jump.example.com"]),
+    ];
+    for (name, hosts) in cases {
+        assert_eq!(Import::of(name.split('/').next().unwrap(), &[("source", &input(name))]).hosts(), hosts, "{name}");
+    }
+}
+
+#[test]
+fn kubesprays_settings_are_carried_over_and_the_rest_is_named() {
+    let ini = input("ansible/ansible-settings-dropped.ini") + "[web]\nwww\n";
+    let cluster = "kube_service_addresses: 10.201.0.0/16\ndns_domain: '{{ cluster_name }}'\nkube_version: v1.32.3\n\
+                   ndots: 2\nsudo: !vault |\n  planted\nupstream_dns_servers: \"{{ lookup('env', 'planted') }}\"\nkube_proxy_mode: ipvs";
+    let own =
+        "ansible_ssh_common_args: '-o ProxyCommand=\"ssh -W %h:%p -q -p 2222 ops@192.0.2.5\" -o ForwardAgent=yes'";
+    let beside = [
+        ("group_vars/k8s_cluster/k8s.yml", cluster),
+        ("group_vars/all/vault", "$ANSIBLE_VAULT;1.1\nplanted"),
+        ("host_vars/cp1.yml", own),
+        ("host_vars/gone.yml", ""),
+    ];
+    let import = Import::of("ansible", &[&[("hosts.ini", &*ini)], &beside[..]].concat());
+    let (inventory, network) = (&import.inventory, &import.inventory["network"]);
+    assert_eq!(
+        [&inventory["version"], &network["cni"], &network["pods"][0], &network["services"][0]],
+        ["1.32.3", "cilium", "10.200.0.0/16", "10.201.0.0/16"]
+    );
+    assert_eq!(import.hosts(), ["master 192.0.2.11 cp1 via ops@192.0.2.5:2222"]);
+    import.names(&[
+        "www",
+        "web",
+        "ndots",
+        "sudo",
+        "upstream_dns_servers (a template",
+        "ForwardAgent",
+        "all/vault",
+        "gone.yml",
+    ]);
+
+    let old = Import::of("ansible", &[("hosts.ini", &ini.replace("v1.31.4", "v1.20.0").replace("cilium", "weave"))]);
+    old.names(&["kube_version is not carried over", "`weave`"]);
+    assert_eq!([&old.inventory["network"]["cni"], &old.inventory["network"]["pods"][0]], ["none", "10.200.0.0/16"]);
+}
+
+#[test]
+fn terraforms_pools_add_up_and_other_outputs_are_named() {
+    let machine = json!({"m1": {"public_ip": "192.0.2.11", "private_ip": "", "zone": "a"}});
+    let values = json!({
+        "master_ip_addresses": machine, "master_count": 1, "control_plane_lb_ip_address": "192.0.2.100", "kubeconfig": "planted",
+        "k8s_worker_fips": "192.0.2.21\n192.0.2.22", "gpu_worker_ips": ["192.0.2.31"], "worker_nodes": 3, "bastion_fips": [],
+    });
+    let import = Import::of("terraform", &[("outputs", &outputs(values))]);
+    assert_eq!(import.hosts(), ["master 192.0.2.11 m1", "worker 192.0.2.21", "worker 192.0.2.22", "worker 192.0.2.31"]);
+    assert_eq!(import.inventory["api"]["external"], "192.0.2.100:6443");
+    import.names(&["master_count", "kubeconfig", "worker_nodes", "zone", "gpu_worker_ips"]);
+}
+
+#[test]
+fn a_refusal_names_the_outputs() {
+    let count = outputs(json!({"masters": 3, "vpc": "a"}));
+    for (text, words) in
+        [(input("terraform/tf-wrong-output-wins.json"), "`control_plane_ip` and `master_ips`"), (count, "masters, vpc")]
+    {
+        let (code, _, said) = kbs(folder(&[("outputs", &text)]).path(), "new --from-terraform outputs");
+        assert!(code == 2 && said.contains(words), "{said}");
+    }
+}
+
+#[test]
+fn a_mistaken_inventory_gets_one_error_with_the_way_out() {
+    let pods = "masters: a\nnetwork: {pods: 10.1.0.0/16}\nkubeadm: {cluster: {networking: {podSubnet: 10.2.0.0/16}}}";
+    for (text, words) in [
+        (input("inventories/pasted-kubeadm-conflict.yaml"), "v1.31.0, and `version` is 1.34"),
+        (pods.into(), "10.2.0.0/16, and `network.pods` is 10.1.0.0/16"),
+        (input("inventories/foreign-file-hint.yaml"), "k0sctl's"),
+        ("apiVersion: kubeone.k8c.io/v1beta2\nkind: KubeOneCluster".into(), "KubeOne"),
+        ("apiVersion: kubekey.kubesphere.io/v1alpha2".into(), "KubeKey"),
+        ("kind: InitConfiguration\napiVersion: kubeadm.k8s.io/v1beta4\n---\nkind: a".into(), "a kubeadm configuration"),
+        (input("ansible/jump-host-lost.ini"), "kbs new --from-ansible inventory.yaml"),
+        (input("ansible/ansible-syntax-loses-hosts.yaml"), "kbs new --from-ansible"),
+        (input("terraform/tf-bastion.json"), "kbs new --from-terraform inventory.yaml"),
+        (input("inventories/dash-range-accepted.yaml"), "192.0.2.[11:13]"),
+        ("masters: 192.0.2.11-192.0.2.19".into(), "192.0.2.[11:19]"),
+        ("masters: 'https://192.0.2.11'".into(), "[user@]host[:port]"),
+    ] {
+        let (code, _, said) = kbs(folder(&[("inventory.yaml", &text)]).path(), "validate");
+        assert!(code == 2 && said.contains(words) && said.matches("error:").count() == 1, "{text}\n{said}");
+    }
+}
+
+#[test]
+fn validate_and_the_schema_take_the_same_spellings() {
+    let schema = jsonschema::validator_for(&schema()).unwrap();
+    let typed =
+        ["firewall: AUTO", "prevent_sudo: 'YES'", "security: No", "network: ''", "ssh: {host_keys: Accept-New}"]
+            .map(|line| format!("masters: a\n{line}"));
+    let valid = typed
+        .into_iter()
+        .chain(["schema-disagrees", "misleading-refusal"].map(|name| input(&format!("inventories/{name}.yaml"))));
+    for (text, is_valid) in valid
+        .map(|text| (text, true))
+        .chain([("masters: a\nfirewall: yes".into(), false), ("masters: a\nnetwork: b".into(), false)])
+    {
+        assert_eq!(kbs(folder(&[("inventory.yaml", &text)]).path(), "validate").0 == 0, is_valid, "{text}");
+        assert_eq!(schema.is_valid(&serde_yaml::from_str::<Value>(&text).unwrap()), is_valid, "{text}");
+    }
+}
+
+#[test]
+fn many_hosts_with_many_labels_are_valid_and_too_much_for_json() {
+    let labels: Vec<_> = (0..1000).map(|number| format!("k{number}: v")).collect();
+    let ranges = "network: {pods: 10.0.0.0/8, services: 172.21.0.0/16}";
+    let text = format!("masters: a\n{ranges}\nworkers: 'n[1:19999].example.com'\nlabels: {{{}}}", labels.join(", "));
+    let folder = folder(&[("inventory.yaml", &text)]);
+    assert_eq!(kbs(folder.path(), "validate").0, 0);
+    let (code, _, said) = kbs(folder.path(), "validate -o json");
+    assert!(code == 2 && said.contains("limit of 2000000 values"), "{said}");
+}
+
+#[test]
+fn a_command_needs_only_its_own_files_and_variables() {
+    let text = "masters: a\nmanifests: absent.yaml\nfiles: {path: /etc/a, source: absent}\ncerts: {ca: absent, key: absent}\n\
+                registry: {auth: {example.com: {username: a, password: '${UNSET}'}}}\ncharts: {name: a, chart: ./absent, values: {a: '${UNSET}'}}\n";
+    let parse = |needs, more: &str| {
+        kbs::inventory::parse_for(needs, &kbs::inventory::Source::from_text(&format!("{text}{more}")), &|_| None)
+            .is_ok()
+    };
+    let s3 = "backup: {to: 's3://a/b', s3: {access_key: a, secret_key: '${UNSET}'}, recipients: age1ql3z7hjy54pw3hyww5ayyfg7zqgvc7w3j2elw8zmrj2kg5sfn9aqmcac8p}";
+    use kbs::inventory::Needs::*;
+    assert_eq!([parse(All, ""), parse(Backups, ""), parse(Logins, s3), parse(Backups, s3)], [false, true, true, false]);
+    assert!(!parse(Logins, "ssh: {key: absent}") && !parse(Logins, "wokers: b"));
+}
+
+#[test]
+fn a_machines_other_fields_and_empty_items_are_named_and_are_no_hosts() {
+    let masters = json!({"cp1": {"fqdn": "cp1.example.com", "password": "planted"}, "cp2": {"public_ip": null}, "cp3": {"eth0": "192.0.2.13", "pin": "planted"}});
+    let values = json!({
+        "masters": masters, "worker_public_ips": ["192.0.2.21", ""], "ingress_controller_ip": "192.0.2.9",
+        "lb_name": "front", "admin_user": "grafana", "node_name": "pve",
+    });
+    let import = Import::of("terraform", &[("outputs", &outputs(values))]);
+    assert_eq!(import.hosts(), ["master cp1.example.com cp1", "master 192.0.2.13 cp3", "worker 192.0.2.21"]);
+    import.names(&[
+        "password",
+        "cp2 (no address)",
+        "an item (empty)",
+        "ingress_controller_ip",
+        "lb_name",
+        "admin_user",
+        "node_name",
+    ]);
+    let floating = outputs(json!({"master_ip": "192.0.2.100", "master_private_ips": ["192.0.2.1", "192.0.2.2"]}));
+    assert_eq!(kbs(folder(&[("outputs", &floating)]).path(), "new --from-terraform outputs").0, 2);
+}
+
+#[test]
+fn a_list_on_its_own_line_is_yaml_and_a_comment_may_touch_a_word() {
+    let yaml = "kube_control_plane:\n  hosts:\n    cp1:\n      ansible_host: 192.0.2.11\n      node_taints:\n        [\"a=b:NoSchedule\"]\n";
+    for text in [yaml, "[kube_control_plane]\r\ncp1 note='a # b' ansible_host=192.0.2.11#the first\r\n"] {
+        assert_eq!(Import::of("ansible", &[("hosts", text)]).hosts(), ["master 192.0.2.11 cp1"]);
+    }
+}
