@@ -2,10 +2,10 @@
 TOOLS := target/tools
 PYTEST := PYTHONDONTWRITEBYTECODE=1 $(TOOLS)/venv/bin/pytest tests/lab -v
 SCRIPTS := $(shell find install-scripts -name '*.sh' | sort)
-SHELL_FILES := .ci/run $(SCRIPTS) tests/install-tools tests/install-kbs $(addprefix tests/lab/,lab build.sh build-rpm.sh vm.sh by-hand by-hand-add)
+SHELL_FILES := .ci/run $(SCRIPTS) tests/install-tools tests/install-kbs packaging/build packaging/install.sh $(addprefix tests/lab/,lab build.sh build-rpm.sh vm.sh by-hand by-hand-add)
 INSTALLED := /var/tmp/kbs-installed
 
-.PHONY: demo demo-stop test lint test-unit test-lab test-long bench build
+.PHONY: demo demo-stop test lint test-unit test-lab test-long bench build dist
 .NOTPARALLEL:
 
 demo: build
@@ -32,8 +32,9 @@ lint: $(TOOLS)/ready
 	$(TOOLS)/venv/bin/ruff format --check tests
 	$(TOOLS)/bin/actionlint .github/workflows/*.yml
 
-test-unit:
+test-unit: $(TOOLS)/ready
 	cargo test --locked
+	$(TOOLS)/venv/bin/python -B -m pytest -q tests/peers
 
 test-lab: build $(TOOLS)/ready
 	tests/install-kbs crate $(INSTALLED)
@@ -50,6 +51,9 @@ bench: $(TOOLS)/ready
 
 build:
 	cargo build --locked
+
+dist:
+	packaging/build
 
 $(TOOLS)/ready: tests/install-tools
 	tests/install-tools $(TOOLS)

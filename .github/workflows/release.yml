@@ -21,6 +21,7 @@ jobs:
     env:
       TARGET: ${{ matrix.target }}
       BINARY: kbs-${{ matrix.name }}
+      RUSTUP_TOOLCHAIN: stable
     steps:
       - uses: actions/checkout@v5
         with:
@@ -31,20 +32,21 @@ jobs:
         if: runner.os == 'Linux'
         run: |
           sudo apt-get update
-          sudo apt-get install -y musl-tools
+          sudo apt-get install -y musl-tools rpm
           echo "CC_${TARGET//-/_}=musl-gcc" >> "$GITHUB_ENV"
-      - name: Build
+      - name: Build the binary and the packages
+        if: runner.os == 'Linux'
         run: |
-          cargo +stable build --release --locked --target "$TARGET"
+          packaging/build dist
+          "dist/$BINARY" --version | grep -Fw "${GITHUB_REF_NAME#v}"
+      - name: Build the binary
+        if: runner.os == 'macOS'
+        run: |
+          cargo build --release --locked --target "$TARGET"
           mkdir dist
           cp "target/$TARGET/release/kbs" "dist/$BINARY"
           cd dist
           shasum -a 256 "$BINARY" > "$BINARY.sha256"
-      - name: Check that the binary is static and has the tag's version
-        if: runner.os == 'Linux'
-        run: |
-          file "dist/$BINARY" | grep -E 'statically linked|static-pie linked'
-          "dist/$BINARY" --version | grep -Fw "${GITHUB_REF_NAME#v}"
       - uses: actions/upload-artifact@v4
         with:
           name: ${{ matrix.name }}
@@ -57,12 +59,31 @@ jobs:
     timeout-minutes: 10
     permissions:
       contents: write
+      id-token: write
+      attestations: write
     steps:
+      - uses: actions/checkout@v5
+        with:
+          persist-credentials: false
       - uses: actions/download-artifact@v5
         with:
           path: dist
           merge-multiple: true
-      - name: Attach the binaries to the release
+      - name: Add the install script
+        run: |
+          url=$GITHUB_SERVER_URL/$GITHUB_REPOSITORY/releases/download/$GITHUB_REF_NAME
+          sed "s|KBS_RELEASE:-|&$url|" packaging/install.sh > dist/install.sh
+      - uses: anchore/sbom-action@v0
+        with:
+          file: Cargo.lock
+          format: spdx-json
+          output-file: dist/kbs.spdx.json
+          upload-artifact: false
+          upload-release-assets: false
+      - uses: actions/attest-build-provenance@v3
+        with:
+          subject-path: dist/*
+      - name: Attach the files to the release
         env:
           GH_TOKEN: ${{ github.token }}
           GH_REPO: ${{ github.repository }}
