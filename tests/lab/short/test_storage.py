@@ -3,10 +3,10 @@
 import pytest
 from harness import ip, pod_spec, reboot, resource, sh, started_at, succeeds, until
 
-VOLUME = "/mnt/disks/data-1"
+VOLUME = "/mnt/disks/data 1 (ssd) &"
 LOCAL = {"path": VOLUME, "size": "1Gi"}
 MOUNTS = [
-    {"source": "/srv/shared", "path": "/mnt/shared-files", "type": "bind", "options": ["ro"]},
+    {"source": "/srv/shared", "path": "/mnt/shared files, 100% $é", "type": "bind", "options": ["ro"]},
     {"source": "tmpfs", "path": "/mnt/scratch", "type": "tmpfs", "options": ["size=1%"]},
 ]
 GREETING = {"path": "/srv/shared/greeting", "content": "hello\n"}
@@ -53,7 +53,7 @@ def assert_customised(site, name):
     assert sh(name, "cat /etc/issue") == "managed"
     assert sh(name, "stat -c '%a %n' /etc/it*text*") == f"640 {AWKWARD['path']}"
     assert sh(name, "cat /root/hooks").splitlines() == ["before_install 0", "before_join 0", "after_join 0"]
-    assert sh(name, "cat /mnt/shared-files/greeting") == "hello"
+    assert sh(name, "cat '/mnt/shared files, 100% $é/greeting'") == "hello"
     assert sh(name, "findmnt -no FSTYPE /mnt/scratch") == "tmpfs"
     assert site.get("node", name)["status"]["capacity"]["pods"] == "77"
 
@@ -66,7 +66,7 @@ def test_plan_lists_the_work_and_hides_a_secret(site):
     steps = site.kbs("plan", "-o", "json").steps
     assert {(ip("w1"), step) for step in ("files", "storage-clients", "mounts", "local-volumes")} <= set(steps)
     assert "planted-in-a-file" not in site.kbs("plan").text
-    assert not succeeds("w1", f"test -e {VOLUME}")
+    assert not succeeds("w1", f"test -e '{VOLUME}'")
 
 
 def test_up_customises_every_host_and_then_has_nothing_to_do(site):
@@ -84,7 +84,7 @@ def test_a_worker_added_later_gets_the_same_but_its_own_initiator_name(site):
 
 def test_a_stateful_set_gets_the_local_volume_and_sees_a_mount(site):
     mounts = [{"name": "data", "mountPath": "/data"}, {"name": "shared", "mountPath": "/shared"}]
-    shared = {"name": "shared", "hostPath": {"path": "/mnt/shared-files", "type": "Directory"}}
+    shared = {"name": "shared", "hostPath": {"path": "/mnt/shared files, 100% $é", "type": "Directory"}}
     claim = {"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1Gi"}}}
     spec = {
         "serviceName": "db",
@@ -97,7 +97,7 @@ def test_a_stateful_set_gets_the_local_volume_and_sees_a_mount(site):
     site.kubectl("exec", "db-0", "--", "sh", "-c", "echo precious >/data/row")
     assert site.get("pod", "db-0")["spec"]["nodeName"] == "w1"
     assert site.get("storageclass", "local")["volumeBindingMode"] == "WaitForFirstConsumer"
-    assert sh("w1", f"cat {VOLUME}/row") == "precious"
+    assert sh("w1", f"cat '{VOLUME}/row'") == "precious"
 
 
 def test_an_absent_server_gives_a_clear_error_and_is_tried_again(site):
@@ -167,7 +167,7 @@ def test_a_blank_device_is_formatted_once_and_only_with_consent(site):
 def test_down_unmounts_and_keeps_the_data(site):
     checksum = sh("w1", f"sha256sum {IMAGE}")
     site.kbs("down", "--yes")
-    assert sh("w1", f"cat {VOLUME}/row") == "precious"
+    assert sh("w1", f"cat '{VOLUME}/row'") == "precious"
     assert sh("w1", f"sha256sum {IMAGE}") == checksum
-    assert not succeeds("w1", "findmnt /mnt/shared-files")
+    assert not succeeds("w1", "findmnt '/mnt/shared files, 100% $é'")
     assert sh("w1", "find /etc/systemd/system -name 'mnt-*.mount'") == ""

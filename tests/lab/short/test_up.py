@@ -5,6 +5,7 @@ import contextlib
 import http.server
 import io
 import re
+import shutil
 import signal
 import subprocess
 import time
@@ -12,7 +13,7 @@ from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
-from harness import GATEWAY, STATE, ip, reboot, resource, sh, start, started_at, succeeds, until
+from harness import GATEWAY, STATE, VERSION, ip, reboot, resource, sh, start, started_at, succeeds, until
 from scenarios import (
     PREFLIGHT_EXITS,
     Run,
@@ -149,6 +150,29 @@ def test_up_returns_with_ready_nodes_and_a_private_kubeconfig(cluster):
     assert cluster.nodes() == dict.fromkeys(HOSTS, True)
     assert cluster.get("-n", "kube-system", "deployment", "coredns")["status"]["readyReplicas"] >= 1
     assert cluster.kubeconfig.stat().st_mode & 0o777 == 0o600
+
+
+def test_a_run_ends_with_its_nodes_and_warns_of_keys_that_git_would_take(cluster):
+    subprocess.run(["git", "init", "-q", cluster.folder], check=True)
+    try:
+        last = cluster.kbs("up").stdout
+        assert all(words in last for words in ("w2", VERSION, f"https://{ip('m1')}:6443", "Git does not ignore it", "export KUBECONFIG="))
+        assert "Git does not ignore it" in cluster.kbs("backup", "copy.backup").stderr
+        (cluster.folder / ".gitignore").write_text("*.kubeconfig\n")
+        assert "Git" not in cluster.kbs("up").text
+    finally:
+        shutil.rmtree(cluster.folder / ".git")
+
+
+def test_status_and_backup_do_without_the_files_that_only_up_reads(cluster):
+    with edited(cluster, manifests=["absent.yaml"], certs={"ca": "absent.crt", "key": "absent.key"}):
+        cluster.kbs("status")
+        cluster.kbs("backup", "clone.backup")
+        assert "absent.yaml" in cluster.kbs("up", code=2).text
+
+
+def test_drain_names_the_nearest_node(cluster):
+    assert "The nearest name is `w2`" in cluster.kbs("drain", "ww2", "-y").text
 
 
 def test_plan_wrote_nothing_and_listed_what_up_ran(first):

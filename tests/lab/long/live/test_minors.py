@@ -8,7 +8,7 @@ pytestmark = pytest.mark.long
 
 FIRST, SECOND, THIRD = "1.31.4", "1.32.3", "1.33.4"
 REMOVED = "/apis/flowcontrol.apiserver.k8s.io/v1beta3/flowschemas"
-KUBELET = "systemctl show -p InvocationID kubelet; kubelet --version; sha256sum /var/lib/kubelet/{config.yaml,kubeadm-flags.env}"
+KUBELET = "kubelet --version; sha256sum /var/lib/kubelet/{config.yaml,kubeadm-flags.env}"
 THROUGH = ("upgrade", "--through-minors", "-y")
 
 
@@ -27,6 +27,11 @@ def kubelets(site):
     return {node["metadata"]["name"]: node["status"]["nodeInfo"]["kubeletVersion"][1:] for node in site.get("nodes")["items"]}
 
 
+def others():
+    """kubeadm 1.33 restarts a master's kubelet, to point it at its own API server."""
+    return [sh("m1", KUBELET), sh("w2", f"{KUBELET}; systemctl show -p InvocationID kubelet")]
+
+
 def test_every_hop_and_node_is_checked_before_the_first(site):
     before = sh("m1", "kubeadm version; cat /etc/kubernetes/manifests/*")
     assert "--through-minors" in site.kbs("upgrade", "-y", code=4).text
@@ -41,12 +46,12 @@ def test_every_hop_and_node_is_checked_before_the_first(site):
 
 
 def test_a_canary_goes_up_two_minors_and_leaves_the_other_kubelets(site):
-    before = [sh(name, KUBELET) for name in ("m1", "w2")]
+    before = others()
     site.kubectl("label", "node", "w1", "canary=yes")
     assert "m1, w2" in site.kbs(*THROUGH, "--limit", "canary=yes", "--ignore-checks", "RemovedAPI").stdout
     assert kubelets(site) == {"m1": FIRST, "w1": THIRD, "w2": FIRST}
     assert THIRD in site.kubectl("get", "--raw", "/version")
-    assert [sh(name, KUBELET) for name in ("m1", "w2")] == before
+    assert others() == before
     site.kbs("status")
     assert site.kbs(*THROUGH, "--limit", "w1", "-o", "json").steps == []
 
