@@ -8,7 +8,11 @@ if [ -n "$privileged" ]; then
 fi
 installed() {
   if said=$(upgrade "$path" --timeout "${patience}s" ${await_pods:+--wait=legacy} 2>&1); then return; fi
-  case $said in *webhook* | *'no matches for kind'* | *'onnection refused'*) sleep 2 && return 1 ;; *) die "$said" ;; esac
+  # A namespace takes no pod until a controller, which may just be starting, has made its service account.
+  case $said in
+    *webhook* | *'no matches for kind'* | *'onnection refused'* | *'serviceaccount "default" not found'*) sleep 2 && return 1 ;;
+    *) die "$said" ;;
+  esac
 }
 within "$patience" installed || die "$said"
 rm -f "$path"

@@ -5,7 +5,7 @@ import json
 
 import pytest
 import yaml
-from harness import BUSYBOX, pod_spec, resource, sh, until
+from harness import BUSYBOX, pod, pod_spec, resource, sh, until
 from scenarios import edited, findings, repeating, write_chart
 
 OLD, NEW, EDITED = "planted-old-value", "planted-new-value", "planted-edited-value"
@@ -206,3 +206,23 @@ def test_doctor_tries_whether_a_policy_is_enforced(site):
 
     with repeating(enforce, 1):
         assert "NetworkPolic" not in findings(site, None, code=1)
+
+
+def test_a_charts_pod_waits_for_the_service_account_of_its_new_namespace(site):
+    webhook = {
+        "name": "slow.example.com",
+        "clientConfig": {"service": {"namespace": "default", "name": "not-there"}},
+        "rules": [{"apiGroups": [""], "apiVersions": ["v1"], "operations": ["CREATE"], "resources": ["serviceaccounts"]}],
+        "sideEffects": "None",
+        "admissionReviewVersions": ["v1"],
+    }
+    site.apply(resource("admissionregistration.k8s.io/v1", "ValidatingWebhookConfiguration", "slow", webhooks=[webhook]))
+    write_chart(site.folder / "early", pod=[pod("early")])
+    site.edit(charts=[{"name": "early", "chart": "./early", "namespace": "early"}])
+    up = site.spawn("up")
+    try:
+        until(lambda: site.kubectl("-n", "early", "get", "secrets", "-l", "status=failed", "-o", "name"), "Helm's first failure", 60)
+    finally:
+        site.kubectl("delete", "validatingwebhookconfiguration/slow")
+        site.finish(up)
+    assert site.get("-n", "early", "pod", "early")["spec"]["serviceAccountName"] == "default"
