@@ -59,7 +59,7 @@ install:
   service_path: /usr/lib/systemd/system/kubelet.service
   dropin_path: /usr/lib/systemd/system/kubelet.service.d/10-kubeadm.conf
   kubeadm_path: kubeadm
-  kubectl_path: /opt/bin/kubectl
+  kubectl_path: /opt/my tools/kubectl
 runtime: {containerd: 2.3.4, runc: 1.4.3, cni_plugins: 1.9.1, socket: /run/crio/crio.sock, config: "[a]\nb = 1"}
 kubelet_args: {--max-pods: 200}
 packages: htop

@@ -211,7 +211,8 @@ pub fn device(text: &str) -> Checked {
 }
 
 pub fn command(text: &str) -> Checked {
-    if is_word(text, "._-") { Ok(text.into()) } else { host_path(text) }
+    let why = "is neither a command's name nor an absolute path with no `..`, backslash or space at the end";
+    if is_word(text, "._-") { Ok(text.into()) } else { folder(text).map_err(|_| why.into()) }
 }
 
 pub fn socket(text: &str) -> Checked {
