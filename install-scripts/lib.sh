@@ -52,8 +52,7 @@ within() {
 # Sets $work to a private folder in memory that goes when the script ends.
 make_work() {
   [ -z "${work:-}" ] || return 0
-  mkdir -p $RUN
-  chmod 700 $RUN
+  [ -d $RUN ] || (umask 077 && mkdir -p $RUN)
   work=$(mktemp -d $RUN/work.XXXXXX)
   trap 'rm -rf "$work"' EXIT
   trap 'exit 1' TERM
@@ -130,8 +129,11 @@ tool() {
 
 kubeadm() { command "$(tool kubeadm)" "$@"; }
 
+# last_value PATTERN FILE: what follows PATTERN on the last line that has it, without quotes. A missing file has none.
+last_value() { [ ! -f "$2" ] || sed -n "/$1/{s///;s/[\"']//g;h;}; \${x;/./p;}" "$2"; }
+
 # This master's own API server, so that nothing depends on a balancer or on another master.
-own_api() { sed -n 's/.*kube-apiserver.advertise-address.endpoint: *//p' $MANIFESTS/kube-apiserver.yaml 2>/dev/null | tr -d "\"'"; }
+own_api() { last_value '.*kube-apiserver.advertise-address.endpoint: *' $MANIFESTS/kube-apiserver.yaml; }
 
 kube() {
   : "${api:=$(own_api)}" "${kubectl:=$(tool kubectl)}"
@@ -154,18 +156,26 @@ api_complaint() {
 api_is_ready() { case $(api_complaint) in '' | anonymous) ;; *) return 1 ;; esac }
 
 # manifest_flag COMPONENT NAME
-manifest_flag() { sed -n "s/^ *- [\"']\{0,1\}--$2=//p" "$MANIFESTS/$1.yaml" 2>/dev/null | tail -n 1 | tr -d "\"'"; }
+manifest_flag() { last_value "^ *- [\"']\{0,1\}--$2=" "$MANIFESTS/$1.yaml"; }
 
 # With IPv6 addresses it is not 127.0.0.1.
 own_etcd() {
-  etcd_urls=$(manifest_flag etcd listen-client-urls)
-  printf '%s\n' "${etcd_urls%%,*}" | sed 's|//0\.0\.0\.0:|//127.0.0.1:|; s|//\[::]:|//[::1]:|; s|^$|https://127.0.0.1:2379|'
+  etcd_urls=$(manifest_flag etcd listen-client-urls) || return
+  etcd_urls=${etcd_urls%%,*}
+  case $etcd_urls in
+    '') echo https://127.0.0.1:2379 ;;
+    *//0.0.0.0:*) echo "${etcd_urls%%//*}//127.0.0.1:${etcd_urls##*:}" ;;
+    *'//[::]:'*) echo "${etcd_urls%%//*}//[::1]:${etcd_urls##*:}" ;;
+    *) printf '%s\n' "$etcd_urls" ;;
+  esac
 }
-etcd_curl() { local_curl --cacert $PKI/etcd/ca.crt --cert $PKI/etcd/healthcheck-client.crt --key $PKI/etcd/healthcheck-client.key "$@"; }
+ETCD_LOGIN="--cacert $PKI/etcd/ca.crt --cert $PKI/etcd/healthcheck-client.crt --key $PKI/etcd/healthcheck-client.key"
+# shellcheck disable=SC2086
+etcd_curl() { local_curl $ETCD_LOGIN "$@"; }
 etcd_is_healthy() { case $(etcd_curl -m 4 "${1:-$(own_etcd)}/health?exclude=NOSPACE" 2>/dev/null) in *'"health":"true"'*) ;; *) return 1 ;; esac }
 
 etcd_data_dir() {
-  etcd_dir=$(manifest_flag etcd data-dir)
+  etcd_dir=$(manifest_flag etcd data-dir) || return
   printf '%s\n' "${etcd_dir:-${data_dir:-/var/lib/etcd}}"
 }
 

@@ -22,6 +22,23 @@ report_processes() {
   done
 }
 
+proxy_url() {
+  address=$(last_value '^healthzBindAddress: *' "$proxy/root/var/lib/kube-proxy/config.conf")
+  port=10256
+  case $address in *:[0-9]*[0-9]) port=${address##*:} address=${address%:*} ;; esac
+  case $address in '' | 0.0.0.0 | '[::]' | ::) address=127.0.0.1 ;; esac
+  echo "http://$address:$port/livez"
+}
+
+# curl takes longer to start than to ask, so one asks them all. Only after a bad answer is each asked by itself.
+master_is_well() {
+  [ -f "$MANIFESTS/kube-apiserver.yaml" ] && [ -n "$etcd_is_up" ] && [ -n "$proxy" ] || return
+  urls="https://$(own_api)/readyz $(health_url kube-controller-manager) $(health_url kube-scheduler) $(proxy_url)"
+  # shellcheck disable=SC2086
+  said=$(set -f && local_curl -fk --fail-early -m 1 $urls) || return
+  case $said in *'"0001-01-01'*) return 1 ;; esac
+}
+
 report_static_pod() {
   [ -f "$MANIFESTS/$1.yaml" ] || return
   case $1 in
@@ -41,11 +58,7 @@ report_static_pod() {
 }
 
 report_proxy() {
-  address=$(sed -n 's/^healthzBindAddress: *//p' "$proxy/root/var/lib/kube-proxy/config.conf" | tr -d "\"'")
-  port=10256
-  case $address in *:[0-9]*[0-9]) port=${address##*:} address=${address%:*} ;; esac
-  case $address in '' | 0.0.0.0 | '[::]' | ::) address=127.0.0.1 ;; esac
-  case $(local_curl -m 3 -w ' %{http_code}' "http://$address:$port/livez") in
+  case $(local_curl -m 3 -w ' %{http_code}' "$(proxy_url)") in
     *'"0001-01-01'*) value complaint "kube-proxy has not written its rules yet" ;;
     *' 200') ;;
     *' 503') value complaint "kube-proxy cannot write its rules" ;;
@@ -62,7 +75,7 @@ report_bridge() {
 
 # This takes the way of a pod's own calls: kube-proxy's rules, then the pod network. One pod of two may be dead.
 report_dns() {
-  dns=$(sed -n '/^clusterDNS:/{n;s/^ *- *//p;}' /var/lib/kubelet/config.yaml | tr -d "\"'")
+  dns=$(sed -n "/^clusterDNS:/{n;s/[\"']//g;s/^ *- *//p;}" /var/lib/kubelet/config.yaml)
   [ -n "$dns" ] && [ -n "$proxy" ] && has bash || return
   # shellcheck disable=SC2016
   for _ in 1 2 3; do timeout 0.7 bash -c 'exec 3<>"/dev/tcp/$0/53"' "$dns" && return; done
@@ -71,9 +84,11 @@ report_dns() {
 
 if [ -f /etc/kubernetes/kubelet.conf ] || exists "$MANIFESTS"/*; then
   report_processes
-  for component in etcd kube-apiserver kube-controller-manager kube-scheduler; do report_static_pod $component; done
+  if ! master_is_well; then
+    for component in etcd kube-apiserver kube-controller-manager kube-scheduler; do report_static_pod $component; done
+    [ -z "$proxy" ] || report_proxy
+  fi
   [ -z "$etcd_alarms" ] || value alarms "$etcd_alarms"
-  [ -z "$proxy" ] || report_proxy
   report_bridge
   report_dns
 fi

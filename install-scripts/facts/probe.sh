@@ -73,8 +73,10 @@ for aside in /var/lib/etcd-aside-*/member; do [ -d "$aside" ] && value etcd-asid
 etcd_is_up='' etcd_alarms=''
 if [ -f "$MANIFESTS/etcd.yaml" ]; then
   etcd=$(own_etcd)
-  value etcd-members "$(etcd_curl -m 3 -d '{}' "$etcd/v3/cluster/member/list")"
-  case $(etcd_curl -m 4 "$etcd/health") in
+  # shellcheck disable=SC2086
+  said=$(etcd_curl -m 3 -d '{}' -w '\n' "$etcd/v3/cluster/member/list" --next -g --noproxy '*' $ETCD_LOGIN -m 4 "$etcd/health")
+  value etcd-members "${said%%"$NL"*}"
+  case $said in
     *'"health":"true"'*) etcd_is_up=yes ;;
     *ALARM*)
       # shellcheck disable=SC2034
@@ -98,15 +100,19 @@ each print_command "$commands"
 # A binary's version is known from the record for as long as its size and time are the same.
 section programs
 unset -f kubeadm
+note_binary() { case $1 in 'binary '*) binaries=$binaries$NL$1 ;; esac }
+binaries='' && each note_binary "$record"
 print_program() {
-  path=$(tool "$1") && path=$(command -v "$path") || return 0
+  path=$1
+  case ${kubeadm_path:+path-}${kubectl_path:+path-}$record in *path-*) path=$(tool "$1") ;; esac
+  path=$(command -v "$path") || return 0
   # Where sbin is a link to bin, the program has two paths, and the record knows one.
   twin=${path%/sbin/*}/bin/${path##*/}
   # shellcheck disable=SC3013
   [ "$twin" -ef "$path" ] && [ -L "${path%/*}" ] && path=$twin
   known="${NL}binary $(stat -L -c %s:%Y "$path") $1 "
-  case $record in
-    *"$known"*) said=${record#*"$known"} ;;
+  case $binaries in
+    *"$known"*) said=${binaries#*"$known"} ;;
     *) case $1 in
       kubeadm) said=$("$path" version -o short) ;;
       kubectl) said=$("$path" version --client) ;;
@@ -131,14 +137,26 @@ if [ -n "$packages" ]; then
   set +f
 fi
 
+# systemd takes milliseconds over each unit, even one that has no file and does not run.
 section units
+present=
+sort_unit() {
+  case $1 in *@* | *.mount | *.swap) present="$present $1" && return ;; esac
+  for folder in $unit_folders; do
+    [ -e "$folder$1" ] || [ -L "$folder$1" ] && present="$present $1" && return
+  done
+  printf 'Id=%s\n\n' "$1"
+}
+unit_folders="$(echo /etc/systemd/system*/ /run/systemd/*/ /usr/local/lib/systemd/system/ /usr/lib/systemd/system/)"
+unit_folders="$unit_folders /lib/systemd/system/ /run/systemd/units/invocation:"
+each sort_unit "$units"
 # shellcheck disable=SC2086
-(set -f && systemctl show -p Id,ActiveState,UnitFileState,ExecStart -- $units)
+[ -z "$present" ] || (set -f && exec systemctl show -p Id,ActiveState,UnitFileState,ExecStart -- $present)
 
 # The shell's own `read` takes a byte at a time, and the kernel gives a number only to the first read.
 section sysctls
 # shellcheck disable=SC2086
-(cd /proc/sys && set -f && exec grep -HZ '' -- $sysctls </dev/null) | tr '\0' ' '
+(cd /proc/sys && set -f && exec grep -HZ '' -- $sysctls </dev/null)
 
 section boot-sysctls
 grep -sHZE '^[[:space:]]*-?[a-z].*=' /etc/sysctl.d/*.conf /run/sysctl.d/*.conf /usr/local/lib/sysctl.d/*.conf /usr/lib/sysctl.d/*.conf
@@ -151,10 +169,12 @@ ROUTE_TABLE=/etc/kbs/pod-routes
 routes=$(ip route show table all type unicast)
 section routes
 listed_routes=^default
-if [ ! -f $ROUTE_TABLE ] && grep -qs '"host-local"' /etc/cni/net.d/*; then listed_routes=.; fi
+if [ ! -f $ROUTE_TABLE ] && [ -d /etc/cni/net.d ] && grep -qs '"host-local"' /etc/cni/net.d/*; then listed_routes=.; fi
 # With no default route, another has to lead to the Services.
 case $NL$routes in *"${NL}default via "[0-9]*.*) ;; *) listed_routes=. ;; esac
-printf '%s\n' "$routes" | grep -q '^default via [^ ]*:' || listed_routes="$listed_routes$NL^[0-9a-f]*:[^ ]* dev "
+note_ipv6_default() { case $1 in 'default via '*) via=${1#default via } && case ${via%% *} in *:*) ipv6_default=yes ;; esac ;; esac }
+ipv6_default='' && each note_ipv6_default "$routes"
+[ -n "$ipv6_default" ] || listed_routes="$listed_routes$NL^[0-9a-f]*:[^ ]* dev "
 printf '%s\n' "$routes" | grep "$listed_routes"
 section unrouted
 [ -f $ROUTE_TABLE ] && printf '%s\n' "$routes" | sed -n '/ table /d; s/^\([^ ]*\) via \([^ ]*\).*/node \1 \2/p' | grep -vxFf - $ROUTE_TABLE
@@ -171,7 +191,7 @@ over_listed() (
   section "$1" && shift
   IFS=$NL && set -f
   # shellcheck disable=SC2086
-  [ "$listed" = "$NL" ] || "$@" $listed
+  [ "$listed" = "$NL" ] || exec "$@" $listed
 )
 for path in /etc/kbs/* "$STATE"/*.json "$STATE"/*.toml "$MANIFESTS"/*.yaml "$PKI"/*.crt "$PKI"/etcd/*.crt \
   /etc/kubernetes/kbs-held/*.yaml /etc/cni/net.d/*.conf* /etc/containerd/certs.d/*/hosts.toml /etc/systemd/system/kbs-*.service; do

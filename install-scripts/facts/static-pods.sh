@@ -1,17 +1,20 @@
 #!/bin/sh
 # Comes before the scripts that look at or restart the control plane's pods. It only defines things.
 
+# health_url COMPONENT: of the scheduler or the controller manager. Empty where it serves none.
+health_url() {
+  port=$(manifest_flag "$1" secure-port) && address=$(manifest_flag "$1" bind-address) || return
+  case $address in '' | 0.0.0.0 | ::) address=127.0.0.1 ;; *:*) address="[$address]" ;; esac
+  if [ "$1" = kube-scheduler ]; then usual=10259; else usual=10257; fi
+  [ "$port" = 0 ] || echo "https://$address:${port:-$usual}/healthz"
+}
+
 # answers COMPONENT: whether its own health check passes.
 answers() {
   case $1 in
     etcd) etcd_is_healthy ;;
     kube-apiserver) api_is_ready ;;
-    *)
-      port=$(manifest_flag "$1" secure-port) address=$(manifest_flag "$1" bind-address)
-      case $address in '' | 0.0.0.0 | ::) address=127.0.0.1 ;; *:*) address="[$address]" ;; esac
-      if [ "$1" = kube-scheduler ]; then usual=10259; else usual=10257; fi
-      [ "$port" = 0 ] || local_curl -fk -m 3 -o /dev/null "https://$address:${port:-$usual}/healthz" 2>/dev/null
-      ;;
+    *) url=$(health_url "$1") && { [ -z "$url" ] || local_curl -fk -m 3 -o /dev/null "$url" 2>/dev/null; } ;;
   esac
 }
 

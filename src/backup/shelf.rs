@@ -170,7 +170,7 @@ impl<'f> Shelf<'f> {
             (Self::Masters(fleet, folder), Some(master)) => {
                 let script = script!("backup/send").var("path", format!("{folder}/{}", stored.name));
                 let (mut process, mut copy) = (fleet.remotes[master].start(&script).await?, temporary_file()?);
-                while let Some(line) = process.next_line().await? {
+                while let Some(line) = process.next_line().await {
                     copy.write_all(&BASE64_STANDARD.decode(line).context("the backup arrived damaged")?)
                         .context(NO_ROOM)?;
                 }

@@ -27,9 +27,9 @@ pub async fn read(remote: &Remote, request: &Request<'_>, mut take: impl FnMut(S
         .var("since", since.map(|seconds| seconds.to_string()).unwrap_or_default())
         .flag("follow", request.follow);
     let mut process = remote.start(&script.behind(script!("facts/static-pods"))).await?;
-    let now: i64 = process.next_line().await?.and_then(|line| line.parse().ok()).unwrap_or(0);
+    let now: i64 = process.next_line().await.and_then(|line| line.parse().ok()).unwrap_or(0);
     let (first, mut text) = (since.map_or(0, |seconds| now.saturating_sub_unsigned(seconds)), String::new());
-    while let Some(line) = process.next_line().await? {
+    while let Some(line) = process.next_line().await {
         let (time, goes_on, piece) = of_a_pod(&line).unwrap_or((now, false, &line));
         if time >= first {
             text += piece;

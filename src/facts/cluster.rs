@@ -1,10 +1,11 @@
 //! The cluster, as one healthy master sees it.
 
 use crate::base::Version;
+use crate::kube::batch::Call;
 use crate::kube::etcd::{self, Member};
 use crate::kube::replicas;
-use crate::kube::{DaemonSet, Lease, List, Node, Pod, SETTINGS_MAP};
-use crate::remote::{Remote, script, sections};
+use crate::kube::{DaemonSet, Kube, Lease, List, Node, Pod, SETTINGS_MAP};
+use crate::remote::script;
 use anyhow::{Context, Result};
 use k8s_openapi::api::{
     apps::v1::Deployment,
@@ -63,9 +64,22 @@ fn list<T: DeserializeOwned>(text: &str, what: &str) -> Result<Vec<T>> {
     Ok(serde_json::from_str::<List<T>>(text).with_context(|| format!("cannot read the list of {what}"))?.items)
 }
 
-pub async fn probe(master: &Remote, via: usize) -> Result<ClusterFacts> {
-    let output = master.read(&script!("facts/probe-cluster").then(script!("kube/etcd-members"))).await?;
-    let sections = sections(&output);
+const PATHS: [(&str, &str); 8] = [
+    ("namespace", "/api/v1/namespaces/kube-system"),
+    ("nodes", "/api/v1/nodes"),
+    ("configmaps", "/api/v1/namespaces/kube-system/configmaps"),
+    ("deployments", "/apis/apps/v1/namespaces/kube-system/deployments"),
+    ("daemonsets", "/apis/apps/v1/daemonsets"),
+    ("pods", "/api/v1/pods?fieldSelector=spec.hostNetwork=true"),
+    ("dns-pods", "/api/v1/namespaces/kube-system/pods?labelSelector=k8s-app=kube-dns"),
+    ("leases", "/apis/coordination.k8s.io/v1/namespaces/kube-system/leases"),
+];
+
+pub async fn probe(master: &Kube, via: usize) -> Result<ClusterFacts> {
+    let calls = PATHS.map(|(_, path)| Call::get(path));
+    let (replies, output) = master.send(&calls, 10, Some(script!("kube/etcd-members"))).await?;
+    let texts = PATHS.iter().zip(&replies).map(|((name, _), reply)| Ok((*name, reply.text()?)));
+    let sections = texts.collect::<Result<BTreeMap<_, _>, String>>().map_err(anyhow::Error::msg)?;
     let section = |name| sections.get(name).copied().unwrap_or("");
     let maps: Vec<ConfigMap> = list(section("configmaps"), "ConfigMaps")?;
     let data = |name| maps.iter().find(|map| map.metadata.name.as_deref() == Some(name))?.data.as_ref();

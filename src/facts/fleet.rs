@@ -62,8 +62,13 @@ impl Fleet {
         let is_master = |index: usize| self.inventory.hosts[index].role == Role::Master;
         // The first workers log in meanwhile, which costs nothing.
         let early = (0..self.remotes.len()).filter(|&index| is_master(index) || index < self.parallel);
-        let logins =
-            self.each(early, async |index| (index, self.connect(index, needed(index).then_some(deadline)).await)).await;
+        let log_in = async |index: usize| {
+            let login = self.connect(index, needed(index).then_some(deadline)).await;
+            // For the probe, on a master for the lock, and on the first one for the calls to its API.
+            self.remotes[index].open_shells(1 + usize::from(is_master(index)) + usize::from(index == 0)).await;
+            (index, login)
+        };
+        let logins = self.each(early, log_in).await;
         let mut masters = Vec::new();
         for (index, login) in logins {
             match login {
@@ -169,7 +174,7 @@ impl Fleet {
         let mut outcome = Err(Problem::failed("probe", "no master has a healthy etcd member, so etcd has no quorum"));
         let mut api_works = masters.iter().any(|(_, host)| host.vitals.is_well(Component::ApiServer));
         for (index, host) in witnesses(&masters, &identity) {
-            let found = cluster::probe(&self.remotes[index], index).await;
+            let found = cluster::probe(&self.kube(index), index).await;
             // A master that lost etcd's data serves a new, empty cluster under the old CA.
             let empty = found.as_ref().err().and_then(|error| error.downcast_ref::<cluster::Empty>());
             outcome = if empty.is_some_and(|empty| host.record.get("cluster-id") != Some(&empty.id)) {
@@ -198,7 +203,7 @@ impl Fleet {
 
     /// The cluster's facts again, likewise.
     pub async fn ask_again(&self, via: usize) -> Result<ClusterFacts, Problem> {
-        cluster::probe(&self.remotes[via], via).await.in_step("probe")
+        cluster::probe(&self.kube(via), via).await.in_step("probe")
     }
 }
 

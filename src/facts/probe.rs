@@ -116,7 +116,12 @@ fn parse(output: &str) -> Result<HostFacts> {
             .filter_map(|(name, rest)| Some((name.into(), parse_program(rest)?)))
             .collect(),
         packages: take("packages").lines().map(Into::into).collect(),
-        sysctls: pairs(take("sysctls")).map(owned).collect(),
+        sysctls: take("sysctls")
+            .lines()
+            .filter_map(|line| line.split_once('\0'))
+            .filter(|(_, value)| !value.is_empty())
+            .map(owned)
+            .collect(),
         boot_sysctls: take("boot-sysctls").lines().filter_map(parse_assignment).collect(),
         vitals: Vitals::parse(take("vitals")),
         addresses: take("addresses").lines().filter_map(parse_address).collect(),

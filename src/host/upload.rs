@@ -44,7 +44,7 @@ pub async fn upload(cx: &Context<'_>, to: &Remote, blob: &Blob, path: &str) -> R
     let work = async {
         let mut process =
             to.start(&script!("host/install/receive").var("path", path).var("sha256", &blob.sha256)).await?;
-        if process.next_line().await?.as_deref() == Some("send") {
+        if process.next_line().await.as_deref() == Some("send") {
             let (mut source, progress) = (blob.open().await?, cx.activity.progress());
             let (mut buffer, mut sent) = (vec![0; 256 << 10], 0);
             loop {

@@ -1,12 +1,16 @@
 //! Many calls to the API in one round trip.
 
 use super::Kube;
-use crate::remote::script;
+use crate::remote::{Script, script};
 use anyhow::{Context, Result, ensure};
 use serde_json::Value;
 use std::fmt;
+use std::time::Duration;
 
 const JSON: &str = "application/json";
+/// An API server that has just started, or is overloaded, does nothing with a call and asks for it again.
+const TRY_AGAIN: u16 = 429;
+const MOST_TRIES: usize = 10;
 
 pub struct Call {
     method: &'static str,
@@ -56,30 +60,64 @@ impl fmt::Display for Call {
 /// `None` where there is no such thing, and the server's own words for any other refusal.
 pub type Answer = Result<Option<Value>, String>;
 
-fn answer(status: &str, text: &str) -> Answer {
-    let body = serde_json::from_str::<Value>(text);
-    match status.parse().unwrap_or(0) {
-        200..300 => body.map(Some).map_err(|error| format!("the answer is not JSON: {error}")),
-        404 => Ok(None),
-        _ => Err(body.ok().and_then(|body| Some(body["message"].as_str()?.into())).unwrap_or(format!("HTTP {status}"))),
+/// One answer, before it is read.
+pub struct Reply {
+    status: u16,
+    text: String,
+}
+
+impl Reply {
+    /// An error has the server's own words.
+    pub fn text(&self) -> Result<&str, String> {
+        let said = || Some(serde_json::from_str::<Value>(&self.text).ok()?["message"].as_str()?.to_owned());
+        (200..300)
+            .contains(&self.status)
+            .then_some(&*self.text)
+            .ok_or_else(|| said().unwrap_or(format!("HTTP {}", self.status)))
+    }
+
+    fn answer(&self) -> Answer {
+        if self.status == 404 {
+            return Ok(None);
+        }
+        serde_json::from_str(self.text()?).map(Some).map_err(|error| format!("the answer is not JSON: {error}"))
     }
 }
 
+/// The first `count` replies in the script's output, and what follows them.
+fn replies(output: &str, count: usize) -> Result<(Vec<Reply>, &str)> {
+    let (mut replies, mut rest) = (Vec::new(), output);
+    while let Some((text, after)) = rest.split_once("\n@@").filter(|_| replies.len() < count) {
+        let status;
+        (status, rest) = after.split_once('\n').unwrap_or((after, ""));
+        replies.push(Reply { status: status.parse().unwrap_or(0), text: text.into() });
+    }
+    ensure!(replies.len() == count, "the API server answered {} of {count} calls", replies.len());
+    Ok((replies, rest))
+}
+
 impl Kube {
-    /// One answer for each call, in their order.
+    /// Gives each call `seconds`. Also returns the output of `then`, which shares the round trip.
+    pub async fn send(&self, calls: &[Call], seconds: u64, then: Option<Script>) -> Result<(Vec<Reply>, String)> {
+        let script = script!("kube/batch").list("calls", calls).var("seconds", seconds);
+        let (script, mut tries) = (then.into_iter().fold(script, Script::then), 1);
+        loop {
+            let output = self.read(&script).await?;
+            let (replies, rest) = replies(&output, calls.len())?;
+            if tries == MOST_TRIES || replies.iter().all(|reply| reply.status != TRY_AGAIN) {
+                return Ok((replies, rest.into()));
+            }
+            tries += 1;
+            tokio::time::sleep(Duration::from_secs(1)).await;
+        }
+    }
+
+    /// One answer for each call, in their order. Each must be safe to repeat.
     pub async fn batch(&self, calls: &[Call]) -> Result<Vec<Answer>> {
         if calls.is_empty() {
             return Ok(Vec::new());
         }
-        let output = self.read(&script!("kube/batch").list("calls", calls)).await?;
-        let (mut answers, mut rest) = (Vec::new(), output.as_str());
-        while let Some((text, after)) = rest.split_once("\n@@") {
-            let status;
-            (status, rest) = after.split_once('\n').unwrap_or((after, ""));
-            answers.push(answer(status, text));
-        }
-        ensure!(answers.len() == calls.len(), "the API server answered {} of {} calls", answers.len(), calls.len());
-        Ok(answers)
+        Ok(self.send(calls, 40, None).await?.0.iter().map(Reply::answer).collect())
     }
 
     /// The same, where any refusal is an error.

@@ -94,7 +94,7 @@ impl Snapshot {
 
     pub async fn next(&mut self) -> Result<Option<Piece>> {
         let Some(process) = &mut self.process else { return Ok(None) };
-        let Some(line) = process.next_line().await? else {
+        let Some(line) = process.next_line().await else {
             if let Some(process) = self.process.take() {
                 process.output().await?;
             }

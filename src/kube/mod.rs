@@ -108,9 +108,9 @@ impl Kube {
             "metadata": {"name": SETTINGS_MAP, "namespace": "kube-system"},
             "data": {"format": "1", key: value},
         });
-        let manager = format!("--field-manager=kbs-{key}");
-        let arguments = ["apply", "--server-side", "--force-conflicts", "--validate=false", &manager, "-f", "-"];
-        self.run(&arguments, &map.to_string()).await.map(drop)
+        let path = format!("/api/v1/namespaces/kube-system/configmaps/{SETTINGS_MAP}");
+        let applied = self.all(&[batch::Call::apply(&path, &format!("kbs-{key}"), &map)]).await?;
+        applied.into_iter().flatten().next().map(drop).context("the namespace kube-system is missing")
     }
 
     /// Those of `paths` that exist on the master.

@@ -65,7 +65,7 @@ async fn follow<T: DeserializeOwned>(
     let url = format!("{path}?watch=1&timeoutSeconds=60&resourceVersion={since}");
     drop(list);
     let mut process = kube.master().start(&Kube::script(&["get", "--raw", &url], "")).await?;
-    while let Some(line) = process.next_line().await? {
+    while let Some(line) = process.next_line().await {
         let event: Value = serde_json::from_str(&line)?;
         anyhow::ensure!(event["type"] != "ERROR", "the watch expired");
         let object = (event["type"] != "DELETED").then(|| T::deserialize(&event["object"])).transpose()?;

@@ -81,7 +81,7 @@ fn may_be_sealed_backup(path: &Path) -> bool {
 pub async fn backup(app: &App, args: &BackupArgs) -> Result<(), Failure> {
     let mut inventory = app.load(&InventoryArg::default())?;
     inventory.hosts.retain(|host| host.role == Role::Master);
-    let session = Session::new(app, inventory)?;
+    let session = Session::for_backups(app, inventory)?;
     let location = args.path.as_deref().map_or_else(|| Location::declared(&session), Location::of)?;
     let shelf = location.shelf(&session)?;
     if args.list {

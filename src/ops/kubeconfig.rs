@@ -80,12 +80,9 @@ pub fn destination(inventory: &Inventory, given: &KubeconfigPath) -> Result<Path
 }
 
 /// The kubeconfig, and the `ssh -L` line where no address answers from here.
-async fn build(
-    session: &Session<'_>,
-    facts: &Facts,
-    via: usize,
-    server: Option<&str>,
-) -> Result<(Value, Option<String>)> {
+pub type Built = (Value, Option<String>);
+
+pub async fn build(session: &Session<'_>, facts: &Facts, via: usize, server: Option<&str>) -> Result<Built> {
     let files = session.fleet.kube(via).read_files(&[ADMIN_CONF, API_CERTIFICATE]).await?;
     let admin = files.get(ADMIN_CONF).context("the master has no admin.conf")?.expose();
     let world = session.world(facts);
@@ -156,7 +153,10 @@ fn save(path: &Path, text: &str) -> Result<()> {
 
 /// Returns the address that the file points at.
 pub async fn write(session: &Session<'_>, facts: &Facts, via: usize, path: &Path) -> Result<String, Problem> {
-    let (config, tunnel) = build(session, facts, via, None).await.in_step("kubeconfig")?;
+    keep(session, build(session, facts, via, None).await.in_step("kubeconfig")?, path)
+}
+
+pub fn keep(session: &Session<'_>, (config, tunnel): Built, path: &Path) -> Result<String, Problem> {
     tunnel.into_iter().for_each(|line| session.app.warn(None, line));
     let advice = || format!("cannot write {}; `kbs kubeconfig` prints it", path.display());
     save(path, &yaml(&config)).with_context(advice).in_step("kubeconfig")?;

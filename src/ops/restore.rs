@@ -55,7 +55,7 @@ fn on_a_master(path: &Path) -> Option<(String, Name)> {
 /// Where the backup is now, and what to call it.
 async fn fetched(app: &App, path: &Path) -> Result<(Home, String), Failure> {
     if let Some((folder, name)) = on_a_master(path).filter(|_| !path.exists()) {
-        let session = Session::new(app, app.load(&InventoryArg::default())?)?;
+        let session = Session::for_backups(app, app.load(&InventoryArg::default())?)?;
         let shelf = Shelf::Masters(&session.fleet, folder);
         let stored = shelf.list().await.in_step("backup")?.into_iter().find(|stored| stored.name == name);
         let stored = stored.ok_or_else(|| usage(format!("{name} is not in {shelf}")))?;
@@ -78,7 +78,7 @@ async fn fetched(app: &App, path: &Path) -> Result<(Home, String), Failure> {
         }
         other => Some(other),
     };
-    let session = Session::new(app, app.load(&InventoryArg::default())?)?;
+    let session = Session::for_backups(app, app.load(&InventoryArg::default())?)?;
     let location = given.map_or_else(|| Location::declared(&session), Ok)?;
     let shelf = location.shelf(&session)?.ok_or_else(|| usage("that is no folder"))?;
     let activity = Activity::start(&app.events, None, "fetch", &format!("read the backup from {shelf}"), Vec::new());
@@ -147,7 +147,7 @@ pub async fn restore(app: &App, args: &RestoreArgs) -> Result<(), Failure> {
     if let Some((contents, snapshot, shown)) = backup.as_ref().filter(|_| args.verify) {
         return prove(app, contents, snapshot, shown);
     }
-    let mut session = Session::new(app, app.load(&InventoryArg::default())?)?;
+    let mut session = Session::for_backups(app, app.load(&InventoryArg::default())?)?;
     let path = kubeconfig::destination(session.inventory(), &args.write)?;
     app.extend_field("changes", []);
     let facts = session.survey(&|_| false).await?;

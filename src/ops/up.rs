@@ -74,10 +74,19 @@ pub async fn planned(session: &Session<'_>, facts: &Facts, request: &Request) ->
     }
 }
 
-/// The encryption of Secrets gets a round of its own first. Returns the facts after it, and the plan for the rest.
 pub async fn prepared(session: &Session<'_>, facts: Facts, request: &Request) -> Result<(Facts, Plan), Failure> {
     // What refuses the rest does so before anything changes.
-    let mut plan = planned(session, &facts, request).await?;
+    let plan = planned(session, &facts, request).await?;
+    encrypted(session, facts, plan, request).await
+}
+
+/// The encryption of Secrets gets a round of its own before `plan`. Returns the facts after it, and the plan for the rest.
+async fn encrypted(
+    session: &Session<'_>,
+    facts: Facts,
+    mut plan: Plan,
+    request: &Request,
+) -> Result<(Facts, Plan), Failure> {
     match secrets::planned(session, &facts, false, &|index| request.covers(index)).await {
         Err(problem) => plan.problems.push(problem),
         Ok(stages) if stages.steps.is_empty() => {}
@@ -118,13 +127,19 @@ pub async fn up(app: &App, args: &UpArgs) -> Result<(), Failure> {
     let facts = session.survey(&|index| request.covers(index)).await?;
     request.only = args.limit.scope(&session, &session.world(&facts))?.0;
     let facts = revived(&session, facts, &|index| request.covers(index)).await?;
-    let (facts, plan) = prepared(&session, facts, &request).await?;
+    // Beside the planning, in case that nothing changes.
+    let early = async { kubeconfig::build(&session, &facts, facts.cluster.as_ref()?.via, None).await.ok() };
+    let (plan, early) = tokio::join!(planned(&session, &facts, &request), early);
+    let (facts, plan) = encrypted(&session, facts, plan?, &request).await?;
     session.agree(&facts, &plan).await?;
     let result = session.execute(&facts, &plan).await;
 
     // A failed worker leaves a cluster that the operator will want to look at.
     if !result.as_ref().is_err_and(|failure| failure.exit() == Exit::Interrupted) {
-        let written = kubeconfig::write(&session, &facts, plan.via, &path).await;
+        let written = match early.filter(|_| result.is_ok() && !app.has_changed()) {
+            Some(built) => kubeconfig::keep(&session, built, &path),
+            None => kubeconfig::write(&session, &facts, plan.via, &path).await,
+        };
         if result.is_ok() {
             let headline = if app.has_changed() { "The cluster is up." } else { "Nothing to change." };
             session.close(&facts, plan.via, headline, Some(&written?)).await;

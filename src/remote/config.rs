@@ -30,20 +30,30 @@ ServerAliveInterval 5
 ServerAliveCountMax 6
 ";
 
+/// What a command mostly sends and receives.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Traffic {
+    /// Scripts and JSON. Compressed, they need fewer round trips while TCP's window is still small.
+    Text,
+    /// Releases, images or backups, which would only wait for the compression.
+    LargeFiles,
+}
+
 pub struct Workspace {
     folder: TempDir,
     configs: Mutex<HashMap<Ssh, PathBuf>>,
     names: AtomicUsize,
+    traffic: Traffic,
 }
 
 impl Workspace {
-    pub fn new() -> Result<Self> {
+    pub fn new(traffic: Traffic) -> Result<Self> {
         let usual = std::env::temp_dir();
         let parent = if usual.as_os_str().len() <= LONGEST_FOLDER && usual.is_dir() { usual } else { "/tmp".into() };
         let private = std::os::unix::fs::PermissionsExt::from_mode(0o700);
         let folder = tempfile::Builder::new().prefix("kbs-").permissions(private).tempdir_in(&parent);
         let folder = folder.with_context(|| format!("cannot make a folder in {}; set TMPDIR", parent.display()))?;
-        Ok(Self { folder, configs: Mutex::default(), names: AtomicUsize::default() })
+        Ok(Self { folder, configs: Mutex::default(), names: AtomicUsize::default(), traffic })
     }
 
     pub fn new_path(&self) -> PathBuf {
@@ -61,14 +71,14 @@ impl Workspace {
             None => "Include ~/.ssh/config\nInclude /etc/ssh/ssh_config\n".into(),
         };
         let path = self.new_path();
-        std::fs::write(&path, render(ssh, &own))?;
+        std::fs::write(&path, render(ssh, &own, self.traffic))?;
         configs.insert(ssh.clone(), path.clone());
         Ok(path)
     }
 }
 
 /// Options go in a file because only `-F` reaches a jump host. ssh takes the first value that it reads.
-fn render(ssh: &Ssh, own: &str) -> String {
+fn render(ssh: &Ssh, own: &str, traffic: Traffic) -> String {
     let mut text = FORCED.to_owned();
     if let Some(key) = &ssh.key {
         text += &format!("IdentitiesOnly yes\nIdentityFile {}\n", quote(key));
@@ -84,7 +94,9 @@ fn render(ssh: &Ssh, own: &str) -> String {
     if let Some(known_hosts) = &ssh.known_hosts {
         text += &format!("UserKnownHostsFile {}\n", quote(known_hosts));
     }
-    text + own.trim_start_matches('\u{feff}') + DEFAULTS
+    text + own.trim_start_matches('\u{feff}')
+        + DEFAULTS
+        + if traffic == Traffic::Text { "Compression yes\n" } else { "" }
 }
 
 fn quote(path: &Path) -> String {
@@ -98,7 +110,7 @@ mod tests {
 
     fn effective(ssh: &Ssh, own: &str) -> String {
         let file = tempfile::NamedTempFile::new().unwrap();
-        std::fs::write(&file, render(ssh, own)).unwrap();
+        std::fs::write(&file, render(ssh, own, Traffic::Text)).unwrap();
         let output = std::process::Command::new("ssh").arg("-GF").arg(file.path()).arg("node").output().unwrap();
         assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
         String::from_utf8(output.stdout).unwrap()
@@ -111,6 +123,13 @@ mod tests {
         assert!(effective(&Ssh::default(), own).contains("stricthostkeychecking true"));
         let off = effective(&Ssh { host_keys: Some(HostKeys::Off), ..Ssh::default() }, own);
         assert!(off.contains("stricthostkeychecking false") && off.contains("port 2222"));
+    }
+
+    #[test]
+    fn text_is_compressed_unless_the_users_config_says_otherwise() {
+        assert!(effective(&Ssh::default(), "").contains("compression yes"));
+        assert!(effective(&Ssh::default(), "Compression no").contains("compression no"));
+        assert!(!render(&Ssh::default(), "", Traffic::LargeFiles).contains("Compression"));
     }
 
     #[test]

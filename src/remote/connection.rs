@@ -3,6 +3,7 @@
 
 use super::Dialer;
 use super::login_error::LoginError;
+use super::shell::Shell;
 use crate::base::secret::Secret;
 use crate::inventory::Host;
 use anyhow::Result;
@@ -15,6 +16,7 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
 use tokio::process::{Child, Command};
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 /// Greets, then reads until kbs closes its input or dies, so no `ssh` is left behind. Like every
 /// remote command line it is a constant that any login shell reads alike.
@@ -42,6 +44,9 @@ pub struct Connection {
     pub login: Login,
     pub sudo: Sudo,
     pub session: Arc<Session>,
+    idle: Mutex<Vec<(Shell, OwnedSemaphorePermit)>>,
+    /// For idle shells, over all hosts.
+    room: Arc<Semaphore>,
     master: Master,
 }
 
@@ -91,7 +96,19 @@ impl Connection {
                 return Err(LoginError::from_sudo(&log, true));
             }
         }
-        Ok(Self { login, sudo, session, master })
+        Ok(Self { login, sudo, session, idle: Mutex::default(), room: dialer.idle_shells.clone(), master })
+    }
+
+    pub fn idle_shell(&self) -> Option<Shell> {
+        self.idle.lock().ok()?.pop().map(|(shell, _)| shell)
+    }
+
+    /// Ends it where there is no room.
+    pub async fn keep_idle(&self, shell: Shell) {
+        let Ok(room) = self.room.clone().try_acquire_owned() else { return shell.end().await };
+        if let Ok(mut idle) = self.idle.lock() {
+            idle.push((shell, room));
+        }
     }
 
     pub fn is_alive(&self) -> bool {

@@ -132,7 +132,7 @@ async fn try_lock(master: &Remote, patience: Duration) -> Result<Attempt, Proble
         .var("patience", patience.as_secs())
         .var("silence", SILENCE.as_secs());
     let mut process = master.start(&script).await.in_step("lock")?;
-    match process.next_line().await.in_step("lock")? {
+    match process.next_line().await {
         Some(line) => {
             Ok(line.strip_prefix("locked ").map(String::from).map(|previous| (process, previous)).ok_or(line))
         }

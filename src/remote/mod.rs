@@ -9,9 +9,11 @@ mod lock;
 mod login_error;
 mod process;
 mod script;
+mod shell;
 
 pub use budget::{Budget, raise_open_files};
 pub use command::Answer;
+pub use config::Traffic;
 pub use connection::Login;
 pub use lock::{ClusterLock, Held};
 pub use process::Process;
@@ -24,6 +26,8 @@ use crate::inventory::Host;
 use anyhow::Result;
 use config::Workspace;
 use connection::Connection;
+use futures_util::future::join_all;
+use shell::{Input, Shell};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
@@ -69,20 +73,28 @@ pub struct Dialer {
     jump_logins: Semaphore,
     open: Arc<AtomicUsize>,
     kept: usize,
+    idle_shells: Arc<Semaphore>,
     changes: Semaphore,
     timeouts: Timeouts,
     events: Events,
 }
 
 impl Dialer {
-    pub fn new(sudo_password: Option<Secret>, timeouts: Timeouts, budget: Budget, events: Events) -> Result<Arc<Self>> {
+    pub fn new(
+        sudo_password: Option<Secret>,
+        timeouts: Timeouts,
+        budget: Budget,
+        traffic: Traffic,
+        events: Events,
+    ) -> Result<Arc<Self>> {
         let jump_logins = Semaphore::new(LOGINS_PER_JUMP);
         Ok(Arc::new(Self {
-            workspace: Workspace::new()?,
+            workspace: Workspace::new(traffic)?,
             sudo_password,
             jump_logins,
             open: Arc::default(),
             kept: budget.kept,
+            idle_shells: Arc::new(Semaphore::new(budget.idle_shells)),
             changes: Semaphore::new(budget.changes),
             timeouts,
             events,
@@ -159,12 +171,25 @@ impl Remote {
         Connection::open(&self.host, &self.dialer, limit.max(Duration::from_secs(1))).await
     }
 
+    /// Side by side, for scripts that would otherwise wait for theirs one after the other. A failure shows in those.
+    pub async fn open_shells(&self, count: usize) {
+        let Some(connection) = self.connection.lock().await.clone() else { return };
+        let opened =
+            join_all((0..count.min(self.dialer.idle_shells.available_permits())).map(|_| Shell::open(&connection)));
+        let shells = tokio::time::timeout(LOGIN_ATTEMPT, opened).await.unwrap_or_default();
+        join_all(shells.into_iter().flatten().map(|shell| connection.keep_idle(shell))).await;
+    }
+
     /// Starts `script`, whose standard input and output the caller then holds.
     pub async fn start(&self, script: &Script) -> Result<Process> {
+        self.start_with(script, Input::TheRest).await
+    }
+
+    async fn start_with(&self, script: &Script, input: Input) -> Result<Process> {
         let permit = self.sessions.clone().acquire_owned().await?;
         let connection = self.connection(None).await?;
         self.trace(format!("$ {}", script.name()));
-        Process::start(connection, permit, &script.text(&self.host), self.name()).await
+        Process::start(connection, permit, (&script.text(&self.host), input), self.name()).await
     }
 
     /// Runs a script that is safe to cut off, and returns its output, which is never logged.
@@ -178,8 +203,8 @@ impl Remote {
     }
 
     async fn read_within(&self, limit: Duration, script: &Script) -> Result<String> {
-        let output =
-            self.bounded(limit.max(LOGIN_ATTEMPT * 3), async { self.start(script).await?.output().await }).await;
+        let work = async { self.start_with(script, Input::Nothing).await?.output().await };
+        let output = self.bounded(limit.max(LOGIN_ATTEMPT * 3), work).await;
         self.release();
         output
     }
@@ -201,7 +226,7 @@ impl Remote {
             Some(note) => on_note(note),
             None => self.trace(line.into()),
         };
-        let work = async { self.start(&job.named(script.name())).await?.follow(&on_line).await };
+        let work = async { self.start_with(&job.named(script.name()), Input::Nothing).await?.follow(&on_line).await };
         let result = self.bounded(limit + LOGIN_ATTEMPT * 2, work).await;
         self.release();
         result

@@ -3,11 +3,13 @@
 use crate::base::Problem;
 use crate::cluster::roll::workloads::{EVICTED, Evicted};
 use crate::graph::{BRIEFLY, Context, Work, retry};
+use crate::kube::batch::Call;
 use crate::kube::selector::selects;
 use crate::kube::{Kube, Node, Pod, webhooks};
 use crate::remote::script;
 use anyhow::{Error, Result, anyhow};
 use k8s_openapi::api::policy::v1::PodDisruptionBudget;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use serde_json::{Value, json};
 use std::time::Duration;
 
@@ -34,6 +36,38 @@ fn no_turn() -> Value {
 
 async fn read(cx: &Context<'_>, node: &str) -> Result<Node> {
     retry(cx.patience(), async || cx.kube().get(&format!("/api/v1/nodes/{node}")).await).await
+}
+
+/// The running pods with no controller, each with its node. A few nodes at a time, so that a large cluster costs no more memory.
+pub async fn bare_pods(kube: &Kube, nodes: &[&str]) -> Result<Vec<(String, String)>> {
+    const NAMES_ONLY: &str = "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1";
+    // The API server's cache has pods by node. Without `resourceVersion`, one before 1.31 would read all pods from etcd each time.
+    let call = |node: &&str| {
+        Call::get(format!("/api/v1/pods?resourceVersion=0&fieldSelector=spec.nodeName={node},status.phase=Running"))
+            .accepting(NAMES_ONLY)
+    };
+    let mut bare = Vec::new();
+    for some in nodes.chunks(20) {
+        let (replies, _) = kube.send(&some.iter().map(call).collect::<Vec<_>>(), 40, None).await?;
+        for (node, reply) in some.iter().zip(replies) {
+            let pods: Names = serde_json::from_str(reply.text().map_err(Error::msg)?)?;
+            let unowned = pods.items.into_iter().flatten().map(|pod| pod.metadata);
+            let unowned = unowned.filter(|pod| pod.owner_references.as_ref().is_none_or(Vec::is_empty));
+            bare.extend(unowned.filter_map(|pod| Some((format!("{}/{}", pod.namespace?, pod.name?), (*node).into()))));
+        }
+    }
+    Ok(bare)
+}
+
+/// Unlike other lists, an empty one has null for its items.
+#[derive(serde::Deserialize)]
+struct Names {
+    items: Option<Vec<Named>>,
+}
+
+#[derive(serde::Deserialize)]
+struct Named {
+    metadata: ObjectMeta,
 }
 
 pub struct Evict {

@@ -18,7 +18,7 @@ use crate::graph::{Consent, Plan, Step};
 use crate::inventory::Inventory;
 use crate::model::quorum::Electorate;
 use crate::model::{Setting, World};
-use crate::remote::{Budget, ClusterLock, Dialer, Held, Script, Timeouts, raise_open_files};
+use crate::remote::{Budget, ClusterLock, Dialer, Held, Script, Timeouts, Traffic, raise_open_files};
 use app::{App, is_called};
 use serde_json::{Value, json};
 use std::cell::RefCell;
@@ -38,10 +38,14 @@ pub struct Session<'a> {
 
 impl<'a> Session<'a> {
     pub fn new(app: &'a App, inventory: Inventory) -> Result<Self, Failure> {
-        Self::with_parallel(app, inventory, app.global.parallel.map(usize::from))
+        Self::open(app, inventory, app.global.parallel.map(usize::from), Traffic::Text)
     }
 
-    pub fn with_parallel(app: &'a App, inventory: Inventory, parallel: Option<usize>) -> Result<Self, Failure> {
+    pub fn for_backups(app: &'a App, inventory: Inventory) -> Result<Self, Failure> {
+        Self::open(app, inventory, app.global.parallel.map(usize::from), Traffic::LargeFiles)
+    }
+
+    fn open(app: &'a App, inventory: Inventory, parallel: Option<usize>, traffic: Traffic) -> Result<Self, Failure> {
         let timeouts = Timeouts::new(app.global.timeout);
         let store = Store::new(&inventory, app.global.bundle.as_deref(), timeouts.step)
             .map_err(|error| Problem::usage("bundle", format!("{error:#}")))?;
@@ -53,7 +57,10 @@ impl<'a> Session<'a> {
                 format!("--parallel is lowered to {hosts}, to fit in {open_files} open files. Raise `ulimit -n`");
             app.warn(None, message);
         }
-        let dialer = Dialer::new(app.sudo_password()?, timeouts, budget, app.events.clone()).in_step("connect")?;
+        let uploads = store.has_bundle() || inventory.hosts.iter().any(|host| host.settings.install.upload);
+        let traffic = if uploads { Traffic::LargeFiles } else { traffic };
+        let dialer =
+            Dialer::new(app.sudo_password()?, timeouts, budget, traffic, app.events.clone()).in_step("connect")?;
         let fleet = Fleet::new(inventory, dialer, app.events.clone(), timeouts, budget.hosts);
         Ok(Self { app, fleet, store, lock: Mutex::default(), agreed: RefCell::default() })
     }

@@ -6,7 +6,7 @@ import subprocess
 
 import pytest
 from harness import KBS, ip, renumber, sh, succeeds, until
-from scenarios import Run, advised, assert_healthy, edited, errors
+from scenarios import Run, advised, altered, assert_healthy, edited, errors
 
 AWKWARD = ["a  b", "$HOME", "it's", '"; touch /root/ran; "', "*", "", "line\nbreak", "-n", "ü\\"]
 BOOT_ID = "cat /proc/sys/kernel/random/boot_id"
@@ -79,6 +79,22 @@ def test_logs_reads_a_journal_or_a_pods_log(site):
     assert "kubelet" in site.kbs("logs", "w1").stdout
     assert site.kbs("logs", "m1", "etcd", "-o", "json").json["lines"][0].startswith('{"level"')
     assert "no unit" in site.kbs("logs", "w1", "etcd", code=1).stderr
+
+
+def test_the_api_is_reached_with_the_current_login_of_an_admin_conf_that_has_several(site):
+    conf, etcd = "/etc/kubernetes/admin.conf", "/etc/kubernetes/pki/etcd/peer"
+    stranger = f"config set-credentials another --embed-certs --client-certificate {etcd}.crt --client-key {etcd}.key"
+    with altered("m1", f"cp {conf} /root/; kubectl --kubeconfig {conf} {stranger}", f"cp /root/admin.conf {conf}"):
+        site.kbs("status")
+
+
+def test_a_shell_that_the_host_ends_between_two_scripts_is_replaced(site):
+    """The hook's own shell has a child, and the lock's too."""
+    idle = "for pid in $(pgrep -f '^sh -c while read -r k n'); do pgrep -P $pid >/dev/null || { kill $pid; touch /root/ended; }; done"
+    with edited(site, files=[{"path": "/etc/note", "content": "a line", "on_change": [idle]}]):
+        site.kbs("up")
+    assert succeeds("m1", "test -e /root/ended")
+    site.kbs("up")
 
 
 def test_cordon_evicts_nothing(site):
