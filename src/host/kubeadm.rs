@@ -62,7 +62,7 @@ pub fn running(world: &World, machine: &Machine, script: Script) -> Script {
 
 pub fn with_static_pods(world: &World, machine: &Machine, script: Script) -> Script {
     let library = script!("facts/static-pods").var("patience", world.setting.timeouts.wait.as_secs());
-    running(world, machine, script.behind(library))
+    running(world, machine, script.behind(library.then(script!("cluster/control_plane/restarts-lib"))))
 }
 
 pub fn is_schedulable(world: &World, machine: &Machine) -> bool {

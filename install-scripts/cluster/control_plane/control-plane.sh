@@ -62,9 +62,14 @@ for name in $restarting; do
     restart "$name" "$before"
   else
     case " $unreadable " in *" $name "*) cp -p "$MANIFESTS/$name.yaml" "$MANIFESTS/.$name.yaml.unreadable" ;; esac
+    address=$(own_api)
     put 600 "$MANIFESTS/$name.yaml" <"$new/$name.yaml"
     # The kubelet sees no change where it never ran the manifest that this one replaces.
     if [ -n "$before" ] && runs_as_wanted "$name" && ! within 10 has_ended "$name" "$before"; then end_process "$name"; fi
+    case $name in
+      kube-apiserver) [ -z "$before" ] || hurry_api_server "$before" "$address" ;;
+      kube-*) hurry_start "$name" ;;
+    esac
   fi
   if ! within "$patience" has_settled "$name" "$before" || ! is_up "$name" "$before"; then
     complaint='does not start'

@@ -8,6 +8,10 @@ if [ -z "$with_kubelet$skip_kubelet" ]; then
   trap 'cp -p "$work"/kubelet/* /var/lib/kubelet/; rm -rf "$work"' EXIT
 fi
 if [ -n "$apply" ]; then set -- apply "v$version" --yes; else set -- node; fi
+for component in etcd kube-apiserver kube-controller-manager kube-scheduler; do
+  [ -f "$MANIFESTS/$component.yaml" ] || continue
+  ease_restart $component "$may_restart_kubelet" &
+done
 # kubeadm may restart the old kubelet, which must not find the new release's configuration.
 run_kubeadm upgrade "$@" ${skip_kubelet:+--skip-phases=kubelet-config} --patches "$PATCHES" --ignore-preflight-errors="$ignored"
 if [ -n "$patches_given" ]; then

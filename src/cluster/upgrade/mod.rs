@@ -21,6 +21,7 @@ use crate::graph::{Part, Plan, Step, StepId};
 use crate::host::install::{self, cached_path};
 use crate::host::kubeadm;
 use crate::inventory::{Hook, InstallMethod, security};
+use crate::kube::CONTROL_PLANE;
 use crate::model::{Machine, Scope, World};
 use crate::remote::script;
 use refusals::{refusals, refuse_hand_edits};
@@ -47,6 +48,14 @@ fn gate(world: &World, nodes: &[&Machine]) -> Gate {
         .filter(|(node, _)| is_unfinished(node) && nodes.iter().all(|machine| machine.name != *node));
     let placed: Vec<_> = nodes.iter().map(|machine| (*machine, None)).collect();
     Gate { old_faults: Arc::new(excused.cloned().collect()), ..Gate::between(world, &placed) }
+}
+
+/// A kubelet that restarts reports its pods as not ready until their next probe.
+fn can_spare_its_pods(world: &World, machine: &Machine) -> bool {
+    let mut dns = world.cluster.iter().flat_map(|cluster| &cluster.dns_pods);
+    let takes_no_workloads =
+        machine.node.is_some_and(|node| node.taints.iter().any(|taint| taint.key == CONTROL_PLANE));
+    takes_no_workloads && dns.any(|pod| pod.ready && pod.node != machine.name)
 }
 
 struct Work<'w, 'a> {
@@ -122,10 +131,12 @@ impl<'w, 'a> Work<'w, 'a> {
                 .var("version", target)
                 .flag("apply", apply)
                 .flag("with_kubelet", self.kubelet)
+                // Any other method has installed the new kubelet already.
+                .flag("may_restart_kubelet", self.kubelet && self.is_built_in() && can_spare_its_pods(world, machine))
                 .flag("skip_kubelet", !self.kubelet && (!apply || target.minor >= 32));
             let what = if machine.is_master() { "the control plane" } else { "the kubelet's configuration" };
             let summary = format!("upgrade {what} to {target}");
-            let script = kubeadm::running(world, machine, script);
+            let script = kubeadm::with_static_pods(world, machine, script);
             roll.add(plan, world, Step::script(machine.index, "upgrade", summary, script));
         }
         if self.kubeadm && machine.is_master() {

@@ -1,10 +1,11 @@
 //! A canary, and the way through several minors.
 
-use crate::simulation::{PACE, Site, Survey};
+use crate::simulation::{PACE, Site, Survey, name};
 use crate::{refused, values};
 use kbs::base::{Exit, Failure, Version};
 use kbs::cluster::upgrade::{self, Request, fitness, hops};
 use kbs::graph::Plan;
+use kbs::kube::{CONTROL_PLANE, Pod};
 use kbs::model::{Scope, Setting, World};
 
 const TARGET: Version = Version::new(1, 36, 1);
@@ -38,6 +39,23 @@ fn a_canary_takes_every_control_plane_and_one_kubelet() {
     assert_eq!((hosts("upgrade"), hosts("end")), (vec![0, 1, 2, 4], vec![0, 1, 2, 4]));
     assert_eq!((hosts("evict"), hosts("kubelet")), (vec![4], vec![4]));
     assert!(!values(&plan, 1, "items").contains("kubelet") && plan.steps.iter().all(|step| step.host != Some(3)));
+}
+
+#[test]
+fn a_kubelet_restarts_early_only_where_no_workload_and_no_last_dns_pod_runs() {
+    let mut survey = at(35);
+    let cluster = survey.facts.cluster.as_mut().unwrap();
+    cluster.dns_pods =
+        vec![Pod { ready: true, node: name(0), ..Pod::default() }, Pod { node: name(1), ..Pod::default() }];
+    for (host, key) in [(0, CONTROL_PLANE), (1, CONTROL_PLANE), (2, "other")] {
+        let taint = serde_json::json!([{"key": key, "effect": "NoSchedule"}]);
+        cluster.nodes.get_mut(&name(host)).unwrap().taints = serde_json::from_value(taint).unwrap();
+    }
+    let restarted = |only| {
+        let plan = upgrade::plan(&world(&survey, 36), &request(only), &Default::default()).unwrap();
+        (0..3).filter(|host| values(&plan, *host, "may_restart_kubelet").contains("yes")).collect::<Vec<_>>()
+    };
+    assert_eq!((restarted(None), restarted(Some(4))), (vec![1], vec![]));
 }
 
 #[test]
