@@ -16,10 +16,10 @@ fn a_worker_joins_beside_its_pull_and_gets_its_bridge_after_it() {
 }
 
 #[test]
-fn workers_pull_after_init_unless_masters_follow_it() {
+fn workers_unpack_their_plugins_after_init_unless_masters_follow_it() {
     for masters in [1, 3] {
         let plan = Site::fresh(masters, 1, BRIDGE).survey().up().unwrap();
-        assert_eq!(waits_for(&plan, step(&plan, masters, "images"), step(&plan, 0, "init")), masters == 1);
+        assert_eq!(waits_for(&plan, step(&plan, masters, "cni-plugins"), step(&plan, 0, "init")), masters == 1);
     }
 }
 

@@ -12,15 +12,21 @@ place() {
 extract() { tar --no-same-owner -xzf "$1" -C "$2" || die "cannot unpack $component"; }
 
 # unpack ARCHIVE INNER_FOLDER LAST DESTINATION: the probe looks for LAST, so it is placed last.
+# The files are unpacked on DESTINATION's own disk, so that each takes its place by a rename.
 unpack() {
-  rm -rf "$1.d"
-  mkdir "$1.d"
-  extract "$1" "$1.d"
+  staged=$4/.kbs-$3
+  { rm -rf "$staged" && mkdir -p "$staged"; } || die "cannot install $component in $4"
+  trap 'rm -rf "$staged"' EXIT
+  extract "$1" "$staged"
   paths=
-  for file in "$1.d/$2"/*; do paths=$paths$4/${file##*/}$NL; done
+  for file in "$staged/$2"/*; do paths=$paths$4/${file##*/}$NL; done
   claim binary "$paths"
-  for file in "$1.d/$2"/*; do [ "${file##*/}" = "$3" ] || place "$file" "$4/${file##*/}"; done
-  place "$1.d/$2/$3" "$4/$3"
+  chmod 755 "$staged/$2"/*
+  sync -d "$staged/$2"/*
+  mv "$staged/$2/$3" "$staged/.last"
+  { mv -f "$staged/$2"/* "$4/" && mv -f "$staged/.last" "$4/$3"; } || die "cannot install $component in $4"
+  each relabel "$paths"
+  rm -rf "$staged"
 }
 
 install_file() {

@@ -93,7 +93,7 @@ pub struct Preparer {
     pub roll: Roll,
     /// What downloads wait for, where a seeder has the bandwidth first.
     pub head_start: Option<StepId>,
-    /// A new cluster's `init`. Workers pull after it: they need no image sooner, and may share the seeder's hypervisor.
+    /// A new cluster's `init`. Workers wait seconds after it in any case, and may share the seeder's hypervisor.
     pub init: Option<StepId>,
 }
 
@@ -250,7 +250,8 @@ impl Preparer {
             .chain(install::missing_crictl(machine, version))
             .partition(|artifact| artifact.component == Component::CniPlugins);
         let runtime = host.add(in_turn(install::install(world, machine, "runtime", &runtime)), &[tools]);
-        let plugins = install::install(world, machine, "cni-plugins", &plugins).map(|step| step.after(runtime));
+        let plugins = install::install(world, machine, "cni-plugins", &plugins);
+        let plugins = plugins.map(|step| step.after(runtime).after(self.init));
         host.add(in_turn(plugins), &[tools]);
 
         let ipv6 = world.spec.pods.iter().any(|range| range.addr().is_ipv6());
@@ -267,9 +268,8 @@ impl Preparer {
         );
         // A worker's join runs no container, and its kubelet pulls whatever is still missing. A bundle has no registry.
         let pulls_late = !machine.is_master() && !world.setting.bundled;
-        let turn = self.init.filter(|_| pulls_late).or(self.head_start);
         let images = host.add(
-            joining.then(|| images(world, machine, "", self.head_start.is_none()).after(turn)),
+            joining.then(|| images(world, machine, "", self.head_start.is_none()).after(self.head_start)),
             &[containerd, registry, kubernetes],
         );
 
