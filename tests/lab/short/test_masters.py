@@ -9,6 +9,7 @@ from scenarios import add_flag, altered, assert_healthy, await_health, edited, e
 
 MASTERS = ("m1", "m2", "m3")
 STATIC_PODS = ("etcd", "kube-apiserver", "kube-controller-manager", "kube-scheduler")
+SLOW_TO_RECOVER = ("kube-apiserver", "kube-controller-manager")
 SQUAT = "pkill -9 -x kube-proxy; sleep 0.1; systemd-run -q --collect -u squatter systemd-socket-activate -l 127.0.0.1:10249 -a /bin/true"
 POD_ROUTE = "$(ip route | grep -m1 '^10.244.* via' | cut -d ' ' -f 1)"
 # The host, how to break the component there and mend it, and what names the cause.
@@ -64,7 +65,7 @@ def test_an_add_ons_released_key_is_read_until_it_is_applied_again(site):
     assert key in noted() and released not in noted()
 
 
-@pytest.mark.parametrize("component", BREAKAGES)
+@pytest.mark.parametrize("component", [pytest.param(name, marks=[pytest.mark.long] * (name in SLOW_TO_RECOVER)) for name in BREAKAGES])
 def test_status_names_a_broken_component_and_doctor_its_cause(site, component):
     await_health(site)
     name, change, undo, cause = BREAKAGES[component]
