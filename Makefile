@@ -2,7 +2,7 @@
 TOOLS := target/tools
 PYTEST := PYTHONDONTWRITEBYTECODE=1 $(TOOLS)/venv/bin/pytest tests/lab -v
 SCRIPTS := $(shell find install-scripts -name '*.sh' | sort)
-SHELL_FILES := .ci/run $(SCRIPTS) tests/install-tools tests/install-kbs packaging/build packaging/install.sh $(addprefix tests/lab/,lab build.sh build-rpm.sh vm.sh by-hand by-hand-add)
+SHELL_FILES := .ci/run $(SCRIPTS) tests/install-tools tests/install-kbs packaging/build packaging/install.sh $(addprefix tests/lab/,lab build.sh build-rpm.sh vm.sh by-hand by-hand-add bench/by-hand-upgrade bench/healthy.sh)
 INSTALLED := /var/tmp/kbs-installed
 
 .PHONY: demo demo-stop test lint test-unit test-lab test-long bench build dist
@@ -47,7 +47,7 @@ test-long: build $(TOOLS)/ready
 bench: $(TOOLS)/ready
 	cargo build --locked --release
 	cargo bench --locked --profile dev --bench scale
-	KBS=$(CURDIR)/target/release/kbs $(TOOLS)/venv/bin/python -B tests/lab/bench.py $(CASES)
+	KBS=$(CURDIR)/target/release/kbs PYTHONPATH=tests/lab $(TOOLS)/venv/bin/python -B -m bench $(CASES)
 
 build:
 	cargo build --locked

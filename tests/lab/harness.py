@@ -17,6 +17,8 @@ GATEWAY = "10.214.0.1"
 BUSYBOX = "registry.k8s.io/busybox:lab"
 VERSION = "1.34.3"
 RENUMBERED = {}
+# Runs a command where `lab far` has put the operator.
+FAR = ("ip", "netns", "exec", "kbs-far")
 
 
 def octet(name):
@@ -110,10 +112,10 @@ class Site:
     def edit(self, **settings):
         self.path.write_text(yaml.safe_dump(merge(self.inventory, settings), sort_keys=False))
 
-    def spawn(self, *arguments, env=None, binary=KBS):
+    def spawn(self, *arguments, env=None, binary=KBS, where=()):
         environment = os.environ | {"XDG_CACHE_HOME": str(self.folder / "cache")} | (env or {})
         pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
-        return subprocess.Popen([binary, *map(str, arguments)], cwd=self.folder, env=environment, text=True, **pipes)
+        return subprocess.Popen([*where, binary, *map(str, arguments)], cwd=self.folder, env=environment, text=True, **pipes)
 
     def kbs(self, *arguments, code=0, **options):
         """Runs kbs to its end. `code` is the exit that it must give, or None for any."""

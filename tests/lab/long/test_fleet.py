@@ -58,7 +58,7 @@ def test_up_stays_under_the_limit_on_open_files(fleet, open_files, hosts, parall
     failed = {error["host"] for error in up.json["errors"] if error["step"] == "kubernetes" and "cannot download" in error["message"]}
     assert failed == set(hosts)
     assert "Too many open files" not in up.text and "connection was lost" not in up.text
-    assert ("--parallel is lowered to 8" in up.text) == bool(parallel)
+    assert ("--parallel is lowered to 7" in up.text) == bool(parallel)
 
 
 def test_exec_prints_the_answer_of_200_hosts_once(fleet):

@@ -9,7 +9,7 @@ from contextlib import ExitStack, contextmanager
 
 import pytest
 import yaml
-from bench import PeakMemory
+from bench.measure import PeakMemory
 from harness import BUSYBOX, GATEWAY, HERE, KBS, SERVE, STATE, VERSION, ip, lab, pod, resource, service, sh, succeeds, until
 from scenarios import write_chart
 
