@@ -5,6 +5,7 @@ use crate::base::Version;
 use crate::cluster::membership::destroy::{DeleteNode, RemoveMember, Reset};
 use crate::cluster::up::Placed;
 use crate::graph::{Context, Plan, Step, StepId, Work};
+use crate::kube::Component;
 use crate::model::standing::Standing;
 use crate::model::{Faults, Machine, World};
 use anyhow::Result;
@@ -35,6 +36,8 @@ pub struct Gate {
     /// What the nodes' kubelets must report.
     pub version: Option<Version>,
     pub dns: bool,
+    /// The hostnames of removed hosts. A lease outlives its holder, and then shows no leader.
+    pub departed: Vec<String>,
     /// Whether it ends the command. It then also mentions what is wrong elsewhere.
     pub is_last: bool,
 }
@@ -68,6 +71,7 @@ impl Gate {
             patience_with_old: Patience::Full,
             version: None,
             dns: false,
+            departed: Vec::new(),
             is_last: true,
         }
     }
@@ -105,7 +109,15 @@ pub fn after_removal(world: &World, removal: &Plan) -> Plan {
         step.does::<Reset>().is_some() || step.does::<RemoveMember>().is_some() || step.does::<DeleteNode>().is_some()
     };
     let gone: Vec<_> = removal.steps.iter().filter(removes).filter_map(|step| step.host).collect();
-    let mut gate = Gate::last(world, &[]).briefly();
+    let departed = world.machines.iter().filter(|machine| gone.contains(&machine.index));
+    let departed = departed.map(|machine| machine.facts.hostname.clone()).collect();
+    // CoreDNS may have been evicted. The masters, which are asked anyway, show whether it serves again.
+    let is_sound = |name: &str| world.faults().iter().all(|(node, _)| node != name);
+    let dns = !world.faults().iter().any(|(_, component)| *component == Component::Dns);
+    let mut gate = Gate { dns, departed, ..Gate::last(world, &[]).briefly() };
     gate.hosts.retain(|host| !gone.contains(&host.index));
+    for host in &mut gate.hosts {
+        host.as_node = dns && is_sound(&host.name) && world.nodes().any(|node| node.name == host.name);
+    }
     Plan { via: removal.via, steps: vec![gate.step()], ..Plan::default() }
 }

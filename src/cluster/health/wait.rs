@@ -22,6 +22,8 @@ const SLOW_POLL: Duration = Duration::from_secs(10);
 const POLL: Duration = Duration::from_secs(1);
 /// A pod may fail twice while what it needs is still starting.
 const CRASH_LOOP: u64 = 3;
+/// That count also holds a pod's past, and a controller exits once whenever its API server restarts.
+const SEEN_FAILING: u32 = 2;
 /// For a pod whose next try is minutes away, or whose image cannot be pulled.
 const LONG_BACK_OFF: Duration = Duration::from_secs(75);
 const MOST_QUOTED: usize = 10;
@@ -61,19 +63,26 @@ async fn last_words(fleet: &Fleet, via: Option<usize>, fault: &Fault) -> Option<
 
 /// What earlier looks saw of one fault.
 struct Seen {
-    fewest_restarts: u64,
+    restarts: u64,
+    /// At how many looks that count had risen.
+    rises: u32,
     backing_off_since: Option<Instant>,
 }
 
 impl Seen {
+    fn first(fault: &Fault) -> Self {
+        Self { restarts: fault.restarts, rises: 0, backing_off_since: None }
+    }
+
     /// Whether waiting longer is of no use.
     fn is_hopeless(&mut self, fault: &Fault, now: Instant) -> bool {
-        self.fewest_restarts = self.fewest_restarts.min(fault.restarts);
+        self.rises += u32::from(fault.restarts > self.restarts);
+        self.restarts = fault.restarts;
         if !fault.backing_off {
             return false;
         }
         let since = *self.backing_off_since.get_or_insert(now);
-        fault.restarts >= CRASH_LOOP && fault.restarts > self.fewest_restarts || now - since >= LONG_BACK_OFF
+        fault.restarts >= CRASH_LOOP && self.rises >= SEEN_FAILING || now - since >= LONG_BACK_OFF
     }
 }
 
@@ -119,8 +128,10 @@ impl Waiter<'_> {
         let is_sound = |host: &&&Awaited| !self.gate.old_faults.contains(&(host.name.clone(), Component::Etcd));
         let others = self.hosts.iter().filter(is_sound).map(|host| host.index);
         let via = [self.cx.run.plan.via].into_iter().chain(others).find(serves).unwrap_or(self.cx.run.plan.via);
-        let cluster =
+        let mut cluster =
             fleet.ask_again(via).await.map_err(|problem| problems.push(problem.on(fleet.remotes[via].name()))).ok();
+        let has_departed = |holder: &str| self.gate.departed.iter().any(|name| name.eq_ignore_ascii_case(holder));
+        cluster.iter_mut().for_each(|cluster| cluster.leases.retain(|lease| !has_departed(&lease.holder)));
 
         let subjects = self.hosts.iter().map(|host| Subject {
             host: fleet.remotes[host.index].name(),
@@ -220,9 +231,7 @@ pub async fn wait(cx: &Context<'_>, gate: &Gate) -> Result<()> {
             if !seen.contains_key(&state.key()) && is_old(state) {
                 waiter.hasten(fault).await;
             }
-            let seen =
-                seen.entry(state.key()).or_insert(Seen { fewest_restarts: fault.restarts, backing_off_since: None });
-            is_hopeless |= seen.is_hopeless(fault, now);
+            is_hopeless |= seen.entry(state.key()).or_insert(Seen::first(fault)).is_hopeless(fault, now);
         }
         let only_old = look.problems.is_empty() && !pending.is_empty() && pending.iter().all(|state| is_old(state));
         let has_waited =
@@ -256,11 +265,11 @@ mod tests {
     use super::*;
 
     fn is_hopeless(looks: &[(u64, u64, bool)]) -> bool {
-        let (start, mut seen) = (Instant::now(), Seen { fewest_restarts: looks[0].1, backing_off_since: None });
+        let (start, mut seen) = (Instant::now(), None);
         looks.iter().any(|&(second, restarts, backing_off)| {
             let finding = Finding::error("", "", "");
             let fault = Fault { kind: Kind::Broken, finding, log: None, restarts, backing_off, replaceable: None };
-            seen.is_hopeless(&fault, start + Duration::from_secs(second))
+            seen.get_or_insert(Seen::first(&fault)).is_hopeless(&fault, start + Duration::from_secs(second))
         })
     }
 
@@ -270,5 +279,7 @@ mod tests {
         assert!(is_hopeless(&[(0, 0, true), (80, 0, true)]));
         assert!(!is_hopeless(&[(0, 0, false), (5, 1, true), (15, 2, true), (200, 3, false)]));
         assert!(!is_hopeless(&[(0, 9, true), (30, 9, true), (40, 10, false)]));
+        assert!(!is_hopeless(&[(0, 4, true), (2, 5, false), (12, 5, true)]));
+        assert!(is_hopeless(&[(0, 4, true), (2, 5, true), (22, 6, true)]));
     }
 }
