@@ -79,6 +79,10 @@ for name in $restarting; do
   within 20 passes_probes "$name" || give_up "$name" "with the new settings the kubelet would kill $name, since $probe_said"
 done
 
+# A controller exits when its API server has been away, and backs off for twice as long after each such roll.
+controllers_run() { is_running kube-controller-manager && is_running kube-scheduler; }
+case $touched in *etcd* | *kube-apiserver*) within 25 controllers_run || systemctl restart kubelet ;; esac
+
 # shellcheck disable=SC2034
 undone=needless
 if [ -n "$applied" ]; then
