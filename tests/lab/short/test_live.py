@@ -88,6 +88,18 @@ def test_the_api_is_reached_with_the_current_login_of_an_admin_conf_that_has_sev
         site.kbs("status")
 
 
+def test_the_api_is_reached_with_a_token_in_admin_conf(site):
+    conf = "/etc/kubernetes/admin.conf"
+    site.kubectl("create", "serviceaccount", "operator")
+    site.kubectl("create", "clusterrolebinding", "operator", "--clusterrole=cluster-admin", "--serviceaccount=default:operator")
+    token = f"token=$(kubectl --kubeconfig {conf} create token operator)"
+    with altered(
+        "m1", f'cp {conf} /root/; {token}; sed -i "/client-key/d; s/client-cert.*/token: $token/" {conf}', f"cp /root/admin.conf {conf}"
+    ):
+        site.kbs("status")
+    assert not succeeds("m1", "pgrep -ax kubectl | grep -w proxy")
+
+
 def test_a_shell_that_the_host_ends_between_two_scripts_is_replaced(site):
     """The hook's own shell has a child, and the lock's too."""
     idle = "for pid in $(pgrep -f '^sh -c while read -r k n'); do pgrep -P $pid >/dev/null || { kill $pid; touch /root/ended; }; done"
