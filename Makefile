@@ -2,7 +2,7 @@
 TOOLS := target/tools
 PYTEST := PYTHONDONTWRITEBYTECODE=1 $(TOOLS)/venv/bin/pytest tests/lab -v
 SCRIPTS := $(shell find install-scripts -name '*.sh' | sort)
-SHELL_FILES := .ci/run $(SCRIPTS) tests/install-tools tests/install-kbs packaging/build packaging/install.sh $(addprefix tests/lab/,lab build.sh build-rpm.sh vm.sh by-hand by-hand-add bench/by-hand-upgrade bench/healthy.sh)
+SHELL_FILES := .ci/run $(SCRIPTS) tests/install-tools tests/install-kbs packaging/build packaging/install.sh $(addprefix tests/lab/,lab build.sh build-rpm.sh vm.sh by-hand by-hand-add run-long bench/by-hand-upgrade bench/healthy.sh)
 INSTALLED := /var/tmp/kbs-installed
 
 .PHONY: demo demo-stop test lint test-unit test-lab test-long bench build dist
@@ -42,7 +42,7 @@ test-lab: build $(TOOLS)/ready
 
 test-long: build $(TOOLS)/ready
 	tests/install-kbs git $(INSTALLED)
-	$(PYTEST) -m long
+	tests/lab/run-long env $(PYTEST)
 
 bench: $(TOOLS)/ready
 	cargo build --locked --release

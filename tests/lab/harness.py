@@ -62,10 +62,13 @@ def succeeds(name, script):
 
 def until(condition, what, seconds=180):
     deadline = time.monotonic() + seconds
-    while not (result := condition()):
+    while True:
+        began = time.monotonic()
+        if result := condition():
+            return result
         assert time.monotonic() < deadline, f"timed out waiting for {what}"
-        time.sleep(0.5)
-    return result
+        # A costly look, such as `kbs status`, would otherwise take the cores from what it waits for.
+        time.sleep(min(max(0.5, time.monotonic() - began), 3))
 
 
 def merge(base, overlay):

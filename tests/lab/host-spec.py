@@ -1,4 +1,4 @@
-"""Print the OCI runtime spec of one lab host: host-spec.py NAME DIRECTORY."""
+"""Print the OCI runtime spec of one lab host: host-spec.py NAME DIRECTORY CGROUP."""
 
 import json
 import sys
@@ -41,7 +41,7 @@ def mount(destination: str, kind: str, source: str, *options: str) -> dict[str, 
     return {"destination": destination, "type": kind, "source": source, "options": options}
 
 
-def main(name: str, directory: str) -> None:
+def main(name: str, directory: str, cgroup: str) -> None:
     unified = Path("/sys/fs/cgroup/cgroup.controllers").exists()
     namespaces = [{"type": kind} for kind in ("pid", "mount", "uts", "ipc", "cgroup")]
     spec = {
@@ -72,7 +72,7 @@ def main(name: str, directory: str) -> None:
             mount("/var/lib/kubelet", "bind", f"{directory}/kubelet", "rbind"),
         ],
         "linux": {
-            "cgroupsPath": f"kbs-{name}",
+            "cgroupsPath": cgroup,
             # Privileged pods need the rule that allows all; the machine's disks stay out of reach.
             "resources": {"devices": [{"allow": True, "access": "rwm"}, {"allow": False, "type": "b", "access": "rw"}]},
             "namespaces": [*namespaces, {"type": "network", "path": f"/run/netns/kbs-{name}"}],

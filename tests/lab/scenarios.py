@@ -200,6 +200,18 @@ def serve_web(site):
     site.kubectl("rollout", "status", "deployment/web", "--timeout=120s")
 
 
+def add_dead_webhook(site, name, group, kinds, *operations):
+    """The webhook NAME.example.com, whose Service does not exist."""
+    webhook = {
+        "name": f"{name}.example.com",
+        "clientConfig": {"service": {"namespace": "default", "name": "not-there"}},
+        "rules": [{"apiGroups": [group], "apiVersions": ["v1"], "operations": list(operations), "resources": [kinds]}],
+        "sideEffects": "None",
+        "admissionReviewVersions": ["v1"],
+    }
+    site.apply(resource("admissionregistration.k8s.io/v1", "ValidatingWebhookConfiguration", name, webhooks=[webhook]))
+
+
 def cluster_id(site):
     return site.get("namespace", "kube-system")["metadata"]["uid"]
 

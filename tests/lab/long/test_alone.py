@@ -4,7 +4,7 @@ import pytest
 from harness import VERSION, Site, ip, lab, reboot, sh, succeeds, until
 from scenarios import api_answers, in_background, process
 
-pytestmark = pytest.mark.long
+pytestmark = [pytest.mark.long, pytest.mark.small]
 
 OLD = "1.33.4"
 SETTINGS = {"version": OLD, "ignore_checks": ["CoreDNSUnsupportedPlugins", "CoreDNSMigration"]}

@@ -82,6 +82,7 @@ def on_any_of(nodes):
     return {"nodeSelectorTerms": [{"matchExpressions": [{"key": "kubernetes.io/hostname", "operator": "In", "values": nodes}]}]}
 
 
+@pytest.mark.small
 def test_nodes_and_the_operator_use_an_external_balancer(new_site):
     site = new_site(workers=["w1"])
     with serving(Forwarder((GATEWAY, 0), ToFirstMaster)) as port:
@@ -115,6 +116,7 @@ def list_host(site, role, name):
     site.edit(registry=full["registry"], **{role: [*site.inventory[role], host]})
 
 
+@pytest.mark.small
 def test_adoption_changes_and_restarts_nothing(adopted):
     before = [started_at(name) for name in ("m1", "w1")]
     adopted.kbs("plan", "--check")
@@ -123,6 +125,7 @@ def test_adoption_changes_and_restarts_nothing(adopted):
     assert [started_at(name) for name in ("m1", "w1")] == before
 
 
+@pytest.mark.small
 def test_a_new_worker_gets_the_pod_network_that_runs(adopted):
     before = [started_at(name) for name in ("m1", "w1")]
     list_host(adopted, "workers", "w2")
@@ -131,23 +134,27 @@ def test_a_new_worker_gets_the_pod_network_that_runs(adopted):
     adopted.assert_pods_connect("w1", "w2")
 
 
+@pytest.mark.small
 def test_an_adopted_cluster_gains_a_master(adopted):
     list_host(adopted, "masters", "m2")
     adopted.kbs("add-master")
     assert_healthy(adopted, "m1", "m2", "w1", "w2")
 
 
+@pytest.mark.small
 def test_the_master_behind_the_endpoint_stays(adopted):
     adopted.kbs("drain", "--force", "-y", "m1", code=4)
     assert etcd_members("m1") == ["m1", "m2"]
 
 
+@pytest.mark.small
 def test_a_node_that_kubeadm_joined_is_drained(adopted):
     adopted.kbs("drain", "-y", "w1")
     assert not has_joined("w1")
     assert_healthy(adopted, "m1", "m2", "w2")
 
 
+@pytest.mark.small
 def test_an_adopted_cluster_is_upgraded_with_its_pods_in_place(adopted):
     adopted.run_pod("bare", "w2")
     # kubeadm replaces a Corefile that it takes for its own with one that the lab's CoreDNS cannot read.

@@ -7,7 +7,7 @@ import yaml
 from harness import GATEWAY, ROOT, ip, lab, sh, start, succeeds, until
 from scenarios import OLD_RUNTIME, Run, edited, errors, serving_files
 
-pytestmark = pytest.mark.long
+pytestmark = [pytest.mark.long, pytest.mark.small]
 
 NEW_RUNTIME = yaml.safe_load((ROOT / "inventories/lab.yaml").read_text())["runtime"]
 DEAD = f"[dead]\nname=dead\nbaseurl=http://{GATEWAY}:9/rpm\nenabled=1\ngpgcheck=0\nskip_if_unavailable=0"

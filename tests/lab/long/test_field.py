@@ -6,6 +6,7 @@ import time
 import pytest
 from harness import SERVE, STATE, ip, lab, pod, pod_spec, reboot, resource, service, sh, started_at, succeeds, until
 from scenarios import (
+    add_dead_webhook,
     advised,
     altered,
     await_health,
@@ -19,7 +20,7 @@ from scenarios import (
     warnings,
 )
 
-pytestmark = pytest.mark.long
+pytestmark = [pytest.mark.long, pytest.mark.small]
 
 RECORD = "/var/lib/kbs/record"
 QUOTA = 24 << 20
@@ -114,14 +115,7 @@ def test_before_drain_runs_once_for_each_drain(site):
 
 def test_a_dead_webhook_is_named_by_doctor_and_soon_by_drain(site):
     site.run_pod("stuck", "w1")
-    webhook = {
-        "name": "dead.example.com",
-        "clientConfig": {"service": {"namespace": "default", "name": "nobody"}},
-        "rules": [{"apiGroups": [""], "apiVersions": ["v1"], "operations": ["CREATE", "DELETE"], "resources": ["pods"]}],
-        "sideEffects": "None",
-        "admissionReviewVersions": ["v1"],
-    }
-    site.apply(resource("admissionregistration.k8s.io/v1", "ValidatingWebhookConfiguration", "dead", webhooks=[webhook]))
+    add_dead_webhook(site, "dead", "", "pods", "CREATE", "DELETE")
     try:
         said = findings(site, None, code=1)
         assert "error Webhook: the webhook dead.example.com" in said

@@ -22,7 +22,11 @@ from scenarios import (
 )
 
 FOLDER = Path(os.environ.get("KBS_LAB_FLANNEL", ""))
-pytestmark = [pytest.mark.long, pytest.mark.skipif("KBS_LAB_FLANNEL" not in os.environ, reason="KBS_LAB_FLANNEL is not set")]
+pytestmark = [
+    pytest.mark.long,
+    pytest.mark.small,
+    pytest.mark.skipif("KBS_LAB_FLANNEL" not in os.environ, reason="KBS_LAB_FLANNEL is not set"),
+]
 
 
 def serve_flannel():

@@ -9,7 +9,7 @@ from contextlib import suppress
 import pytest
 from harness import GATEWAY, KBS, STATE, ip, lab, sh
 
-pytestmark = pytest.mark.long
+pytestmark = [pytest.mark.long, pytest.mark.small]
 
 LARGE = [f"10.214.0.{30 + index}" for index in range(200)]
 ADDRESSES = LARGE[:30]

@@ -9,7 +9,7 @@ import pytest
 from harness import GATEWAY, ip, ip6, sh, until
 from scenarios import APT, FIREWALLD, UFW, altered, await_health, serving
 
-pytestmark = pytest.mark.long
+pytestmark = [pytest.mark.long, pytest.mark.small]
 
 HOSTS = ("m1", "m2", "w1")
 OPERATOR = "fd00:214::1"

@@ -5,7 +5,7 @@ import time
 import pytest
 import yaml
 from harness import ip, lab, pod_spec, reboot, resource, sh, start, succeeds, until
-from scenarios import lasts, openssl, reissue, request_serving_certificate
+from scenarios import add_dead_webhook, lasts, openssl, reissue, request_serving_certificate
 
 pytestmark = pytest.mark.long
 
@@ -83,14 +83,7 @@ def test_manifests_wait_for_their_crd_and_for_a_webhook(site):
     crd = resource("apiextensions.k8s.io/v1", "CustomResourceDefinition", "widgets.example.com", spec=spec)
     (site.folder / "widgets.yaml").write_text(yaml.safe_dump_all([crd, resource("example.com/v1", "Widget", "first")]))
     site.edit(manifests=[*site.inventory["manifests"], "widgets.yaml"])
-    webhook = {
-        "name": "starting.example.com",
-        "clientConfig": {"service": {"namespace": "default", "name": "not-there-yet"}},
-        "rules": [{"apiGroups": ["example.com"], "apiVersions": ["v1"], "operations": ["CREATE"], "resources": ["widgets"]}],
-        "sideEffects": "None",
-        "admissionReviewVersions": ["v1"],
-    }
-    site.apply(resource("admissionregistration.k8s.io/v1", "ValidatingWebhookConfiguration", "starting", webhooks=[webhook]))
+    add_dead_webhook(site, "starting", "example.com", "widgets", "CREATE")
 
     up = site.spawn("up")
     try:

@@ -4,7 +4,7 @@ import pytest
 from harness import ip, lab, pod, sh, start, succeeds, until
 from scenarios import APT, await_health
 
-pytestmark = pytest.mark.long
+pytestmark = [pytest.mark.long, pytest.mark.small]
 
 SLOW = ("--timeout", "25m")
 DISK = "/dev/disk/by-id/virtio-spare1"

@@ -1,9 +1,10 @@
-"""A roll over three masters and a worker loses the lock, and then the master that it works through."""
+"""A roll over three masters and a worker loses the lock, and then the master that it works through. Then components break."""
 
 import contextlib
 import signal
 
 import pytest
+from breakages import SLOW_TO_RECOVER, assert_named_while_broken
 from harness import VERSION, lab, sh, succeeds, until
 from scenarios import Run, assert_healthy, edited
 
@@ -59,3 +60,8 @@ def test_a_roll_goes_on_through_another_master(site):
             lab("power-on", "m1")
         run.finish(0)
     assert_healthy(site, *MASTERS, "w1")
+
+
+@pytest.mark.parametrize("component", SLOW_TO_RECOVER)
+def test_status_names_a_broken_component_and_doctor_its_cause(site, component):
+    assert_named_while_broken(site, component)

@@ -328,6 +328,7 @@ def test_off_turns_it_all_off(site, capsys):
     assert "encrypt_secrets: true" in site.kbs("secrets", "rotate", code=4).text
 
 
+@pytest.mark.small
 def test_an_adopted_cluster_with_its_own_key_is_hardened_and_upgraded(new_site):
     lab("build", OLD)
     site = new_site()

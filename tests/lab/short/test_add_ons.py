@@ -6,7 +6,7 @@ import json
 import pytest
 import yaml
 from harness import BUSYBOX, pod, pod_spec, resource, sh, until
-from scenarios import edited, findings, repeating, write_chart
+from scenarios import add_dead_webhook, edited, findings, repeating, write_chart
 
 OLD, NEW, EDITED = "planted-old-value", "planted-new-value", "planted-edited-value"
 CLAIM = {"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1Mi"}}}
@@ -209,14 +209,7 @@ def test_doctor_tries_whether_a_policy_is_enforced(site):
 
 
 def test_a_charts_pod_waits_for_the_service_account_of_its_new_namespace(site):
-    webhook = {
-        "name": "slow.example.com",
-        "clientConfig": {"service": {"namespace": "default", "name": "not-there"}},
-        "rules": [{"apiGroups": [""], "apiVersions": ["v1"], "operations": ["CREATE"], "resources": ["serviceaccounts"]}],
-        "sideEffects": "None",
-        "admissionReviewVersions": ["v1"],
-    }
-    site.apply(resource("admissionregistration.k8s.io/v1", "ValidatingWebhookConfiguration", "slow", webhooks=[webhook]))
+    add_dead_webhook(site, "slow", "", "serviceaccounts", "CREATE")
     write_chart(site.folder / "early", pod=[pod("early")])
     site.edit(charts=[{"name": "early", "chart": "./early", "namespace": "early"}])
     up = site.spawn("up")

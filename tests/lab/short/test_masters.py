@@ -4,21 +4,11 @@ import hashlib
 import json
 
 import pytest
-from harness import ip, sh, succeeds, until
-from scenarios import add_flag, altered, assert_healthy, await_health, edited, errors, etcd_members, findings, has_joined, undo_edit
+from breakages import BREAKAGES, SLOW_TO_RECOVER, assert_named_while_broken
+from harness import ip, sh
+from scenarios import assert_healthy, await_health, edited, etcd_members, has_joined
 
 MASTERS = ("m1", "m2", "m3")
-STATIC_PODS = ("etcd", "kube-apiserver", "kube-controller-manager", "kube-scheduler")
-SLOW_TO_RECOVER = ("kube-apiserver", "kube-controller-manager")
-SQUAT = "pkill -9 -x kube-proxy; sleep 0.1; systemd-run -q --collect -u squatter systemd-socket-activate -l 127.0.0.1:10249 -a /bin/true"
-POD_ROUTE = "$(ip route | grep -m1 '^10.244.* via' | cut -d ' ' -f 1)"
-# The host, how to break the component there and mend it, and what names the cause.
-BREAKAGES = {
-    name: ("m2", f"{add_flag(name, '--no-such-flag')}; pkill -9 -x {name[:15]}", undo_edit(name), "no-such-flag") for name in STATIC_PODS
-} | {
-    "kube-proxy": ("m2", SQUAT, "systemctl stop squatter; systemctl restart kubelet", "address already in use"),
-    "pod-network": ("m2", f"ip route del {POD_ROUTE}", "sh /etc/kbs/apply-routes.sh", "no route to the pods"),
-}
 
 
 @pytest.fixture(scope="module")
@@ -65,27 +55,19 @@ def test_an_add_ons_released_key_is_read_until_it_is_applied_again(site):
     assert key in noted() and released not in noted()
 
 
-@pytest.mark.parametrize("component", [pytest.param(name, marks=[pytest.mark.long] * (name in SLOW_TO_RECOVER)) for name in BREAKAGES])
+@pytest.mark.parametrize("component", [name for name in BREAKAGES if name not in SLOW_TO_RECOVER])
 def test_status_names_a_broken_component_and_doctor_its_cause(site, component):
-    await_health(site)
-    name, change, undo, cause = BREAKAGES[component]
-    with altered(name, change, undo):
-        if component != "pod-network":
-            until(lambda: succeeds(name, f"grep -qs '{cause}' /var/log/pods/kube-system_{component}-*/*/*.log"), "its first failure", 60)
-            assert cause in site.kbs("logs", name, component).stdout
-        status = site.kbs("status", "-o", "json", code=1)
-        assert {"host": ip(name), "name": component, "ready": False} in status.json["components"]
-        assert all(one["ready"] for one in status.json["components"] if one["host"] != ip(name))
-        assert component.replace("pod-", "pod ") in errors(status, name)
-        assert cause in findings(site, name, code=1)
+    assert_named_while_broken(site, component)
 
 
 def test_a_master_and_a_worker_are_drained(site):
     await_health(site)
     site.kbs("drain", "m1", "w1", code=4)
     site.kbs("drain", "-y", "m1", "w1")
+    assert_healthy(site, "m2", "m3")
+    for lease in ("kube-controller-manager", "kube-scheduler"):
+        assert site.get("-n", "kube-system", "lease", lease)["spec"]["holderIdentity"].startswith(("m2_", "m3_"))
     assert not has_joined("m1") and not has_joined("w1")
     assert etcd_members("m2") == ["m2", "m3"]
     assert balanced_masters("m3") == ["m2", "m3"]
     assert (site.inventory["masters"], site.inventory["workers"] or []) == ([ip("m2"), ip("m3")], [])
-    assert_healthy(site, "m2", "m3")

@@ -4,7 +4,7 @@ import pytest
 from harness import lab, sh
 from scenarios import altered, assert_healthy, edited
 
-pytestmark = pytest.mark.long
+pytestmark = [pytest.mark.long, pytest.mark.small]
 
 FIRST, SECOND, THIRD = "1.31.4", "1.32.3", "1.33.4"
 REMOVED = "/apis/flowcontrol.apiserver.k8s.io/v1beta3/flowschemas"

@@ -13,7 +13,11 @@ from harness import GATEWAY, STATE, sh, succeeds
 from scenarios import Run
 
 FOLDER = Path(os.environ.get("KBS_LAB_CHARTS", ""))
-pytestmark = [pytest.mark.long, pytest.mark.skipif("KBS_LAB_CHARTS" not in os.environ, reason="KBS_LAB_CHARTS is not set")]
+pytestmark = [
+    pytest.mark.long,
+    pytest.mark.small,
+    pytest.mark.skipif("KBS_LAB_CHARTS" not in os.environ, reason="KBS_LAB_CHARTS is not set"),
+]
 
 PODS = ["10.244.0.0/16", "fd00:244::/56"]
 FITTED = {"pods": PODS, "services": ["10.96.0.0/12", "fd00:96::/108"], "mtu": 1400, "kube_proxy": False}

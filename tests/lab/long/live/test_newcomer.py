@@ -8,7 +8,7 @@ import pytest
 import yaml
 from harness import GATEWAY, HERE, ROOT, STATE, VERSION, ip, octet, sh, succeeds
 
-pytestmark = pytest.mark.long
+pytestmark = [pytest.mark.long, pytest.mark.small]
 
 
 def test_new_from_describes_a_cluster_that_kubeadm_built(new_site):

@@ -101,6 +101,7 @@ class TestThreeMasters:
         assert_moved(site, *HOSTS, prefix="10.214.1.")
 
 
+@pytest.mark.small
 def test_the_only_master_moves_and_then_the_floating_address(new_site):
     site = new_site(workers=["w1"], api={"vip": "10.214.0.100"})
     site.kbs("up")
@@ -117,6 +118,7 @@ def test_the_only_master_moves_and_then_the_floating_address(new_site):
     assert_moved(site, "m1", "w1")
 
 
+@pytest.mark.small
 def test_an_adopted_cluster_whose_endpoint_is_its_master_moves(new_site):
     site = new_site(workers=["w1"])
     subprocess.run(
