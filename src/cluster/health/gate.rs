@@ -5,7 +5,7 @@ use crate::base::Version;
 use crate::cluster::membership::destroy::{DeleteNode, RemoveMember, Reset};
 use crate::cluster::up::Placed;
 use crate::graph::{Context, Plan, Step, StepId, Work};
-use crate::kube::Component;
+use crate::kube::{Component, Node};
 use crate::model::standing::Standing;
 use crate::model::{Faults, Machine, World};
 use anyhow::Result;
@@ -25,6 +25,20 @@ pub struct Awaited {
     pub as_node: bool,
 }
 
+/// What the nodes must report. A Node stays Ready while its kubelet restarts, so only these show that it is back.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Versions {
+    pub kubelet: Option<Version>,
+    pub runtime: Option<Version>,
+}
+
+impl Versions {
+    pub fn are_reported_by(self, node: &Node) -> bool {
+        let pairs = [(self.kubelet, node.version), (self.runtime, Version::find_in(&node.runtime))];
+        pairs.into_iter().all(|(wanted, reported)| wanted.is_none() || wanted == reported)
+    }
+}
+
 #[derive(Clone, Debug)]
 pub struct Gate {
     /// Every master that was reached, and the nodes that the work touches.
@@ -33,8 +47,7 @@ pub struct Gate {
     /// What was wrong before the command began, and how long that is waited for.
     pub old_faults: Faults,
     pub patience_with_old: Patience,
-    /// What the nodes' kubelets must report.
-    pub version: Option<Version>,
+    pub versions: Versions,
     pub dns: bool,
     /// The hostnames of removed hosts. A lease outlives its holder, and then shows no leader.
     pub departed: Vec<String>,
@@ -69,7 +82,7 @@ impl Gate {
             expected: Expected::of(&world.spec),
             old_faults: world.faults().clone(),
             patience_with_old: Patience::Full,
-            version: None,
+            versions: Versions::default(),
             dns: false,
             departed: Vec::new(),
             is_last: true,
@@ -120,4 +133,22 @@ pub fn after_removal(world: &World, removal: &Plan) -> Plan {
         host.as_node = dns && is_sound(&host.name) && world.nodes().any(|node| node.name == host.name);
     }
     Plan { via: removal.via, steps: vec![gate.step()], ..Plan::default() }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_node_is_not_back_while_it_reports_its_old_runtime() {
+        let kubelet = Some(Version::new(1, 34, 3));
+        let node = |runtime: &str| Node { version: kubelet, runtime: runtime.into(), ..Node::default() };
+        let wanted = Versions { kubelet, runtime: Some(Version::new(2, 1, 9)) };
+        assert!(!wanted.are_reported_by(&node("containerd://1.7.24")));
+        assert!(!wanted.are_reported_by(&node("containerd://Unknown")));
+        assert!(wanted.are_reported_by(&node("containerd://2.1.9")));
+        assert!(wanted.are_reported_by(&node("containerd://2.1.9+ds1")));
+        assert!(!wanted.are_reported_by(&Node { version: None, ..node("containerd://2.1.9") }));
+        assert!(Versions::default().are_reported_by(&node("cri-o://1.34.0")));
+    }
 }

@@ -1,6 +1,7 @@
 //! Waits for nodes and for DNS.
 
-use crate::base::{Version, joined};
+use super::gate::Versions;
+use crate::base::joined;
 use crate::graph::{Context, Work, late};
 use crate::kube::{Lease, Node, Watch, replicas};
 use anyhow::Result;
@@ -9,11 +10,11 @@ use k8s_openapi::api::core::v1::ServiceAccount;
 use std::collections::BTreeMap;
 
 /// Ends when a look at the cluster's health is likely to pass, or when the time is up. It costs the hosts nothing.
-pub async fn nodes_and_dns(cx: &Context<'_>, names: &[String], version: Option<Version>, dns: bool) {
+pub async fn nodes_and_dns(cx: &Context<'_>, names: &[String], versions: Versions, dns: bool) {
     let is_new = cx.run.facts.cluster.is_none();
     let deployments =
         dns.then(|| Watch::<Deployment>::start(cx.kube(), "/apis/apps/v1/namespaces/kube-system/deployments"));
-    let is_ready = |node: &Node| node.ready && (version.is_none() || node.version == version);
+    let is_ready = |node: &Node| node.ready && versions.are_reported_by(node);
     let all_ready = |nodes: &BTreeMap<String, Node>| {
         names.iter().all(|name| nodes.get(name).is_some_and(is_ready)).then_some(()).ok_or(())
     };

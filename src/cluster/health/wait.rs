@@ -89,7 +89,7 @@ impl Seen {
 struct Look {
     states: Vec<State>,
     cluster: Option<ClusterFacts>,
-    /// What kept kbs from looking, and kubelets of the wrong version.
+    /// What kept kbs from looking, and nodes of the wrong version.
     problems: Vec<Problem>,
 }
 
@@ -143,9 +143,9 @@ impl Waiter<'_> {
         });
         let subjects: Vec<_> = subjects.collect();
         let states = examine(&self.gate.expected, cluster.as_ref(), &subjects, self.dns);
-        for subject in subjects.iter().filter(|subject| subject.as_node && self.gate.version.is_some()) {
+        for subject in subjects.iter().filter(|subject| subject.as_node) {
             let node = cluster.as_ref().and_then(|cluster| cluster.nodes.get(subject.name));
-            let old = node.filter(|node| node.version != self.gate.version);
+            let old = node.filter(|node| !self.gate.versions.are_reported_by(node));
             let message = format!("{} still reports its old version", subject.name);
             problems.extend(old.map(|_| Problem::failed("", message).on(subject.host)));
         }
@@ -194,7 +194,7 @@ pub async fn wait(cx: &Context<'_>, gate: &Gate) -> Result<()> {
     }
     let dns = gate.dns && hosts.len() == gate.hosts.len();
     let names: Vec<_> = hosts.iter().filter(|host| host.as_node).map(|host| host.name.clone()).collect();
-    let mut likely = Box::pin(ready::nodes_and_dns(cx, &names, gate.version, dns).fuse());
+    let mut likely = Box::pin(ready::nodes_and_dns(cx, &names, gate.versions, dns).fuse());
     let mut waiter = Waiter { cx, gate, hosts, dns, facts: BTreeMap::new(), settled: BTreeSet::new() };
     let (began, mut seen, mut told) = (Instant::now(), BTreeMap::new(), String::new());
     loop {

@@ -8,7 +8,7 @@ pub use refusals::skew_obstacle;
 
 use super::control_plane::Renderings;
 use super::health::Health;
-use super::health::gate::Gate;
+use super::health::gate::{Gate, Versions};
 use super::membership::evict::is_held;
 use super::membership::{prepare, record};
 use super::roll::{Pace, Roll, visit};
@@ -189,7 +189,11 @@ impl<'w, 'a> Work<'w, 'a> {
         for step in change.into_iter().flatten() {
             roll.add(plan, world, step);
         }
-        roll.check(plan, Gate { version: Some(world.spec.version), ..gate(world, &[machine]) });
+        let is_containerd =
+            |file: &&Artifact| matches!(file.component, Component::Containerd | Component::ContainerdStatic);
+        let runtime = self.runtime.iter().find(is_containerd).map(|file| file.version);
+        let versions = Versions { kubelet: Some(world.spec.version), runtime };
+        roll.check(plan, Gate { versions, ..gate(world, &[machine]) });
         let hook = install::hook(world, machine, Hook::AfterUpgrade, &self.event(world));
         roll.then(plan, [Some(visit::uncordon(machine)), hook, Some(visit::settle(machine)), Some(self.end())]);
     }
