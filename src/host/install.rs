@@ -22,7 +22,7 @@ pub fn cached_path(artifact: &Artifact) -> String {
     format!("{CACHE}/{}/{}", folder(artifact), artifact.file_name())
 }
 
-fn program_name(component: Component) -> &'static str {
+pub fn program_name(component: Component) -> &'static str {
     if component == Component::ContainerdStatic { "containerd" } else { component.as_str() }
 }
 

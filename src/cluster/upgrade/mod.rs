@@ -189,8 +189,7 @@ impl<'w, 'a> Work<'w, 'a> {
         for step in change.into_iter().flatten() {
             roll.add(plan, world, step);
         }
-        let is_containerd =
-            |file: &&Artifact| matches!(file.component, Component::Containerd | Component::ContainerdStatic);
+        let is_containerd = |file: &&Artifact| install::program_name(file.component) == "containerd";
         let runtime = self.runtime.iter().find(is_containerd).map(|file| file.version);
         let versions = Versions { kubelet: Some(world.spec.version), runtime };
         roll.check(plan, Gate { versions, ..gate(world, &[machine]) });
