@@ -28,6 +28,19 @@ pub fn one_line(text: &str) -> String {
     text.split_whitespace().collect::<Vec<_>>().join(" ")
 }
 
+/// One word that any shell reads as `text`. Inside single quotes, fish still reads `\`, and csh `!`.
+pub fn shell_word(text: &str) -> String {
+    if !text.is_empty() && text.chars().all(|c| c.is_ascii_alphanumeric() || "_-./:@,+".contains(c)) {
+        return text.into();
+    }
+    let escaped = text.chars().map(|c| if "'\\!".contains(c) { format!("'\\{c}'") } else { c.into() });
+    format!("'{}'", escaped.collect::<String>())
+}
+
+pub fn shell_line(words: impl IntoIterator<Item = impl AsRef<str>>) -> String {
+    joined(words.into_iter().map(|word| shell_word(word.as_ref())), " ")
+}
+
 /// Aligned columns, each line ending in a line break. An empty header is left out.
 pub fn table(header: &[&str], rows: &[Vec<String>]) -> String {
     let cell = |text: &str| one_line(&printable(text));
@@ -45,4 +58,20 @@ pub fn table(header: &[&str], rows: &[Vec<String>]) -> String {
         text.push('\n');
     }
     text
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_shell_passes_each_word_on_as_it_is() {
+        let odd = ["a{1,2}", "{1..3}", "", "it's", "a\\'b", "!!", "a\nb", "~", "*", "$HOME", "A=b", "é", "^a"];
+        let words: Vec<_> = odd.map(String::from).into_iter().chain((1..128).map(|c| char::from(c).into())).collect();
+        for shell in ["sh", "bash"] {
+            let line = format!("printf '<%s>' {}", shell_line(&words));
+            let output = std::process::Command::new(shell).args(["-c", &line]).output().unwrap();
+            assert_eq!(String::from_utf8(output.stdout).unwrap(), format!("<{}>", words.join("><")), "{shell}");
+        }
+    }
 }

@@ -1,6 +1,7 @@
 //! The operator's own command on a host, with all that it says.
 
 use super::{Remote, script};
+use crate::base::shell_line;
 use anyhow::{Context, Result};
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -15,7 +16,7 @@ impl Remote {
     pub async fn command(&self, words: &[String]) -> Result<Answer> {
         let (limit, boundary) = (self.dialer.timeouts.step, format!("kbs-{:x}", getrandom::u64()?));
         let script = script!("remote/exec")
-            .var("words", shell_words::join(words))
+            .var("words", shell_line(words))
             .var("limit", limit.as_secs().max(1))
             .var("boundary", &boundary);
         let output = self.read_slowly(&script).await?;
@@ -35,7 +36,7 @@ impl Remote {
         ssh.arg("-S").arg(connection.session.control_socket());
         // Without the connection it would log in by itself, as another user or past the jump host.
         ssh.args(["-oProxyCommand=false", if terminal { "-t" } else { "-T" }, "--", self.name()]);
-        ssh.args((!words.is_empty()).then(|| shell_words::join(words)));
+        ssh.args((!words.is_empty()).then(|| shell_line(words)));
         Ok(ssh.env_remove("KBS_SUDO_PASSWORD").kill_on_drop(true).status().await?)
     }
 }

@@ -13,7 +13,7 @@ pub fn whose_file(text: &str, name: &str) -> Option<String> {
         return None;
     }
     let is_of = |group: &str| has(&format!(r#"(?m)^[ {{]*["']?apiVersion["']?: *["']?[a-z0-9.]*{group}"#));
-    let path = shell_words::quote(if name == "<stdin>" { "-" } else { name });
+    let path = crate::base::shell_word(if name == "<stdin>" { "-" } else { name });
     let (whose, advice) = if has(r#""terraform_version" *:|(?m)^(resource|output|provider|module) +"[^"\n]+".*\{"#) {
         ("a file of Terraform's", "Run `terraform output -json | kbs new --from-terraform -`".into())
     } else if has(r#"\A[ \t\r\n]*\{[ \t\r\n]*"[^"]+" *: *\{[ \t\r\n]*"(sensitive|value|type)" *:"#) {

@@ -2,7 +2,7 @@
 
 use super::flags::{Global, InventoryArg};
 use crate::base::secret::Secret;
-use crate::base::{Event, Events, Exit, Failure, InStep, Outcome, Problem};
+use crate::base::{Event, Events, Exit, Failure, InStep, Outcome, Problem, shell_word};
 use crate::inventory::{self, Edit, Host, Inventory, Needs, Source};
 use serde_json::Value;
 use std::cell::{Cell, RefCell};
@@ -145,7 +145,7 @@ impl App {
     pub fn file_flag(&self) -> String {
         let path = self.last_read.borrow().as_ref().and_then(|source| source.path.clone());
         let path = path.filter(|path| path.as_os_str() != "inventory.yaml");
-        path.map(|path| format!(" -f {}", shell_words::quote(&path.to_string_lossy()))).unwrap_or_default()
+        path.map(|path| format!(" -f {}", shell_word(&path.to_string_lossy()))).unwrap_or_default()
     }
 
     /// The lock's last holder may have edited the inventory, and `--prune` would remove the node that it added.
