@@ -522,6 +522,17 @@ fn a_closed_port_exits_3_and_names_the_host() {
     assert_eq!(fs::read_dir(&desk.0).unwrap().count(), 2, "a command that failed left a file");
 }
 
+#[test]
+fn a_file_that_is_no_kubeconfig_is_refused_before_any_login() {
+    let (listener, port) = listener();
+    let desk = Desk::with_master_at(port);
+    for command in ["up", "certs renew", "readdress"] {
+        let document = desk.run(&format!("{command} --kubeconfig inventory.yaml -o json --timeout 1s")).exits(4).json();
+        assert_has(document["errors"][0]["message"].as_str().unwrap(), "it is not a kubeconfig");
+    }
+    assert_never_called(&listener);
+}
+
 fn argument_table<'a>(arguments: impl Iterator<Item = &'a Arg>) -> String {
     let row = |argument: &Arg| {
         let short = argument.get_short().map(|short| format!("`-{short}`, ")).unwrap_or_default();

@@ -136,5 +136,6 @@ pub async fn down(app: &App, source: &InventoryArg, force: bool) -> Result<(), F
     let plan = down::plan(&session.world(&facts), force)?;
     session.apply(&facts, &plan).await?;
     app.remark(if plan.steps.is_empty() { "Nothing to reset." } else { "The hosts are reset." });
+    kubeconfig::forget(&session, &facts);
     Ok(())
 }

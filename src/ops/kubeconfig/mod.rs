@@ -1,18 +1,21 @@
 //! `kbs kubeconfig`, and the file that other commands leave for the operator.
 
+mod entries;
+mod file;
+
 use super::session::app::App;
 use super::session::flags::{InventoryArg, KubeconfigPath, parse_time};
 use super::session::{Session, git};
-use crate::base::{Failure, InStep, Problem, timestamp, yaml};
+use crate::base::{Failure, InStep, Problem, shell_line, shell_word, timestamp, yaml};
 use crate::cluster::security::users::{self, Grant};
 use crate::facts::{API_CERTIFICATE, Certificate, Facts};
 use crate::inventory::{Endpoint, Inventory};
 use crate::kube::Kube;
-use crate::kube::kubeconfig::{ADMIN_CONF, answers, for_operator, merged, with_token};
+use crate::kube::kubeconfig::{ADMIN_CONF, answers, for_operator, with_token};
 use anyhow::{Context, Result};
 use clap::Args;
+use entries::Entries;
 use serde_json::Value;
-use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
@@ -68,22 +71,40 @@ async fn for_user(app: &App, kube: &Kube, admin: Value, args: &KubeconfigArgs) -
     Ok(with_token(admin, &grant.name, grant.namespace.as_deref(), token.expose()))
 }
 
+fn usual_path(inventory: &Inventory) -> PathBuf {
+    inventory.folder.join(format!("{}.kubeconfig", inventory.name()))
+}
+
 /// Checked before any work, so that a wrong path does not show only at the end.
 pub fn destination(inventory: &Inventory, given: &KubeconfigPath) -> Result<PathBuf, Problem> {
-    let path =
-        given.kubeconfig.clone().unwrap_or_else(|| inventory.folder.join(format!("{}.kubeconfig", inventory.name())));
+    let path = given.kubeconfig.clone().unwrap_or_else(|| usual_path(inventory));
     if path.is_dir() {
         let message = format!("{} is a folder. Give --kubeconfig a file's path", path.display());
         return Err(Problem::usage("usage", message));
     }
+    file::read(&path).map_err(|why| {
+        let advice = "Move it away, or give --kubeconfig another path";
+        Problem::refused("kubeconfig", format!("kbs does not overwrite {}: {why}. {advice}", path.display()))
+    })?;
     Ok(path)
 }
 
 /// The kubeconfig, and the `ssh -L` line where no address answers from here.
-pub type Built = (Value, Option<String>);
+pub type Built = (Entries, Option<String>);
+
+async fn cluster_id(kube: &Kube, facts: &Facts) -> Option<String> {
+    if let Some(cluster) = &facts.cluster {
+        return Some(cluster.id.clone());
+    }
+    // A command that has failed still leaves a kubeconfig.
+    let namespace: Value = kube.get("/api/v1/namespaces/kube-system").await.ok()?;
+    namespace["metadata"]["uid"].as_str().map(Into::into)
+}
 
 pub async fn build(session: &Session<'_>, facts: &Facts, via: usize, server: Option<&str>) -> Result<Built> {
-    let files = session.fleet.kube(via).read_files(&[ADMIN_CONF, API_CERTIFICATE]).await?;
+    let kube = session.fleet.kube(via);
+    let (files, id) = tokio::join!(kube.read_files(&[ADMIN_CONF, API_CERTIFICATE]), cluster_id(&kube, facts));
+    let files = files?;
     let admin = files.get(ADMIN_CONF).context("the master has no admin.conf")?.expose();
     let world = session.world(facts);
     let master = world.machine(via).context("the master was not reached")?;
@@ -110,7 +131,15 @@ pub async fn build(session: &Session<'_>, facts: &Facts, via: usize, server: Opt
         .and_then(|pem| Certificate::parse(pem.expose()))
         .is_some_and(|certificate| certificate.covers(&endpoint.host));
     let url = server.filter(|url| url.contains("://")).map_or(format!("https://{endpoint}"), Into::into);
-    Ok((for_operator(admin, session.inventory().name(), &url, certified)?, tunnel))
+    let mut config = for_operator(admin, session.inventory().name(), &url, certified)?;
+    id.iter().for_each(|id| entries::mark(&mut config, id));
+
+    let hosts = world.machines.iter().filter(|machine| machine.is_master());
+    let hosts =
+        hosts.flat_map(|master| master.addresses.iter().map(ToString::to_string).chain([master.host.host.clone()]));
+    let servers =
+        hosts.map(|host| format!("https://{}", own(host))).chain([url]).filter(|_| tunnel.is_none()).collect();
+    Ok((Entries { config, servers, may_share_ca: session.inventory().certs.is_some() }, tunnel))
 }
 
 fn tunnel_line(host: &crate::inventory::Host, to: &Endpoint) -> String {
@@ -129,26 +158,7 @@ fn tunnel_line(host: &crate::inventory::Host, to: &Endpoint) -> String {
         .into_iter()
         .chain(options)
         .chain([host.host.clone()]);
-    format!(
-        "the API server does not answer from here. The kubeconfig works while this runs:\n{}",
-        shell_words::join(words)
-    )
-}
-
-/// Atomic and private. A file that is right is left alone, and a link is followed.
-fn save(path: &Path, text: &str) -> Result<()> {
-    let private = std::fs::metadata(path).is_ok_and(|found| std::os::unix::fs::MetadataExt::mode(&found) & 0o077 == 0);
-    if private && std::fs::read_to_string(path).is_ok_and(|old| old == text) {
-        return Ok(());
-    }
-    let path = path.canonicalize().or_else(|_| std::path::absolute(path))?;
-    anyhow::ensure!(path.is_file() || !path.exists(), "it is not an ordinary file");
-    let folder = path.parent().context("it has no folder")?;
-    std::fs::create_dir_all(folder)?;
-    let mut file = tempfile::NamedTempFile::new_in(folder)?;
-    file.write_all(text.as_bytes())?;
-    file.as_file().sync_all()?;
-    Ok(file.persist(&path).map(drop)?)
+    format!("the API server does not answer from here. The kubeconfig works while this runs:\n{}", shell_line(words))
 }
 
 /// Returns the address that the file points at.
@@ -156,20 +166,47 @@ pub async fn write(session: &Session<'_>, facts: &Facts, via: usize, path: &Path
     keep(session, build(session, facts, via, None).await.in_step("kubeconfig")?, path)
 }
 
-pub fn keep(session: &Session<'_>, (config, tunnel): Built, path: &Path) -> Result<String, Problem> {
-    tunnel.into_iter().for_each(|line| session.app.warn(None, line));
-    let advice = || format!("cannot write {}; `kbs kubeconfig` prints it", path.display());
-    save(path, &yaml(&config)).with_context(advice).in_step("kubeconfig")?;
-    session.app.field("kubeconfig", path.display().to_string());
-    git::warn_unless_ignored(session.app, path);
-    session.app.suggest(format!("export KUBECONFIG={}", shell_words::quote(&path.display().to_string())));
-    Ok(config["clusters"][0]["cluster"]["server"].as_str().unwrap_or_default().into())
+pub fn keep(session: &Session<'_>, (ours, tunnel): Built, asked: &Path) -> Result<String, Problem> {
+    let app = session.app;
+    tunnel.into_iter().for_each(|line| app.warn(None, line));
+    let advice = |path: &Path| format!("cannot write {}; `kbs kubeconfig` prints it", path.display());
+    let path = match asked == usual_path(session.inventory()) {
+        true => file::own_path(asked, &ours).with_context(|| advice(asked)).in_step("kubeconfig")?,
+        false => asked.into(),
+    };
+    if path != asked && !path.exists() {
+        app.warn(None, format!("{} is another cluster's, so this one's is {}", asked.display(), path.display()));
+    }
+    let context = file::add(&path, &ours).with_context(|| advice(&path)).in_step("kubeconfig")?;
+    app.field("kubeconfig", path.display().to_string());
+    git::warn_unless_ignored(app, &path);
+    app.suggest(format!("export KUBECONFIG={}", shell_word(&path.display().to_string())));
+    if let Some(context) = context {
+        app.field("context", context.as_str());
+        app.suggest(format!("kubectl config use-context {}", shell_word(&context)));
+    }
+    Ok(ours.server().into())
 }
 
 /// The file that `up` left may point at a master that has gone.
 pub async fn refresh(session: &Session<'_>, facts: &Facts, via: usize) -> Result<(), Problem> {
-    let path = destination(session.inventory(), &KubeconfigPath::default())?;
-    if path.exists() { write(session, facts, via, &path).await.map(drop) } else { Ok(()) }
+    let usual = usual_path(session.inventory());
+    let has_own = facts.cluster.as_ref().is_some_and(|cluster| !file::only_of(&usual, &cluster.id).is_empty());
+    if !has_own && !file::read(&usual).is_ok_and(|_| usual.exists()) {
+        return Ok(());
+    }
+    write(session, facts, via, &usual).await.map(drop)
+}
+
+/// After `down`. The next cluster of this name would take the file for another's, and leave it.
+pub fn forget(session: &Session<'_>, facts: &Facts) {
+    let Some(id) = facts.identity.as_ref().and_then(|identity| identity.id.as_deref()) else { return };
+    for path in file::only_of(&usual_path(session.inventory()), id) {
+        match std::fs::remove_file(&path) {
+            Ok(()) => session.app.remark(format!("Removed {}.", path.display())),
+            Err(why) => session.app.warn(None, format!("cannot remove {}: {why}", path.display())),
+        }
+    }
 }
 
 pub async fn print(app: &App, args: &KubeconfigArgs) -> Result<(), Failure> {
@@ -184,24 +221,20 @@ pub async fn print(app: &App, args: &KubeconfigArgs) -> Result<(), Failure> {
     let session = Session::new(app, inventory)?;
     let facts = session.look().await;
     let via = session.world(&facts).running().map_err(Failure)?.via;
-    let (config, tunnel) = build(&session, &facts, via, args.server.as_deref()).await.in_step("kubeconfig")?;
+    let (mut ours, tunnel) = build(&session, &facts, via, args.server.as_deref()).await.in_step("kubeconfig")?;
     tunnel.into_iter().for_each(|line| app.warn(None, line));
-    let config = for_user(app, &session.fleet.kube(via), config, args).await.in_step("kubeconfig")?;
+    ours.config = for_user(app, &session.fleet.kube(via), ours.config, args).await.in_step("kubeconfig")?;
     if !args.merge {
-        app.print_verbatim("kubeconfig", yaml(&config));
+        app.print_verbatim("kubeconfig", yaml(&ours.config));
         return Ok(());
     }
     let path = std::env::home_dir().context("set HOME").in_step("kubeconfig")?.join(".kube/config");
-    let existing = if path.exists() { std::fs::read_to_string(&path).in_step("kubeconfig")? } else { String::new() };
-    let both = merged(&existing, &config)
+    let both = file::read(&path)
+        .and_then(|existing| ours.added_to(&existing))
         .map_err(|why| Problem::refused("kubeconfig", format!("cannot merge into {}: {why}", path.display())))?;
-    save(&path, &yaml(&both)).with_context(|| format!("cannot write {}", path.display())).in_step("kubeconfig")?;
+    file::save(&path, &both).with_context(|| format!("cannot write {}", path.display())).in_step("kubeconfig")?;
     app.field("path", path.display().to_string());
     git::warn_unless_ignored(app, &path);
-    app.remark(format!(
-        "Added the context {} to {}.",
-        config["current-context"].as_str().unwrap_or(""),
-        path.display()
-    ));
+    app.remark(format!("Added the context {} to {}.", ours.context(), path.display()));
     Ok(())
 }

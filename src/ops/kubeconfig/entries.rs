@@ -1,0 +1,133 @@
+//! A cluster's entries in a kubeconfig that may also hold those of others.
+
+use crate::base::{items, sha256};
+use anyhow::{Context, Result, ensure};
+use serde_json::{Value, json};
+
+const LISTS: [&str; 3] = ["clusters", "users", "contexts"];
+const EXTENSION: &str = "kbs";
+
+/// Null for an empty file.
+pub fn parse(text: &str) -> Result<Value> {
+    let config: Value = serde_yaml::from_str(text).ok().context("it is not valid YAML")?;
+    let is_one = config["kind"] == "Config" || LISTS.iter().any(|list| config.get(list).is_some());
+    let has_lists = LISTS.iter().all(|list| config[list].is_null() || config[list].is_array());
+    ensure!(config.is_null() || config == json!({}) || is_one && has_lists, "it is not a kubeconfig");
+    Ok(config)
+}
+
+/// Two clusters may share a name and a CA, so the entry also gets the cluster's ID.
+pub fn mark(config: &mut Value, id: &str) {
+    config["clusters"][0]["cluster"]["extensions"] = json!([{"name": EXTENSION, "extension": {"cluster-id": id}}]);
+}
+
+pub fn id_of(entry: &Value) -> Option<&str> {
+    items(&entry["cluster"]["extensions"]).find(|one| one["name"] == EXTENSION)?["extension"]["cluster-id"].as_str()
+}
+
+/// Tells apart clusters of one name.
+pub fn tag(id: &str) -> String {
+    sha256(id)[..8].into()
+}
+
+fn named<'c>(config: &'c Value, list: &str, name: &Value) -> Option<&'c Value> {
+    items(&config[list]).find(|entry| entry["name"] == *name)
+}
+
+/// One cluster's kubeconfig, with one entry in each list.
+#[derive(Clone)]
+pub struct Entries {
+    pub config: Value,
+    /// The URLs that lead to this cluster from here. A tunnel's is not one, since every tunnel has the same.
+    pub servers: Vec<String>,
+    /// Whether the inventory brought the CA, so that other clusters may have it too.
+    pub may_share_ca: bool,
+}
+
+impl Entries {
+    fn cluster(&self) -> &Value {
+        &self.config["clusters"][0]
+    }
+
+    pub fn server(&self) -> &str {
+        self.cluster()["cluster"]["server"].as_str().unwrap_or("")
+    }
+
+    pub fn context(&self) -> &str {
+        self.config["current-context"].as_str().unwrap_or("")
+    }
+
+    pub fn tag(&self) -> String {
+        tag(id_of(self.cluster()).unwrap_or(self.server()))
+    }
+
+    /// Whether `entry` is this cluster's, or that of a namesake whose hosts this one has taken over.
+    pub fn owns(&self, entry: &Value) -> bool {
+        let (ours, theirs) = (&self.cluster()["cluster"], &entry["cluster"]);
+        let is_same = match id_of(self.cluster()).zip(id_of(entry)) {
+            Some((own, other)) => own == other,
+            None => {
+                ours["certificate-authority-data"] == theirs["certificate-authority-data"]
+                    && (!self.may_share_ca || ours["server"] == theirs["server"])
+            }
+        };
+        is_same || entry["name"] == self.cluster()["name"] && self.servers.iter().any(|url| theirs["server"] == **url)
+    }
+
+    /// One of its names that `existing` uses for another cluster.
+    pub fn clash(&self, existing: &Value) -> Option<&str> {
+        let name = |list: &str| &self.config[list][0]["name"];
+        let is_ours = |cluster: &Value| named(existing, "clusters", cluster).is_some_and(|entry| self.owns(entry));
+        let mut of_others = items(&existing["contexts"]).filter(|entry| !is_ours(&entry["context"]["cluster"]));
+        let is_taken = |list: &&str| named(existing, list, name(list)).is_some() && !is_ours(name("clusters"));
+        let taken = LISTS.into_iter().find(is_taken).or_else(|| {
+            of_others.find_map(|entry| match () {
+                _ if entry["name"] == *name("contexts") => Some("contexts"),
+                _ => (entry["context"]["user"] == *name("users")).then_some("users"),
+            })
+        });
+        name(taken?).as_str()
+    }
+
+    /// The same, under names that end in its tag.
+    pub fn tagged(&self) -> Self {
+        let mut tagged = self.clone();
+        let places = [
+            "/clusters/0/name",
+            "/users/0/name",
+            "/contexts/0/name",
+            "/contexts/0/context/cluster",
+            "/contexts/0/context/user",
+            "/current-context",
+        ];
+        for place in places {
+            if let Some(Value::String(name)) = tagged.config.pointer_mut(place) {
+                *name = format!("{name}-{}", self.tag());
+            }
+        }
+        tagged
+    }
+
+    /// `existing`, with these. It keeps its current context, and what the operator has set in ours.
+    pub fn added_to(&self, existing: &Value) -> Result<Value> {
+        if let Some(name) = self.clash(existing) {
+            anyhow::bail!("it already has \"{name}\" for another cluster. Set another `name` in the inventory");
+        }
+        let mut config =
+            if LISTS.iter().all(|list| existing[list].is_null()) { &self.config } else { existing }.clone();
+        for list in LISTS {
+            let entry = &self.config[list][0];
+            let mut entries: Vec<_> = items(&config[list]).cloned().collect();
+            match entries.iter_mut().find(|old| old["name"] == entry["name"]) {
+                Some(_) if list == "contexts" => {}
+                Some(old) => *old = entry.clone(),
+                None => entries.push(entry.clone()),
+            }
+            config[list] = entries.into();
+        }
+        if config["current-context"].as_str().is_none_or(str::is_empty) {
+            config["current-context"] = self.context().into();
+        }
+        Ok(config)
+    }
+}
