@@ -43,11 +43,15 @@ pub async fn add(app: &App, args: &AddArgs, role: Role) -> Result<(), Failure> {
     let before = app.parse(&original)?;
     let typed = args.hosts.iter().map(|text| typed_hosts(text)).collect::<Result<Vec<_>, _>>()?.concat();
     let names = if typed.is_empty() { Vec::new() } else { app.nodenames(&typed.iter().collect::<Vec<_>>())? };
-    let mut source = original.clone();
+    let (mut source, mut edits) = (original, Vec::new());
     for (at, host) in typed.iter().enumerate() {
         let nodename = names.iter().rfind(|(named, _)| *named == at).map(|(_, name)| name.clone());
         match position(&before, host).map(|index| before.hosts[index].role) {
-            None => source = app.edited(&source, &Edit::Add { role, host: spelt(host), nodename })?,
+            None => {
+                let edit = Edit::Add { role, host: spelt(host), nodename };
+                source = app.edited(&source, &edit)?;
+                edits.push(edit);
+            }
             Some(listed) if listed != role => {
                 return Err(Problem::usage("usage", format!("{} is listed as a {}", host.host, listed.as_str())).into());
             }
@@ -74,8 +78,8 @@ pub async fn add(app: &App, args: &AddArgs, role: Role) -> Result<(), Failure> {
     let plan = planned(&session, &facts, &Request { only: Some(only), joins_only: true, ..Request::default() }).await?;
     session.agree(&facts, &plan).await?;
     // Saved first, so that `up` finishes a join that is cut off.
-    if source.text != original.text {
-        app.save(&source, args.no_save)?;
+    if !edits.is_empty() && !args.no_save {
+        app.save(&source, &edits)?;
     }
     session.execute(&facts, &plan).await?;
     let headline = if plan.changes().next().is_none() { "Nothing to add." } else { "The new nodes are Ready." };

@@ -100,17 +100,15 @@ pub async fn drain(app: &App, args: &DrainArgs) -> Result<(), Failure> {
     let plan = remove::plan(&world, &targets, args.removal.into(), args.keep)?;
 
     // The edit is tried first, so that one which cannot be made stops the command while nothing has changed.
-    let dropped: Vec<_> = targets
-        .iter()
-        .filter_map(|target| target.index)
-        .filter(|index| *index < listed && !args.keep && !args.no_save && source.path.is_some())
-        .collect();
-    for host in dropped.iter().map(|index| &session.inventory().hosts[*index]) {
-        source = app.edited(&source, &Edit::Remove { host: host.host.clone(), port: host.port })?;
+    let dropped = targets.iter().filter_map(|target| target.index).filter(|index| *index < listed);
+    let dropped = dropped.filter(|_| !args.keep && !args.no_save).map(|index| &session.inventory().hosts[index]);
+    let edits: Vec<_> = dropped.map(|host| Edit::Remove { host: host.host.clone(), port: host.port }).collect();
+    if source.path.is_some() {
+        source = edits.iter().try_fold(source, |source, edit| app.edited(&source, edit))?;
     }
     session.apply(&facts, &plan).await?;
-    if !dropped.is_empty() {
-        app.save(&source, false)?;
+    if !edits.is_empty() {
+        app.save(&source, &edits)?;
     }
     if targets.iter().any(|target| target.member.is_some()) && !args.keep {
         kubeconfig::refresh(&session, &facts, plan.via).await?;

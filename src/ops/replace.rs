@@ -62,11 +62,14 @@ pub async fn replace(app: &App, args: &ReplaceArgs) -> Result<(), Failure> {
     if same_host && !dead {
         return Err(usage(format!("{name} is alive, so NEW must be another host")));
     }
+    if !dead && target.node.is_some() {
+        let steps = vec![destroy::evict(target.index, &name, false)];
+        let eviction = Plan { via: world.running().map_err(Failure)?.via, steps, ..Plan::default() };
+        asked.extend(session.losses(&eviction).await?.into_iter().map(|(_, consent)| consent));
+    }
     let old_host = &session.inventory().hosts[old];
-    let edited = app.edited(
-        &source,
-        &Edit::Replace { host: old_host.host.clone(), port: old_host.port, new: args.new.clone(), nodename },
-    )?;
+    let edit = Edit::Replace { host: old_host.host.clone(), port: old_host.port, new: args.new.clone(), nodename };
+    let edited = app.edited(&source, &edit)?;
     let after = app.parse(&edited)?;
     let new_host = position(&after, &typed)
         .map(|index| after.hosts[index].clone())
@@ -95,7 +98,9 @@ pub async fn replace(app: &App, args: &ReplaceArgs) -> Result<(), Failure> {
         session.apply(&facts, &plan).await?;
     }
     // Saved last, so that running the same command again finishes one that was cut off.
-    app.save(&edited, args.no_save)?;
+    if !args.no_save {
+        app.save(&edited, &[edit])?;
+    }
     kubeconfig::refresh(&session, &facts, plan.via).await?;
     if dead { Ok(()) } else { session.execute(&facts, &gate::after_removal(&session.world(&facts), &plan)).await }
 }

@@ -8,9 +8,10 @@ mod positions;
 use super::conflicts::SSH_PORT;
 use super::diagnostics::masked;
 use super::hosts::{self, Login};
-use super::{Env, Host, Inventory, Role, STEP, Source, parse, valid_nodename};
-use crate::base::{Failure, Problem};
+use super::{Endpoint, Env, Host, Inventory, Role, STEP, Source, parse, valid_nodename};
+use crate::base::{Failure, Problem, joined, yaml};
 use document::Document;
+use serde_json::json;
 use std::sync::Arc;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -21,6 +22,30 @@ pub enum Edit {
     Remove { host: String, port: Option<u16> },
     /// `new` keeps the old host's place, login and settings, but not its `address`, `nodename` or any `device`.
     Replace { host: String, port: Option<u16>, new: String, nodename: Option<String> },
+}
+
+impl Edit {
+    /// For an operator who has to make it.
+    pub fn by_hand(&self) -> String {
+        let line = |host: &str, nodename: &Option<String>| {
+            let entry = nodename.as_ref().map_or(json!(host), |name| json!({"host": host, "nodename": name}));
+            joined(yaml(&json!([entry])).lines().map(|line| format!("\n  {line}")), "")
+        };
+        let listed = |host: &String, port: &Option<u16>| {
+            port.map_or(host.clone(), |port| Endpoint { host: host.clone(), port }.to_string())
+        };
+        match self {
+            Self::Add { role, host, nodename } => {
+                format!("Add this under `{}s`:{}", role.as_str(), line(host, nodename))
+            }
+            Self::Remove { host, port } => format!("Remove this host:{}", line(&listed(host, port), &None)),
+            Self::Replace { host, port, new, nodename } => format!(
+                "Remove this host:{}\nAdd this in its place, with its settings but for `address`, `nodename` and any `device`:{}",
+                line(&listed(host, port), &None),
+                line(new, nodename)
+            ),
+        }
+    }
 }
 
 const LAYOUT: &str = "kbs cannot do so without disturbing the rest, as when an anchor or a variable also serves \
@@ -107,5 +132,24 @@ fn position(hosts: &[Host], name: &str, port: Option<u16>) -> Result<usize, Stri
         (Some((index, _)), ..) | (None, [(index, _)], None) => Ok(*index),
         (None, [_, ..], None) => Err("it is listed with several ports. Give the port too".into()),
         _ => Err("it is not listed. `kbs validate -o json` shows the hosts that are".into()),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_line_to_add_by_hand_gives_what_the_edit_would() {
+        let (before, env) = ("masters:\n  - 192.0.2.11\n", &|_: &str| None);
+        let typed = [("ops@192.0.2.12:2222", None), ("192.0.2.[12:13]", None), ("[2001:db8::1]:22", Some("no"))];
+        for (host, nodename) in typed {
+            let edit = Edit::Add { role: Role::Master, host: host.into(), nodename: nodename.map(Into::into) };
+            let told = edit.by_hand();
+            let line = told.strip_prefix("Add this under `masters`:\n").unwrap();
+            let hosts = |source: &Source| parse(source, env).unwrap().hosts;
+            let saved = edited(&Source::from_text(before), &edit, env).unwrap();
+            assert!(hosts(&Source::from_text(&format!("{before}{line}\n"))) == hosts(&saved), "{told}");
+        }
     }
 }

@@ -214,14 +214,6 @@ impl App {
         inventory::edited(source, edit, &environment)
     }
 
-    pub fn save(&self, source: &Source, no_save: bool) -> Result<(), Problem> {
-        if !no_save && source.path.is_some() {
-            source.save().in_step("inventory")?;
-            self.remark(format!("Updated {}.", source.name()));
-        }
-        Ok(())
-    }
-
     pub fn sudo_password(&self) -> Result<Option<Secret>, Problem> {
         let password = if self.global.ask_sudo_password {
             let asked = asking(&self.events, || rpassword::prompt_password("sudo password: "));

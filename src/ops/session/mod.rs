@@ -2,6 +2,7 @@
 
 pub mod app;
 pub mod closing;
+mod edits;
 pub mod flags;
 pub mod git;
 pub mod limit;
