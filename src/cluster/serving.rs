@@ -23,7 +23,9 @@ pub fn is_new(world: &World) -> bool {
 /// `reconfigured` has the step that gives a member's kubelet new settings, by host.
 pub fn step(world: &World, placed: &[Placed], reconfigured: &BTreeMap<usize, StepId>) -> Option<Step> {
     let newly = is_new(world);
+    // A member that only registers its Node again keeps the certificate that it has.
     let asks = |(machine, joined): &Placed| {
+        let joined = joined.filter(|_| !machine.is_member());
         Some((joined.or(reconfigured.get(&machine.index).copied().filter(|_| newly))?, machine.name.clone()))
     };
     let names = |(machine, _): &Placed| {
@@ -36,9 +38,11 @@ pub fn step(world: &World, placed: &[Placed], reconfigured: &BTreeMap<usize, Ste
             for_timers: world.spec.auto_renew == Some(true),
         };
         let after: Vec<_> = work.expected.iter().map(|(step, _)| *step).collect();
+        let registered = placed.iter().filter(|(machine, _)| machine.is_member()).filter_map(|(_, step)| *step);
         Step::new(None, "serving-certificates", "approve the kubelets' serving certificates", work)
             .unchanging()
             .after(after)
+            .after(registered)
     })
 }
 
@@ -65,7 +69,7 @@ fn is_honest(request: &Request, node: &str, addresses: &[IpAddr]) -> Option<bool
 pub struct ApproveServing {
     listed: Vec<(String, Vec<IpAddr>)>,
     /// The nodes whose kubelets ask once that step has succeeded.
-    expected: Vec<(StepId, String)>,
+    pub expected: Vec<(StepId, String)>,
     for_timers: bool,
 }
 

@@ -108,7 +108,10 @@ fn patch(workers: usize, settings: &str, node: Value) -> Option<Value> {
     site.configure(settings);
     let survey = site.survey();
     let world = survey.world();
-    Decoration::of(&world, &world.machines[0]).patch(&Node::deserialize(node).unwrap())
+    let (mut node, joined) = (Node::deserialize(node).unwrap(), world.machines[0].node.unwrap().clone());
+    node.labels.extend(joined.labels);
+    node.annotations.extend(joined.annotations);
+    Decoration::of(&world, &world.machines[0]).patch(&node)
 }
 
 #[test]

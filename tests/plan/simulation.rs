@@ -19,6 +19,7 @@ use ipnet::IpNet;
 use kbs::artifacts::{CONTAINERD, KUBERNETES};
 
 use kbs::base::{Version, sha256};
+use kbs::cluster::membership::decoration::CRI_SOCKET;
 use kbs::cluster::network::bridge::{Bridge, Routes, bridge_part};
 use kbs::facts::*;
 use kbs::graph::Part;
@@ -377,6 +378,7 @@ impl Site {
         let node = Node {
             name: self.hosts[host].name().into(),
             labels: master.then(|| (CONTROL_PLANE.into(), String::new())).into_iter().collect(),
+            annotations: [(CRI_SOCKET.into(), "unix:///run/containerd/containerd.sock".into())].into(),
             addresses: vec![self.hosts[host].address],
             pod_ranges: vec![IpNet::new_assert(Ipv4Addr::from_bits(PODS.to_bits() + 256 * host as u32).into(), 24)],
             version: self.hosts[host].system.version_of("kubelet"),

@@ -1,8 +1,10 @@
 //! What has changed under a running node is named, by `up` and by `status`.
 
 mod addons;
+mod evictions;
 mod moves;
 mod networks;
+mod nodes;
 mod rolls;
 mod upgrades;
 mod workloads;

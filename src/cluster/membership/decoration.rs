@@ -1,6 +1,8 @@
-//! Labels and taints. An annotation lists the ones that kbs set, so that it removes no others.
+//! Labels and taints, and what kubeadm puts on a Node. An annotation lists the ones that kbs set, so that it removes no others.
 
-use crate::graph::{BRIEFLY, Context, Work, late, retry};
+use crate::facts::KUBELET_FLAGS;
+use crate::graph::converge::text_diff;
+use crate::graph::{BRIEFLY, Context, Step, Work, late, retry};
 use crate::host::kubeadm;
 use crate::inventory::Taint;
 use crate::kube::{CONTROL_PLANE, Node, control_plane_taint};
@@ -11,6 +13,8 @@ use std::collections::BTreeMap;
 
 const OUR_LABELS: &str = "kbs/labels";
 const OUR_TAINTS: &str = "kbs/taints";
+const NO_BALANCERS: &str = "node.kubernetes.io/exclude-from-external-load-balancers";
+pub const CRI_SOCKET: &str = "kubeadm.alpha.kubernetes.io/cri-socket";
 
 #[derive(Clone, Debug, Default)]
 pub struct Decoration {
@@ -18,12 +22,63 @@ pub struct Decoration {
     taints: Vec<Taint>,
     /// Whether a master carries the control plane's taint. `None` leaves it as it is.
     reserved: Option<bool>,
+    /// For a master: whether it gets that taint when its Node has lost the role.
+    reserved_at_first: Option<bool>,
+    /// For a Node that has lost kubeadm's annotation.
+    socket: Option<String>,
     /// An adopted node that already matches is not even annotated.
     own: bool,
 }
 
 fn identity(taint: &Taint) -> String {
     format!("{}:{}", taint.key, taint.effect)
+}
+
+/// Before 1.34, `kubeadm upgrade` fails on a Node that does not name its runtime's socket.
+fn socket(world: &World, machine: &Machine) -> Option<String> {
+    let version = machine.node.and_then(|node| node.version).unwrap_or(world.spec.version);
+    let is_local = world.spec.config["featureGates"]["NodeLocalCRISocket"].as_bool().unwrap_or(version.minor >= 34);
+    let mut flags = machine.facts.text(KUBELET_FLAGS).unwrap_or("").split([' ', '"', '\n']);
+    let given = flags.find_map(|flag| flag.strip_prefix("--container-runtime-endpoint="));
+    let is_known = machine.uses_containerd() || machine.remembered.socket.is_some();
+    given.or(is_known.then(|| machine.socket())).filter(|_| !is_local).map(Into::into)
+}
+
+/// What `patch` changes on `node`, line by line.
+fn diff(node: &Node, patch: &Value) -> String {
+    let (mut old, mut new) = (String::new(), String::new());
+    for (kind, present) in [("label", &node.labels), ("annotation", &node.annotations)] {
+        for (key, value) in patch["metadata"][format!("{kind}s")].as_object().into_iter().flatten() {
+            let line = |value: &str| format!("{kind} {key}={value}\n");
+            let (before, after) = (present.get(key).map(String::as_str), value.as_str());
+            old.extend(before.filter(|_| before != after).map(line));
+            new.extend(after.filter(|_| before != after).map(line));
+        }
+    }
+    if let Ok(taints) = serde_json::from_value::<Vec<Taint>>(patch["spec"]["taints"].clone()) {
+        let line = |Taint { key, value, effect }: &Taint| {
+            format!("taint {key}{}{value}:{effect}\n", if value.is_empty() { "" } else { "=" })
+        };
+        old.extend(node.taints.iter().filter(|taint| !taints.contains(taint)).map(line));
+        new.extend(taints.iter().filter(|taint| !node.taints.contains(taint)).map(line));
+    }
+    text_diff("Node", &old, &new)
+}
+
+pub fn step(world: &World, machine: &Machine) -> Option<Step> {
+    let wanted = Decoration::of(world, machine);
+    // A join does kubeadm's part. A kubelet that registers by itself makes a blank Node.
+    let diff = match machine.is_member() {
+        true => {
+            let blank = Node::default();
+            let node = machine.node.unwrap_or(&blank);
+            Some(diff(node, &wanted.patch(node)?))
+        }
+        false if wanted.labels.is_empty() && wanted.taints.is_empty() => return None,
+        false => None,
+    };
+    let work = Decorate { node: machine.name.clone(), wanted };
+    Some(Step { diff, ..Step::new(machine.index, "labels", "set labels and taints", work) })
 }
 
 impl Decoration {
@@ -37,12 +92,10 @@ impl Decoration {
             labels: machine.settings.labels.clone(),
             taints: machine.settings.taints.clone(),
             reserved: schedulable.map(|yes| !yes),
+            reserved_at_first: machine.is_master().then(|| !kubeadm::is_schedulable(world, machine)),
+            socket: socket(world, machine),
             own: machine.is_own(),
         }
-    }
-
-    pub fn is_empty(&self) -> bool {
-        self.labels.is_empty() && self.taints.is_empty()
     }
 
     /// The merge patch that makes `node` match. It fails if the node has changed since it was read.
@@ -54,14 +107,17 @@ impl Decoration {
         let mut labels: Map<String, Value> = dropped.map(|key| (key.into(), Value::Null)).collect();
         let differing = self.labels.iter().filter(|(key, value)| node.labels.get(*key) != Some(value));
         labels.extend(differing.map(|(key, value)| (key.clone(), value.as_str().into())));
+        let has_lost_role = self.reserved_at_first.is_some() && !node.labels.contains_key(CONTROL_PLANE);
+        for key in [CONTROL_PLANE, NO_BALANCERS].into_iter().filter(|_| has_lost_role) {
+            labels.insert(key.into(), self.labels.get(key).map_or("", String::as_str).into());
+        }
+        let reserved = if has_lost_role { self.reserved_at_first } else { self.reserved };
 
         let mut wanted = self.taints.clone();
-        wanted.extend(
-            (self.reserved == Some(true) && !wanted.contains(&control_plane_taint())).then(control_plane_taint),
-        );
+        wanted.extend((reserved == Some(true) && !wanted.contains(&control_plane_taint())).then(control_plane_taint));
         let replaced = |taint: &Taint| {
             let is_ours = noted(OUR_TAINTS).split(',').any(|ours| ours == identity(taint))
-                || self.reserved.is_some() && *taint == control_plane_taint();
+                || reserved.is_some() && *taint == control_plane_taint();
             !wanted.contains(taint) && (is_ours || wanted.iter().any(|other| identity(other) == identity(taint)))
         };
         let mut taints: Vec<_> = node.taints.iter().filter(|taint| !replaced(taint)).cloned().collect();
@@ -72,11 +128,13 @@ impl Decoration {
             (OUR_TAINTS, crate::base::joined(self.taints.iter().map(identity), ",")),
         ];
         let unnoted = self.own && lists.iter().any(|(key, list)| noted(key) != list);
-        if labels.is_empty() && taints == node.taints && !unnoted {
+        let socket = self.socket.as_ref().filter(|_| !node.annotations.contains_key(CRI_SOCKET));
+        if labels.is_empty() && taints == node.taints && !unnoted && socket.is_none() {
             return None;
         }
-        let annotations: Map<String, Value> =
+        let mut annotations: Map<String, Value> =
             lists.into_iter().map(|(key, list)| (key.into(), json!((!list.is_empty()).then_some(list)))).collect();
+        annotations.extend(socket.map(|socket| (CRI_SOCKET.into(), json!(socket))));
         let mut patch = json!({"metadata": {"labels": labels, "annotations": annotations}});
         if taints != node.taints {
             patch["metadata"]["resourceVersion"] = node.resource_version.as_str().into();

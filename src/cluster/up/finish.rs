@@ -4,7 +4,7 @@ use super::{Placed, Request};
 use crate::cluster::dns::SpreadDns;
 use crate::cluster::health::Health;
 use crate::cluster::health::gate::Gate;
-use crate::cluster::membership::decoration::{Decorate, Decoration};
+use crate::cluster::membership::decoration;
 use crate::cluster::security::modes;
 use crate::cluster::timers::backups;
 use crate::cluster::{network, serving, settings};
@@ -27,13 +27,7 @@ pub fn finish(
 ) -> Option<StepId> {
     let mut awaited = Vec::new();
     for (machine, joined) in placed.iter().filter(|(machine, _)| request.covers(machine.index)) {
-        let wanted = Decoration::of(world, machine);
-        let due =
-            machine.node.filter(|_| joined.is_none()).map_or(!wanted.is_empty(), |node| wanted.patch(node).is_some());
-        if due {
-            let work = Decorate { node: machine.name.clone(), wanted };
-            plan.add(Step::new(machine.index, "labels", "set labels and taints", work).needs(*joined));
-        }
+        decoration::step(world, machine).map(|step| plan.add(step.needs(*joined)));
         let networked = networking.add(plan, world, machine, *joined);
         network::mtu::step(world, machine)
             .filter(|_| !request.joins_only)
