@@ -20,8 +20,9 @@ for unit in kubelet containerd crio kbs-balancer kbs-vip kbs-renew kbs-backup is
   systemctl cat $unit >/dev/null 2>&1 && save "logs/$unit.log" journalctl -u $unit -n 1000 -o short-iso --no-pager
 done
 save logs/kernel.log journalctl -k -p warning -n 200 -o short-iso --no-pager
-# From the disk, so that the control plane's logs are there when it is down. Users' own pods are left out.
+# A pod may print a Secret, so $pod_logs is set only where kbs can search for those. Users' own pods are left out.
 for path in /var/log/pods/kube-system_*/*/*.log /var/log/pods/kube-flannel_*/*/*.log; do
+  [ -n "$pod_logs" ] || break
   case $path in */kube-system_kbs-doctor-*) continue ;; esac
   [ -f "$path" ] && save "logs/${path#/var/log/}" tail -n 500 "$path"
 done

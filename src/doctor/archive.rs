@@ -3,6 +3,7 @@
 use super::scrub::Scrubber;
 use super::{cause, gather, within};
 use crate::base::{Activity, Event, map_strings};
+use crate::cluster::health::wait::LOG_QUOTE;
 use crate::facts::{ClusterFacts, Facts, Fleet, now};
 use crate::kube::Kube;
 use crate::model::{Finding, is_foreign};
@@ -63,12 +64,13 @@ async fn write(fleet: &Fleet, facts: &Facts, findings: &[Finding], path: &Path) 
         tarball.borrow_mut().add_all("cluster", scrubbed(&mut scrubber, files)?)?;
     }
     if !knows_secrets {
-        let message = "the cluster's Secrets could not be read, so logs were not searched for their values. \
-                       Read the archive before you share it";
+        let message = "the cluster's Secrets could not be read, so the archive leaves out the pods' logs, and the rest was \
+                       not searched for their values. Read it before you share it. `kbs logs` shows a pod's log";
         fleet.events.emit(Event::Warning { host: None, message: message.into() });
         gaps.push(message.into());
     }
 
+    let collect = script!("doctor/doctor-collect").flag("pod_logs", knows_secrets);
     let save_host = async |index: usize| -> Result<Option<String>> {
         let remote = &fleet.remotes[index];
         let gap = |why: &str| Ok(Some(format!("{}: {why}", remote.name())));
@@ -77,7 +79,7 @@ async fn write(fleet: &Fleet, facts: &Facts, findings: &[Finding], path: &Path) 
             Ok(probed) if is_foreign(probed, facts) => return gap("it belongs to another cluster"),
             Ok(_) => {}
         }
-        let output = match within(HOST_SECONDS, remote.read(&script!("doctor/doctor-collect"))).await {
+        let output = match within(HOST_SECONDS, remote.read(&collect)).await {
             Ok(output) => output,
             Err(error) => return gap(&cause(&error)),
         };
@@ -92,11 +94,18 @@ async fn write(fleet: &Fleet, facts: &Facts, findings: &[Finding], path: &Path) 
 
     let manifest = json!({"format": FORMAT, "kbs": env!("CARGO_PKG_VERSION"), "created": now(), "gaps": gaps});
     let mut tarball = tarball.into_inner();
+    let findings = if knows_secrets { findings.into() } else { without_logs(findings) };
     for (name, mut document) in [("manifest.json", manifest), ("findings.json", json!(findings))] {
         map_strings(&mut document, &|text| scrubber.text(text));
         tarball.add(name, &serde_json::to_string_pretty(&document)?)?;
     }
     tarball.finish(path)
+}
+
+/// A finding about a pod may end with lines of its log.
+fn without_logs(findings: &[Finding]) -> Vec<Finding> {
+    let cut = |message: &str| message.split_once(LOG_QUOTE).map_or(message, |(own, _)| own).into();
+    findings.iter().map(|finding| Finding { message: cut(&finding.message), ..finding.clone() }).collect()
 }
 
 async fn cluster_files(kube: &Kube, cluster: &ClusterFacts, gaps: &mut Vec<String>) -> Files {
@@ -213,6 +222,12 @@ mod tests {
         let output = files.map(|(name, text)| format!("{name} {}", BASE64_STANDARD.encode(text))).join("\n");
         let saved = format!("{:?}", scrubbed(&mut Scrubber::default(), host_files(&output)).unwrap());
         assert!(!saved.contains("planted") && saved.contains("--v=2") && saved.contains("tried"), "{saved}");
+    }
+
+    #[test]
+    fn a_finding_loses_the_log_that_it_quotes() {
+        let finding = Finding::error("APIServer", format!("it is not running{LOG_QUOTE}planted\nplanted"), "fix it");
+        assert_eq!(without_logs(&[finding])[0].message, "it is not running");
     }
 
     #[test]

@@ -27,6 +27,8 @@ const SEEN_FAILING: u32 = 2;
 /// For a pod whose next try is minutes away, or whose image cannot be pulled.
 const LONG_BACK_OFF: Duration = Duration::from_secs(75);
 const MOST_QUOTED: usize = 10;
+/// Stands between a finding and the lines of a pod's log that end it.
+pub const LOG_QUOTE: &str = "\nits log ends: ";
 
 /// The faults as findings, each with its program's last errors, or for a pod that never started, the kubelet's.
 pub async fn explained<'s>(
@@ -48,7 +50,7 @@ async fn last_words(fleet: &Fleet, via: Option<usize>, fault: &Fault) -> Option<
     if let Some((index, pod)) = &fault.log {
         let log = fleet.remotes[*index].read(&script!("cluster/health/pod-log").var("pod", pod)).await.ok()?;
         if !log.trim().is_empty() {
-            return Some(format!("\nits log ends: {}", log.trim()));
+            return Some(format!("{LOG_QUOTE}{}", log.trim()));
         }
     }
     let (namespace, name) = fault.replaceable.as_ref()?;

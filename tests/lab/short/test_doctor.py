@@ -249,4 +249,7 @@ def test_works_with_the_api_down(site):
     assert_names(findings, "Cluster", None, "does not answer")
     assert_names(findings, "APIServer", "m1")
     assert_names(findings, "Swap", "w1")
-    assert any("kube-system_kube-apiserver-m1" in name for name in read_archive(path))
+    files = read_archive(path)
+    assert any(name.endswith("logs/kubelet.log") for name in files)
+    assert [name for name in files if "/logs/pods/" in name] == []
+    assert "its log ends" not in files["kbs-doctor/findings.json"]
