@@ -26,8 +26,23 @@ if has apt-get; then
     when_unlocked apt-get upgrade "$apt_option" -q --with-new-pkgs -o Dir::Etc::Preferences="$work/pins" -o Dpkg::Use-Pty=0 \
       -o Dpkg::Options::=--force-confold
   }
-  pending_updates() { apt_upgrade --simulate "$@" >&2 && sed -n '/^Inst /p' "$work/said"; }
-  install_updates() { apt_upgrade -y "$@"; }
+  # A package whose script has failed has its new version already, so apt lists no update for it.
+  unfinished_packages() {
+    dpkg-query -W -f '${db:Status-Status} ${Package}\n' >"$work/states" || return
+    sed -En 's/^(half-[a-z]+|unpacked|triggers-[a-z]+) //p' "$work/states"
+  }
+  pending_updates() {
+    apt_upgrade --simulate "$@" >&2 || return
+    unfinished_packages >"$work/names" || return
+    sed -n 's/^Inst \([^ :]*\).*/\1/p' "$work/said" | sort -u - "$work/names"
+  }
+  install_updates() {
+    apt_upgrade -y "$@" || return
+    unfinished=$(unfinished_packages) || return
+    [ -z "$unfinished" ] || when_unlocked dpkg --force-confold --configure -a || return
+    unfinished=$(unfinished_packages) || return
+    [ -z "$unfinished" ] || die "dpkg has not finished installing: $unfinished. \`dpkg --audit\` on the host says what to do"
+  }
   install_version() {
     held=$(apt-mark showhold "$1") || die "apt-mark fails"
     apt-get update -q || echo "the package lists could not be updated, so the old ones are used"
