@@ -40,6 +40,11 @@ impl Call {
         Self { path: call.path + "&dryRun=All", ..call }
     }
 
+    /// A dry run of a creation, through admission.
+    pub fn try_creating(collection: &str, object: &Value) -> Self {
+        Self { method: "POST", path: format!("{collection}?dryRun=All"), media: JSON, body: Some(object.to_string()) }
+    }
+
     /// Under a manager of its own, so that no later apply takes it back.
     pub fn merge(path: &str, patch: &Value) -> Self {
         let path = format!("{path}?fieldManager=kbs-patch");
@@ -62,7 +67,7 @@ pub type Answer = Result<Option<Value>, String>;
 
 /// One answer, before it is read.
 pub struct Reply {
-    status: u16,
+    pub status: u16,
     text: String,
 }
 

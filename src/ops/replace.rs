@@ -8,7 +8,7 @@ use super::session::flags::{InventoryArg, RemovalArgs};
 use super::up::planned;
 use crate::base::{Failure, Problem};
 use crate::cluster::health::gate;
-use crate::cluster::membership::remove;
+use crate::cluster::membership::{destroy, remove};
 use crate::cluster::up::Request;
 use crate::facts::Facts;
 use crate::graph::Plan;
@@ -57,7 +57,7 @@ pub async fn replace(app: &App, args: &ReplaceArgs) -> Result<(), Failure> {
     };
     let target = remove::listed(&world, old);
     Failure::unless_empty(target.obstacle(&world, args.removal.into()).into_iter().collect())?;
-    let (name, dead, asked) = (target.name.clone(), target.dead, target.consent(&world));
+    let (name, dead, mut asked) = (target.name.clone(), target.dead, target.consent(&world));
     let same_host = position(session.inventory(), &typed) == Some(old);
     if same_host && !dead {
         return Err(usage(format!("{name} is alive, so NEW must be another host")));

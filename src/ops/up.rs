@@ -49,6 +49,12 @@ fn open<'a>(app: &'a App, args: &UpArgs) -> Result<(Session<'a>, Request), Failu
 }
 
 pub async fn planned(session: &Session<'_>, facts: &Facts, request: &Request) -> Result<Plan, Failure> {
+    let mut plan = drafted(session, facts, request).await?;
+    session.mind_evictions(&mut plan).await?;
+    Ok(plan)
+}
+
+async fn drafted(session: &Session<'_>, facts: &Facts, request: &Request) -> Result<Plan, Failure> {
     let version = version::version_to_install(session, facts, !request.joins_only).await?;
     let world = World::new(session.inventory(), facts, session.setting(version));
     if request.joins_only {

@@ -56,7 +56,7 @@ fn world_at<'w>(session: &'w Session, facts: &'w Facts, version: Version) -> Wor
 async fn hop(session: &Session<'_>, facts: &Facts, version: Version, request: &Request) -> Result<Plan, Failure> {
     let world = world_at(session, facts, version);
     let mut plan = upgrade::plan(&world, request, &session.renderings(&world).await)?;
-    session.mind_bare_pods(&mut plan).await?;
+    session.mind_evictions(&mut plan).await?;
     Ok(plan)
 }
 

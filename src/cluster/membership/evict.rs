@@ -1,15 +1,15 @@
 //! Cordoning a node and evicting its pods.
 
+pub mod holdups;
+pub mod losses;
+pub mod replacements;
+
 use crate::base::Problem;
 use crate::cluster::roll::workloads::{EVICTED, Evicted};
 use crate::graph::{BRIEFLY, Context, Work, retry};
-use crate::kube::batch::Call;
-use crate::kube::selector::selects;
-use crate::kube::{Kube, Node, Pod, webhooks};
+use crate::kube::{Kube, Node, webhooks};
 use crate::remote::script;
-use anyhow::{Error, Result, anyhow};
-use k8s_openapi::api::policy::v1::PodDisruptionBudget;
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
+use anyhow::{Error, Result, anyhow, ensure};
 use serde_json::{Value, json};
 use std::time::Duration;
 
@@ -38,36 +38,14 @@ async fn read(cx: &Context<'_>, node: &str) -> Result<Node> {
     retry(cx.patience(), async || cx.kube().get(&format!("/api/v1/nodes/{node}")).await).await
 }
 
-/// The running pods with no controller, each with its node. A few nodes at a time, so that a large cluster costs no more memory.
-pub async fn bare_pods(kube: &Kube, nodes: &[&str]) -> Result<Vec<(String, String)>> {
-    const NAMES_ONLY: &str = "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1";
-    // The API server's cache has pods by node. Without `resourceVersion`, one before 1.31 would read all pods from etcd each time.
-    let call = |node: &&str| {
-        Call::get(format!("/api/v1/pods?resourceVersion=0&fieldSelector=spec.nodeName={node},status.phase=Running"))
-            .accepting(NAMES_ONLY)
+/// Repeats the plan's trial, since admission may have changed. A webhook may still be starting after the last turn.
+async fn ensure_replaceable(cx: &Context<'_>, node: &str, patience: Duration) -> Result<()> {
+    let trial = async || {
+        let objections = replacements::objections(cx.kube(), &losses::pods_on(cx.kube(), &[node]).await?).await?;
+        ensure!(objections.is_empty(), replacements::advice(&objections));
+        Ok(())
     };
-    let mut bare = Vec::new();
-    for some in nodes.chunks(20) {
-        let (replies, _) = kube.send(&some.iter().map(call).collect::<Vec<_>>(), 40, None).await?;
-        for (node, reply) in some.iter().zip(replies) {
-            let pods: Names = serde_json::from_str(reply.text().map_err(Error::msg)?)?;
-            let unowned = pods.items.into_iter().flatten().map(|pod| pod.metadata);
-            let unowned = unowned.filter(|pod| pod.owner_references.as_ref().is_none_or(Vec::is_empty));
-            bare.extend(unowned.filter_map(|pod| Some((format!("{}/{}", pod.namespace?, pod.name?), (*node).into()))));
-        }
-    }
-    Ok(bare)
-}
-
-/// Unlike other lists, an empty one has null for its items.
-#[derive(serde::Deserialize)]
-struct Names {
-    items: Option<Vec<Named>>,
-}
-
-#[derive(serde::Deserialize)]
-struct Named {
-    metadata: ObjectMeta,
+    if replacements::is_wanted(&cx.run.fleet.inventory, cx.step.host) { retry(patience, trial).await } else { Ok(()) }
 }
 
 pub struct Evict {
@@ -89,6 +67,11 @@ impl Work for Evict {
             .map(|one| format!("{}: {}", one.message(), one.fix()))
             .collect();
         blocking.iter().for_each(|message| cx.activity.note(message));
+        let patience = if blocking.is_empty() { cx.patience() } else { cx.patience().min(BESIDE_A_DEAD_WEBHOOK) };
+        if let Err(error) = ensure_replaceable(cx, node, patience.min(BRIEFLY)).await {
+            let causes: String = blocking.iter().map(|message| format!("{message}\n")).collect();
+            return Err(anyhow!("{causes}no pod was evicted from {node}: {error:#}"));
+        }
         let was_ours = !before.cordoned || before.annotations.contains_key(CORDONED);
         let annotations = match before.annotations.get(EVICTED) {
             _ if !self.temporary => no_turn(),
@@ -99,7 +82,6 @@ impl Work for Evict {
             }
         };
         cordon(kube, node, true, annotations).await?;
-        let patience = if blocking.is_empty() { cx.patience() } else { cx.patience().min(BESIDE_A_DEAD_WEBHOOK) };
         let script = script!("cluster/membership/evict")
             .var("node", node)
             .var("patience", patience.as_secs().max(1))
@@ -107,24 +89,8 @@ impl Work for Evict {
         let Err(error) = cx.change_cluster(&script.safe_to_cut()).await else { return Ok(()) };
 
         let uncordoned = cordon(kube, node, !was_ours, no_turn()).await;
-        Err(explained(node, error, &blocking, holdups(kube, node).await, uncordoned))
+        Err(explained(node, error, &blocking, holdups::on(kube, node, self.ignore_budgets).await, uncordoned))
     }
-}
-
-async fn holdups(kube: &Kube, node: &str) -> Result<Vec<String>> {
-    let pods: Vec<Pod> = kube.list(&format!("/api/v1/pods?fieldSelector=spec.nodeName={node}")).await?;
-    let budgets: Vec<PodDisruptionBudget> = kube.list("/apis/policy/v1/poddisruptionbudgets").await?;
-    let holdup = |Pod { namespace, name, labels, stopping, .. }: &Pod| {
-        if *stopping {
-            return Some(format!("the pod {namespace}/{name} has not stopped yet"));
-        }
-        let beside = budgets.iter().filter(|budget| budget.metadata.namespace.as_ref() == Some(namespace));
-        let mut selectors =
-            beside.filter_map(|one| Some((one.metadata.name.as_ref()?, one.spec.as_ref()?.selector.as_ref()?)));
-        let (budget, _) = selectors.find(|(_, selector)| selects(selector, labels))?;
-        Some(format!("the disruption budget {namespace}/{budget} holds the pod {namespace}/{name}"))
-    };
-    Ok(pods.iter().filter_map(holdup).collect())
 }
 
 /// The eviction's own error stays unless a better cause is found, whatever fails afterwards.
@@ -135,16 +101,8 @@ fn explained(
     held: Result<Vec<String>>,
     uncordoned: Result<()>,
 ) -> Error {
-    let cause = match held.unwrap_or_default() {
-        held if !webhooks.is_empty() => {
-            anyhow!("{}\n{node} stays in the cluster", [webhooks, &held].concat().join("\n"))
-        }
-        held if held.is_empty() => error,
-        held => anyhow!(
-            "{}\n{node} stays in the cluster. Pass a longer --timeout, make room for the pods elsewhere, or pass --ignore-budgets",
-            held.join("\n")
-        ),
-    };
+    let causes = [webhooks, &held.unwrap_or_default()].concat();
+    let cause = if causes.is_empty() { error } else { anyhow!("{}\n{node} stays in the cluster", causes.join("\n")) };
     if uncordoned.is_ok() {
         return cause;
     }

@@ -6,7 +6,7 @@ use crate::base::{Exit, Failure, Problem};
 use crate::cluster::health::Health;
 use crate::cluster::health::gate::Gate;
 use crate::cluster::membership::evict::{Evict, Uncordon};
-use crate::graph::{Consent, Plan, Step};
+use crate::graph::{Plan, Step};
 use crate::host::upkeep;
 use crate::kube::Component;
 use crate::model::standing::Standing;
@@ -34,17 +34,6 @@ pub fn uncordon(machine: &Machine) -> Step {
 pub fn settle(machine: &Machine) -> Step {
     let summary = "wait until what ran on it is available again";
     Step::new(machine.index, "workloads", summary, Settle(machine.name.clone())).unchanging()
-}
-
-/// Nothing brings back an evicted pod that has no controller. `pods` are those, each with its node.
-pub fn ask_about(plan: &mut Plan, pods: &[(String, String)]) {
-    for step in &mut plan.steps {
-        if let Some(node) = step.does().map(|evict: &Evict| evict.node.clone()) {
-            let lost = pods.iter().filter(|(_, home)| *home == node);
-            step.consent
-                .extend(lost.map(|(pod, _)| Consent::new("delete the pod", pod, ", which no controller brings back")));
-        }
-    }
 }
 
 pub fn is_sick(world: &World, node: &str, component: Component) -> bool {

@@ -5,7 +5,7 @@ use crate::graph::{Context, Work, retry};
 use crate::kube::{Kube, Node};
 use crate::model::some_of;
 use anyhow::{Result, anyhow};
-use k8s_openapi::api::core::v1::{PersistentVolumeClaim, Pod};
+use k8s_openapi::api::core::v1::{self, PersistentVolumeClaim, Pod};
 use k8s_openapi::api::storage::v1::VolumeAttachment;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use serde::{Deserialize, Serialize};
@@ -16,6 +16,7 @@ use tokio::time::{Instant, sleep};
 
 /// Holds [`Evicted`] on a Node, so that a second run waits for the same.
 pub const EVICTED: &str = "kbs/evicted";
+const WARNINGS: &str = "events?fieldSelector=type%3DWarning,involvedObject.kind!%3DPod";
 /// The kinds whose `replicas` may be lowered meanwhile, each with its API.
 const SCALED: [(&str, &str); 3] =
     [("ReplicaSet", "apis/apps/v1"), ("StatefulSet", "apis/apps/v1"), ("ReplicationController", "api/v1")];
@@ -40,6 +41,14 @@ pub struct Evicted {
 struct Replicas {
     replicas: usize,
     available_replicas: usize,
+    conditions: Vec<Condition>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Condition {
+    r#type: String,
+    message: String,
 }
 
 /// What the kinds of [`SCALED`] have in common.
@@ -59,6 +68,8 @@ pub struct Sight {
     pub scaled: BTreeMap<(String, String), Vec<Scaled>>,
     pub claims: Vec<PersistentVolumeClaim>,
     pub attachments: Vec<VolumeAttachment>,
+    /// The warnings of everything but pods.
+    pub warnings: Vec<v1::Event>,
 }
 
 /// `None` for a pod that nothing brings back: a static one, one with no controller, or a Job's.
@@ -87,6 +98,19 @@ impl Owner {
     fn pods<'p>(&self, node: &str, all: &'p [Pod]) -> Vec<&'p Pod> {
         let counts = |pod: &&Pod| owner(pod).as_ref() == Some(self) && (self.kind != "DaemonSet" || is_on(pod, node));
         all.iter().filter(counts).collect()
+    }
+
+    /// Why it has made no pod, in its own words. A StatefulSet has them only in an event.
+    fn complaint<'s>(&self, sight: &'s Sight) -> Option<&'s String> {
+        let alike = sight.scaled.get(&(self.namespace.clone(), self.kind.clone())).into_iter().flatten();
+        let own = alike.filter(|one| one.metadata.name.as_ref() == Some(&self.name));
+        let failure = own.flat_map(|one| &one.status.conditions).find(|one| one.r#type == "ReplicaFailure");
+        let is_own = |event: &&v1::Event| {
+            let v1::ObjectReference { namespace, kind, name, .. } = &event.involved_object;
+            [namespace, kind, name].map(Option::as_ref) == [&self.namespace, &self.kind, &self.name].map(Some)
+        };
+        let warning = || sight.warnings.iter().filter(is_own).max_by_key(|event| event.last_timestamp.clone());
+        failure.map(|one| &one.message).or_else(|| warning()?.message.as_ref())
     }
 }
 
@@ -123,6 +147,9 @@ impl Evicted {
                 sight.scaled.insert((namespace.clone(), kind.clone()), all);
             }
         }
+        let namespaces = owners().map(|owner| owner.namespace.clone()).collect();
+        // They only explain, so the wait goes on without them.
+        sight.warnings = listed(kube, WARNINGS, namespaces).await.unwrap_or_default();
         if !self.claims.is_empty() {
             let namespaces = self.claims.iter().map(|(namespace, _)| namespace.clone());
             sight.claims = listed(kube, "persistentvolumeclaims", namespaces.collect()).await?;
@@ -149,7 +176,8 @@ impl Evicted {
                 continue;
             }
             let cause = others.first().map(|pod| crate::kube::Pod::from((*pod).clone()));
-            let cause = cause.map(|pod| format!(" (the pod {}: {})", pod.name, pod.trouble)).unwrap_or_default();
+            let cause = cause.map(|pod| format!(" (the pod {}: {})", pod.name, pod.trouble));
+            let cause = cause.or_else(|| Some(format!(" (it says: {})", owner.complaint(sight)?))).unwrap_or_default();
             let text = format!("the {kind} {namespace}/{name} has {available} of {wanted} pods available{cause}");
             let has_no_room = node.cordoned && others.iter().any(|pod| has_condition(pod, "PodScheduled", "False"));
             if has_no_room { homeless.push(text) } else { missing.push(text) }

@@ -91,9 +91,7 @@ async fn rolling(app: &App, args: &ExecArgs) -> Result<(), Failure> {
     let session = Session::for_a_roll(app, &args.source)?;
     let facts = session.survey(&|_| false).await?;
     let world = session.world(&facts);
-    let mut plan =
-        exec::plan(&world, &args.limit.scope(&session, &world)?, args.roll.pace(&app.global), &args.command)?;
-    session.mind_bare_pods(&mut plan).await?;
+    let plan = exec::plan(&world, &args.limit.scope(&session, &world)?, args.roll.pace(&app.global), &args.command)?;
     let result = session.apply(&facts, &plan).await;
     let replies = plan.steps.iter().filter_map(|step| {
         Some((session.fleet.remotes[step.host?].name(), Ok(step.does::<Exec>()?.answer.get()?.clone())))

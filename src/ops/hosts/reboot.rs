@@ -49,8 +49,7 @@ pub async fn reboot(app: &App, args: &RebootArgs) -> Result<(), Failure> {
         if args.patch || args.if_needed { updates::questions(&world, &nodes, args.patch)? } else { BTreeMap::new() };
     let answers = session.read_each("ask what it needs", questions).await?;
     let needs = answers.iter().map(|(index, output)| (*index, Needs::parse(output))).collect();
-    let mut plan = reboot::plan(&world, &request, &needs)?;
-    session.mind_bare_pods(&mut plan).await?;
+    let plan = reboot::plan(&world, &request, &needs)?;
     let result = session.apply(&facts, &plan).await;
 
     let steps = plan.steps.iter().filter_map(|step| step.does::<Reboot>());

@@ -199,7 +199,9 @@ impl<'a> Session<'a> {
         if let Some(why) = electorate.lock_obstacle(&held) {
             return Err(Failure([Problem::refused("lock", why)].into_iter().chain(plan.problems.clone()).collect()));
         }
-        self.ask(plan.consent()).await?;
+        let losses = self.losses(plan).await?;
+        let unnoted = losses.iter().map(|(_, loss)| loss).filter(|loss| plan.consent().all(|noted| noted != *loss));
+        self.ask(plan.consent().chain(unnoted)).await?;
         Ok(electorate)
     }
 

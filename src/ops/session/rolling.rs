@@ -1,13 +1,16 @@
-//! What the commands that drain one node after another share.
+//! What the commands that drain nodes share.
 
 use super::Session;
 use super::app::App;
 use super::flags::InventoryArg;
 use crate::base::{Failure, InStep, Problem};
-use crate::cluster::membership::evict::{self, Evict};
-use crate::cluster::roll::visit;
-use crate::graph::Plan;
+use crate::cluster::membership::evict::replacements::{self, Verdict};
+use crate::cluster::membership::evict::{Evict, losses};
+use crate::graph::{Consent, Plan};
 use crate::remote::Traffic;
+
+/// So that a large cluster costs no more memory.
+const NODES_AT_ONCE: usize = 10;
 
 impl<'a> Session<'a> {
     /// Here `--parallel` counts workers that are down at once. Logins and downloads keep the usual width.
@@ -17,11 +20,33 @@ impl<'a> Session<'a> {
         Ok(session)
     }
 
-    /// Has the plan's evictions ask for the running pods that have no controller.
-    pub async fn mind_bare_pods(&self, plan: &mut Plan) -> Result<(), Problem> {
-        let nodes: Vec<_> = plan.steps.iter().filter_map(|step| Some(step.does::<Evict>()?.node.as_str())).collect();
-        let bare = evict::bare_pods(&self.fleet.kube(plan.via), &nodes).await.in_step("plan")?;
-        visit::ask_about(plan, &bare);
+    /// What the plan's evictions would lose, by node. Refuses those whose pods could not be replaced.
+    pub async fn losses(&self, plan: &Plan) -> Result<Vec<(String, Consent)>, Problem> {
+        let evictions = plan.steps.iter().filter_map(|step| Some((step.host, step.does::<Evict>()?.node.as_str())));
+        let (mut lost, mut refused) = (Vec::new(), Vec::new());
+        for some in evictions.collect::<Vec<_>>().chunks(NODES_AT_ONCE) {
+            let (kube, nodes) = (self.fleet.kube(plan.via), some.iter().map(|(_, node)| *node).collect::<Vec<_>>());
+            let mut tried = Vec::new();
+            for pod in losses::pods_on(&kube, &nodes).await.in_step("plan")? {
+                let home = pod.spec.as_ref().and_then(|spec| spec.node_name.clone()).unwrap_or_default();
+                lost.extend(losses::of(&pod).into_iter().map(|consent| (home.clone(), consent)));
+                let is_checked =
+                    |(host, node): &(_, &str)| *node == home && replacements::is_wanted(self.inventory(), *host);
+                tried.extend(some.iter().any(is_checked).then_some(pod));
+            }
+            // What is undecided now may be mended by an earlier step, and the eviction tries again.
+            let objections = replacements::objections(&kube, &tried).await.in_step("plan")?;
+            refused.extend(objections.into_iter().filter(|objection| objection.verdict == Verdict::Refused));
+        }
+        if refused.is_empty() { Ok(lost) } else { Err(Problem::refused("plan", replacements::advice(&refused))) }
+    }
+
+    /// Every plan is looked at before it runs. This is for one that is shown, or agreed to, before that.
+    pub async fn mind_evictions(&self, plan: &mut Plan) -> Result<(), Problem> {
+        for (node, consent) in self.losses(plan).await? {
+            let evicts = |step: &&mut crate::graph::Step| step.does().is_some_and(|evict: &Evict| evict.node == node);
+            plan.steps.iter_mut().find(evicts).into_iter().for_each(|step| step.consent.push(consent.clone()));
+        }
         Ok(())
     }
 }

@@ -78,3 +78,21 @@ fn a_volume_must_be_attached() {
     };
     assert_eq!([with(false), with(true)], [1, 0]);
 }
+
+#[test]
+fn a_controller_that_makes_no_pod_is_quoted() {
+    let said = |kind: &str, status: Value| {
+        let set = json!([{"metadata": {"name": "db"}, "spec": {"replicas": 1}, "status": status}]);
+        let event = |name: &str, message: &str| {
+            let about = json!({"namespace": "shop", "kind": "StatefulSet", "name": name});
+            from_value(json!({"metadata": {}, "involvedObject": about, "message": message})).unwrap()
+        };
+        let scaled = [(("shop".into(), kind.into()), from_value(set).unwrap())].into();
+        let sight = Sight { scaled, warnings: vec![event("db", "no quota"), event("other", "no")], ..seeing(&[]) };
+        Evicted::of("a", &[ready(kind, "a")]).missing(&Node { name: "a".into(), ..Node::default() }, &sight).0.concat()
+    };
+    let refused = json!({"conditions": [{"type": "ReplicaFailure", "message": "violates PodSecurity"}]});
+    assert!(said("ReplicaSet", refused).ends_with("0 of 1 pods available (it says: violates PodSecurity)"));
+    assert!(said("StatefulSet", json!({})).ends_with("(it says: no quota)"));
+    assert!(said("ReplicaSet", json!({})).ends_with("0 of 1 pods available"));
+}
