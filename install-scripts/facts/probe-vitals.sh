@@ -4,6 +4,25 @@ set +e
 section vitals
 exists() { [ -e "$1" ]; }
 
+TAB=$(printf '\t')
+
+# flag_of NAME: sets $given to the flag's last value in $words.
+flag_of() {
+  given=
+  for start in "$TAB--$1$TAB" "$TAB--$1="; do
+    case $words in *"$start"*) given=${words##*"$start"} && given=${given%%"$TAB"*} ;; esac
+  done
+}
+
+# Where the kubelet really has its settings from. A link may give kubeadm's file another name.
+report_kubelet_files() {
+  flag_of config
+  # shellcheck disable=SC3013
+  [ "$given" = /var/lib/kubelet/config.yaml ] || [ "$given" -ef /var/lib/kubelet/config.yaml ] || value kubelet-config "$given"
+  flag_of config-dir
+  [ -z "$given" ] || grep -rHo --include='*.conf' '^[a-zA-Z0-9]*:' "$given" | sed 's/^/kubelet-drop-in /; s/:$//'
+}
+
 report_processes() {
   read -r uptime _ </proc/uptime
   value clock "$(date +%s.%N) $uptime"
@@ -16,27 +35,38 @@ report_processes() {
     elif [ "$name" != pause ] && read -r stat <"$process/stat"; then
       # shellcheck disable=SC2086
       set -- $stat
-      value process "$name ${22} $(tr '\0\n' '\t ' <"$process/cmdline")"
+      words=$(tr '\0\n' '\t ' <"$process/cmdline")
+      value process "$name ${22} $words"
       [ "$name" != kube-proxy ] || proxy=$process
+      [ "$name" != kubelet ] || [ -z "$words" ] || report_kubelet_files
     fi
   done
 }
 
+# proxy_url SETTING USUAL_PORT PATH
 proxy_url() {
-  address=$(last_value '^healthzBindAddress: *' "$proxy/root/var/lib/kube-proxy/config.conf")
-  port=10256
+  address=$(last_value "^$1: *" "$proxy/root/var/lib/kube-proxy/config.conf")
+  port=$2
   case $address in *:[0-9]*[0-9]) port=${address##*:} address=${address%:*} ;; esac
-  case $address in '' | 0.0.0.0 | '[::]' | ::) address=127.0.0.1 ;; esac
-  echo "http://$address:$port/livez"
+  case $address in '') address=localhost ;; 0.0.0.0 | '[::]' | ::) address=127.0.0.1 ;; esac
+  echo "http://$address:$port/$3"
+}
+proxy_health() { proxy_url healthzBindAddress 10256 livez; }
+proxy_metrics() { proxy_url metricsBindAddress 10249 metrics; }
+
+# Its health check passes, with the time of day, before it has heard from the API. Only this metric tells.
+has_synced() {
+  metric=${NL}kubeproxy_sync_proxy_rules_last_timestamp_seconds
+  case $1 in *"$metric "[1-9]* | *"$metric{"*) ;; *) return 1 ;; esac
 }
 
 # curl takes longer to start than to ask, so one asks them all. Only after a bad answer is each asked by itself.
 master_is_well() {
   [ -f "$MANIFESTS/kube-apiserver.yaml" ] && [ -n "$etcd_is_up" ] && [ -n "$proxy" ] || return
-  urls="https://$(own_api)/readyz $(health_url kube-controller-manager) $(health_url kube-scheduler) $(proxy_url)"
+  urls="https://$(own_api)/readyz $(health_url kube-controller-manager) $(health_url kube-scheduler) $(proxy_health) $(proxy_metrics)"
   # shellcheck disable=SC2086
   said=$(set -f && local_curl -fk --fail-early -m 1 $urls) || return
-  case $said in *'"0001-01-01'*) return 1 ;; esac
+  has_synced "$said"
 }
 
 report_static_pod() {
@@ -58,9 +88,8 @@ report_static_pod() {
 }
 
 report_proxy() {
-  case $(local_curl -m 3 -w ' %{http_code}' "$(proxy_url)") in
-    *'"0001-01-01'*) value complaint "kube-proxy has not written its rules yet" ;;
-    *' 200') ;;
+  case $(local_curl -m 3 -w ' %{http_code}' "$(proxy_health)") in
+    *' 200') if said=$(local_curl -f -m 3 "$(proxy_metrics)") && ! has_synced "$said"; then value unsynced kube-proxy; fi ;;
     *' 503') value complaint "kube-proxy cannot write its rules" ;;
     *) value complaint "kube-proxy does not answer its health check" ;;
   esac

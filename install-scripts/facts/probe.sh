@@ -6,6 +6,9 @@ exec 2>/dev/null
 section() { printf '\n@@%s\n' "$1"; }
 value() { printf '%s %s\n' "$1" "$2"; }
 first_line() { line='' && read -r line <"$2"; value "$1" "$line"; }
+# What fails must not pass for what is not there.
+unread=
+failed() { unread=$unread$1$NL; }
 
 section values
 # shellcheck disable=SC1091
@@ -150,8 +153,12 @@ sort_unit() {
 unit_folders="$(echo /etc/systemd/system*/ /run/systemd/*/ /usr/local/lib/systemd/system/ /usr/lib/systemd/system/)"
 unit_folders="$unit_folders /lib/systemd/system/ /run/systemd/units/invocation:"
 each sort_unit "$units"
-# shellcheck disable=SC2086
-[ -z "$present" ] || (set -f && exec systemctl show -p Id,ActiveState,UnitFileState,ExecStart -- $present)
+if [ -n "$present" ] && [ -d /run/systemd/system ]; then
+  # shellcheck disable=SC2086
+  said=$(set -f && exec systemctl show -p Id,ActiveState,UnitFileState,ExecStart -- $present)
+  [ -n "$said" ] || failed "units (systemctl show fails)"
+  printf '%s\n' "$said"
+fi
 
 # The shell's own `read` takes a byte at a time, and the kernel gives a number only to the first read.
 section sysctls
@@ -162,7 +169,7 @@ section boot-sysctls
 grep -sHZE '^[[:space:]]*-?[a-z].*=' /etc/sysctl.d/*.conf /run/sysctl.d/*.conf /usr/local/lib/sysctl.d/*.conf /usr/lib/sysctl.d/*.conf
 
 section addresses
-ip -o address show scope global
+ip -o address show scope global || ! has ip || failed "addresses (ip address fails)"
 # A node has a route to every other, so a fleet's routes grow with the square of its size. They are
 # listed only beside a bridge that someone else routes; kbs's own table is compared here.
 ROUTE_TABLE=/etc/kbs/pod-routes
@@ -193,7 +200,7 @@ over_listed() (
   # shellcheck disable=SC2086
   [ "$listed" = "$NL" ] || exec "$@" $listed
 )
-for path in /etc/kbs/* "$STATE"/*.json "$STATE"/*.toml "$MANIFESTS"/*.yaml "$PKI"/*.crt "$PKI"/etcd/*.crt \
+for path in /etc/kbs/* "$STATE"/*.json "$STATE"/*.toml "$MANIFESTS"/*.yaml "$PKI"/*.crt "$PKI"/*etcd/*.crt \
   /etc/kubernetes/kbs-held/*.yaml /etc/cni/net.d/*.conf* /etc/containerd/certs.d/*/hosts.toml /etc/systemd/system/kbs-*.service; do
   [ "$path" = $ROUTE_TABLE ] || add_path "$path"
 done
@@ -203,10 +210,14 @@ for path in "$MANIFESTS"/*; do
 done
 each add_path "$shown"
 recorded='kubelet ' && each add_recorded "$record"
-over_listed texts grep -aHZ ''
+# A file may go between two looks, which is no failure.
+over_listed texts grep -aHZ '' || [ $? -le 2 ] || failed "files (grep fails)"
 each add_path "$hashed$NL$ROUTE_TABLE"
 [ -f "$MANIFESTS/kube-apiserver.yaml" ] &&
   each add_path "$(sed -En 's/^ *- --([a-z-]*-)?(config|config-file|policy-file)=//p' "$MANIFESTS"/*.yaml)"
 recorded='' && each add_recorded "$record"
-over_listed hashes sha256sum
-over_listed modes stat -L -c '%a %Y %n'
+try_file() { [ ! -f "$1" ] || sha256sum "$1" >/dev/null || failed "file $1"; }
+over_listed hashes sha256sum || if [ $? = 1 ]; then each try_file "$listed"; else failed "files (sha256sum fails)"; fi
+over_listed modes stat -L -c '%a %Y %n' || [ $? = 1 ] || failed "files (stat fails)"
+section unread
+printf %s "$unread"

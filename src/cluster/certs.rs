@@ -4,6 +4,7 @@ use super::control_plane::revive;
 use super::health::gate::Gate;
 use super::roll::Roll;
 use crate::base::{Failure, Problem};
+use crate::facts::Condition;
 use crate::graph::{Context, Plan, Step, Work};
 use crate::host::kubeadm;
 use crate::model::{Machine, Scope, World, quorum};
@@ -17,7 +18,13 @@ pub fn plan(world: &World, scope: &Scope) -> Result<Plan, Failure> {
         world.machines.iter().filter(ours).filter(|machine| machine.facts.is_control_plane()).collect();
     let Some(first) = masters.first() else { return Err(Failure(world.running().err().unwrap_or_default())) };
     let mut plan = Plan { via: world.cluster.map_or(first.index, |cluster| cluster.via), ..Plan::default() };
-    plan.without_majority = world.cluster.is_none();
+    let is_rescue = match world.facts.condition() {
+        Condition::Running | Condition::Unreadable => false,
+        // An API server says that it is ready with a certificate that no client accepts.
+        Condition::Unasked => masters.iter().any(|master| has_an_expired_certificate(master)),
+        Condition::Absent | Condition::Down => true,
+    };
+    plan.without_majority = is_rescue;
     for (index, why, _) in world.absent.iter().filter(|(index, ..)| scope.covers(*index)) {
         match world.inventory.hosts[*index].role {
             crate::inventory::Role::Master => plan.problems.push((*why).clone()),
@@ -31,12 +38,13 @@ pub fn plan(world: &World, scope: &Scope) -> Result<Plan, Failure> {
     // A member whose host was reached may only need its new certificate.
     let mut members = world.etcd();
     for member in &mut members {
-        member.healthy |=
-            member.address().is_some_and(|address| ordered.iter().any(|master| master.facts.holds(address)));
+        member.healthy |= ordered.iter().any(|master| quorum::runs(master, member));
     }
-    if let Some(why) = quorum::restart_obstacle(&members).filter(|_| !ordered.is_empty()) {
-        return Err(Problem::refused("plan", why).into());
-    }
+    let obstacle = quorum::restart_obstacle(&members).filter(|_| !ordered.is_empty() && !is_rescue);
+    // No wait for health could end.
+    let mut problems = world.unreadable();
+    problems.extend(obstacle.map(|why| Problem::refused("plan", why)));
+    Failure::unless_empty(problems)?;
     // Restarting a member of an etcd that is already short of one would cost the quorum, so the sick go first.
     ordered.sort_by_key(|machine| machine.facts.etcd_healthy);
     let config = |machine: &Machine| {
@@ -64,7 +72,9 @@ pub fn plan(world: &World, scope: &Scope) -> Result<Plan, Failure> {
         }
         let script = script!("cluster/certs/renew-certs")
             .var("config", config(machine))
-            .flag("cluster_up", world.cluster.is_some());
+            .flag("cluster_up", world.cluster.is_some())
+            .flag("rescue", is_rescue)
+            .flag("spare_etcd", is_rescue && machine.facts.etcd_healthy);
         let summary = "renew certificates; restart the control plane";
         let script = kubeadm::with_static_pods(world, machine, script);
         roll.add(&mut plan, world, Step::script(machine.index, "certs", summary, script));
@@ -79,6 +89,11 @@ pub fn plan(world: &World, scope: &Scope) -> Result<Plan, Failure> {
     let earlier = 0..plan.steps.len();
     plan.add(Gate::last(world, &[]).step().needs(healthy).after(earlier));
     Ok(plan)
+}
+
+fn has_an_expired_certificate(master: &Machine) -> bool {
+    let mut certificates = master.facts.certificates().into_iter();
+    certificates.any(|(name, certificate)| name != "kubelet-client" && certificate.expires <= master.facts.time)
 }
 
 /// `issue` runs on the plan's master, and prints the kubelet's new credentials.

@@ -1,5 +1,8 @@
 //! The parts of an X.509 certificate that decisions need.
 
+use rustls::pki_types::pem::PemObject;
+use rustls::pki_types::{CertificateDer, PrivateKeyDer};
+use std::collections::BTreeSet;
 use std::net::IpAddr;
 use x509_parser::extensions::GeneralName;
 use x509_parser::pem::parse_x509_pem;
@@ -36,6 +39,17 @@ impl Certificate {
                 .filter_map(Self::name_text)
                 .collect(),
         })
+    }
+
+    /// Of each certificate in `pem`, however the file is laid out.
+    pub fn fingerprints(pem: &str) -> BTreeSet<String> {
+        CertificateDer::pem_slice_iter(pem.as_bytes()).flatten().map(crate::base::sha256).collect()
+    }
+
+    /// Whether `pem` is the private half of its key. `None` for a kind of key that kbs cannot read.
+    pub fn has_key(&self, pem: &str) -> Option<bool> {
+        let key = rustls::crypto::ring::sign::any_supported_type(&PrivateKeyDer::from_pem_slice(pem.as_bytes()).ok()?);
+        Some(crate::base::sha256(key.ok()?.public_key()?) == self.key_hash)
     }
 
     pub fn name_text(name: &GeneralName) -> Option<String> {

@@ -1,6 +1,7 @@
 //! The cluster, as one healthy master sees it.
 
-use crate::base::Version;
+use crate::base::{Problem, Version};
+use crate::inventory::Endpoint;
 use crate::kube::batch::Call;
 use crate::kube::etcd::{self, Member};
 use crate::kube::replicas;
@@ -26,6 +27,8 @@ pub struct ClusterFacts {
     pub kubelet_config: Value,
     /// Null where kube-proxy is not installed.
     pub proxy_config: Value,
+    /// Where kube-proxy calls the API.
+    pub proxy_server: Option<Endpoint>,
     /// What kbs noted in its ConfigMap.
     pub settings: BTreeMap<String, String>,
     pub nodes: BTreeMap<String, Node>,
@@ -81,12 +84,31 @@ pub async fn probe(master: &Kube, via: usize) -> Result<ClusterFacts> {
     let texts = PATHS.iter().zip(&replies).map(|((name, _), reply)| Ok((*name, reply.text()?)));
     let sections = texts.collect::<Result<BTreeMap<_, _>, String>>().map_err(anyhow::Error::msg)?;
     let section = |name| sections.get(name).copied().unwrap_or("");
+    read(section, &output, via)
+}
+
+/// An answer that no other master and no wait would improve.
+fn unreadable(message: String) -> anyhow::Error {
+    Problem::refused("probe", message).into()
+}
+
+/// Null where the ConfigMap or its key is not there.
+fn settings_in(map: &str, text: Option<&String>) -> Result<Value> {
+    let why = match serde_yaml::from_str(text.map_or("null", String::as_str)) {
+        Ok(settings @ (Value::Null | Value::Object(_))) => return Ok(settings),
+        Ok(_) => "holds no map of settings".into(),
+        Err(error) => format!("is not valid YAML: {error}"),
+    };
+    Err(unreadable(format!(
+        "the ConfigMap kube-system/{map} {why}. Correct it with `kubectl -n kube-system edit configmap {map}`"
+    )))
+}
+
+/// `section` gives the answer to each of [`PATHS`], and `members` is the output of etcd-members.sh.
+fn read<'t>(section: impl Fn(&'static str) -> &'t str, members: &str, via: usize) -> Result<ClusterFacts> {
     let maps: Vec<ConfigMap> = list(section("configmaps"), "ConfigMaps")?;
     let data = |name| maps.iter().find(|map| map.metadata.name.as_deref() == Some(name))?.data.as_ref();
-    let document = |map, key: &str| -> Result<Value> {
-        let text = data(map).and_then(|data| data.get(key)).map_or("null", String::as_str);
-        serde_yaml::from_str(text).with_context(|| format!("the ConfigMap kube-system/{map} is not valid YAML"))
-    };
+    let document = |map, key: &str| settings_in(map, data(map).and_then(|data| data.get(key)));
 
     let config = crate::kube::documents::with_listed_args(document("kubeadm-config", "ClusterConfiguration")?);
     let version = config["kubernetesVersion"].as_str().and_then(Version::find_in);
@@ -100,11 +122,23 @@ pub async fn probe(master: &Kube, via: usize) -> Result<ClusterFacts> {
     }
     let deployments: Vec<Deployment> = list(section("deployments"), "Deployments")?;
     let settings = data(SETTINGS_MAP).cloned().unwrap_or_default();
-    let is_known = settings.get("format").is_none_or(|format| format == "1");
-    anyhow::ensure!(is_known, "a newer kbs wrote the ConfigMap kube-system/{SETTINGS_MAP}. Upgrade kbs");
+    if settings.get("format").is_some_and(|format| format != "1") {
+        return Err(unreadable(format!("a newer kbs wrote the ConfigMap kube-system/{SETTINGS_MAP}. Upgrade kbs")));
+    }
+    // Any of these shows that the cluster's data is there.
+    if version.is_none()
+        && ["kubeadm-config", "kubelet-config", SETTINGS_MAP].into_iter().any(|map| data(map).is_some())
+    {
+        let message = "the ConfigMap kube-system/kubeadm-config is gone, or names no kubernetesVersion. Put it back";
+        return Err(unreadable(message.into()));
+    }
+    let version = version.with_context(|| Empty { id: id.clone() })?;
+    let etcd = etcd::members_in(members)?;
+    anyhow::ensure!(!etcd.is_empty() || !config["etcd"]["external"].is_null(), "etcd gave no member list");
+    let proxy_login = document("kube-proxy", "kubeconfig.conf")?;
     Ok(ClusterFacts {
         via,
-        version: version.with_context(|| Empty { id: id.clone() })?,
+        version,
         id,
         dns_pods: list(section("dns-pods"), "pods")?,
         host_pods,
@@ -112,9 +146,10 @@ pub async fn probe(master: &Kube, via: usize) -> Result<ClusterFacts> {
         leases: list(section("leases"), "leases")?,
         kubelet_config: document("kubelet-config", "kubelet")?,
         proxy_config: document("kube-proxy", "config.conf")?,
+        proxy_server: proxy_login["clusters"][0]["cluster"]["server"].as_str().and_then(Endpoint::of_url),
         settings,
         nodes: nodes.into_iter().map(|node| (node.name.clone(), node)).collect(),
-        etcd: etcd::members_in(&output)?,
+        etcd,
         dns: deployments.iter().find(|one| one.metadata.name.as_deref() == Some("coredns")).map(replicas),
         config,
     })
@@ -123,4 +158,53 @@ pub async fn probe(master: &Kube, via: usize) -> Result<ClusterFacts> {
 /// From kube-system, as JSON.
 pub fn cluster_id(namespace: &str) -> Result<String> {
     serde_json::from_str::<Namespace>(namespace)?.metadata.uid.context("kube-system has no UID")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::base::{Exit, InStep};
+    use serde_json::json;
+
+    const MEMBERS: &str = "\n@@etcd\n{\"members\": [{\"ID\": \"1\"}]}\n";
+    const KUBEADM: (&str, &str, &str) = ("kubeadm-config", "ClusterConfiguration", "kubernetesVersion: v1.34.3");
+
+    fn with_maps(maps: &[(&str, &str, &str)], members: &str) -> Result<ClusterFacts> {
+        let map = |(name, key, text): &(&str, &str, &str)| json!({"metadata": {"name": name}, "data": {*key: text}});
+        let maps = json!({"metadata": {}, "items": maps.iter().map(map).collect::<Value>()}).to_string();
+        let section = |name| match name {
+            "namespace" => r#"{"metadata": {"uid": "1"}}"#,
+            "configmaps" => maps.as_str(),
+            _ => r#"{"metadata": {}, "items": []}"#,
+        };
+        read(section, members, 0)
+    }
+
+    #[test]
+    fn a_config_map_that_cannot_be_read_is_neither_absent_nor_a_sign_of_lost_data() {
+        for maps in [
+            [KUBEADM, ("kube-proxy", "config.conf", "mode: [")],
+            [KUBEADM, ("kube-proxy", "kubeconfig.conf", "a: b: c")],
+            [KUBEADM, ("kubelet-config", "kubelet", "only words")],
+            [KUBEADM, ("kbs", "format", "2")],
+            [("kubelet-config", "kubelet", "maxPods: 9"), ("other", "", "")],
+        ] {
+            assert_eq!(with_maps(&maps, MEMBERS).in_step("probe").unwrap_err().exit, Exit::Refused, "{maps:?}");
+        }
+        assert!(with_maps(&[], MEMBERS).unwrap_err().is::<Empty>());
+        assert!(with_maps(&[KUBEADM], MEMBERS).unwrap().proxy_config.is_null());
+    }
+
+    #[test]
+    fn only_an_external_etcd_has_no_members() {
+        assert!(with_maps(&[KUBEADM], "\n@@etcd\n").unwrap_err().to_string().contains("no member list"));
+        let external = (KUBEADM.0, KUBEADM.1, "{kubernetesVersion: v1.34.3, etcd: {external: {endpoints: [a]}}}");
+        assert!(with_maps(&[external], "\n@@etcd\n").is_ok());
+    }
+
+    #[test]
+    fn kube_proxys_server_is_that_of_its_kubeconfig() {
+        let login = ("kube-proxy", "kubeconfig.conf", "clusters: [{cluster: {server: 'https://127.0.0.1:6443'}}]");
+        assert_eq!(with_maps(&[KUBEADM, login], MEMBERS).unwrap().proxy_server, "127.0.0.1:6443".parse().ok());
+    }
 }

@@ -1,6 +1,6 @@
 //! The inventory's hosts with their connections: logs in, locks, and gathers facts in parallel.
 
-use super::{ClusterFacts, Facts, HostFacts, Identity, Questions, cluster, probe};
+use super::{ClusterFacts, Facts, HostFacts, Identity, Questions, cluster, needed, probe};
 use crate::base::{Activity, Events, Exit, InStep, Problem};
 use crate::inventory::{Host, Inventory, Role};
 use crate::kube::{Component, Kube};
@@ -118,7 +118,30 @@ impl Fleet {
         };
         let mut facts = Facts { hosts: self.each(0..self.remotes.len(), probe_host).await, ..Facts::default() };
         self.ask_cluster(&mut facts).await;
+        self.ask_newcomers(&mut facts).await;
         facts
+    }
+
+    /// Only the cluster can tell which files a host needs before it joins. With kubeadm's defaults there are none.
+    async fn ask_newcomers(&self, facts: &mut Facts) {
+        let Some(cluster) = &facts.cluster else { return };
+        let is_new = |host: &HostFacts| match host.record.membership() {
+            Some(state) => state != super::Membership::Member,
+            None => !host.has_cluster_state(),
+        };
+        let paths = |index: usize| {
+            needed::files(&cluster.config, &cluster.kubelet_config, self.inventory.hosts[index].role == Role::Master)
+        };
+        let asked = facts.reached().filter(|(index, host)| is_new(host) && !paths(*index).is_empty());
+        let ask = async |index: usize| (index, needed::lacking(&self.remotes[index], &paths(index)).await);
+        let answers = self.each(asked.map(|(index, _)| index).collect::<Vec<_>>(), ask).await;
+        for (index, answer) in answers {
+            match (answer.in_step("probe"), &mut facts.hosts[index]) {
+                (Ok(lacking), Ok(host)) => host.lacking = lacking,
+                (Err(problem), host) => *host = Err(problem.on(self.remotes[index].name())),
+                (Ok(_), Err(_)) => {}
+            }
+        }
     }
 
     async fn probe(
@@ -184,7 +207,8 @@ impl Fleet {
                 found.in_step("probe")
             }
             .map_err(|problem| problem.on(self.remotes[index].name()));
-            if outcome.is_ok() {
+            // Every master would give the same answer, and the next one's silence must not hide it.
+            if outcome.as_ref().err().is_none_or(|problem| problem.exit == Exit::Refused) {
                 break;
             }
         }

@@ -83,6 +83,9 @@ pub struct HostFacts {
     pub unrouted: Vec<(IpNet, IpAddr)>,
     pub ports: BTreeSet<u16>,
     pub files: BTreeMap<String, FileFacts>,
+    /// On a host that has yet to join: the files that the cluster's settings name and that are not there,
+    /// each with the place that its links lead to.
+    pub lacking: BTreeMap<String, String>,
     /// The hash of the CA's public key.
     pub ca: Option<String>,
     /// The API server in `kubelet.conf`.
@@ -302,7 +305,9 @@ impl HostFacts {
     /// The control plane's certificates and the kubelet's, by name.
     pub fn certificates(&self) -> Vec<(String, Certificate)> {
         let on_disk = self.files.iter().filter_map(|(path, file)| {
-            let name = path.strip_prefix("/etc/kubernetes/pki/")?.strip_suffix(".crt")?;
+            let name = path.strip_prefix("/etc/kubernetes/pki/")?.strip_suffix(".crt");
+            // An external etcd's are not kbs's to renew.
+            let name = name.filter(|name| !name.starts_with("external-etcd/"))?;
             Some((name.to_owned(), Certificate::parse(file.text.as_deref()?)?))
         });
         on_disk.chain(self.kubelet_certificate.clone().map(|found| ("kubelet-client".into(), found))).collect()

@@ -5,6 +5,7 @@ mod cluster;
 mod fleet;
 mod host;
 mod identity;
+pub mod needed;
 mod paths;
 mod probe;
 mod record;
@@ -20,7 +21,21 @@ pub use probe::{Questions, now};
 pub use record::{Membership, PATH as RECORD, READDRESS, Record, witnesses as record_witnesses};
 pub use vitals::{Process, Vitals};
 
-use crate::base::Problem;
+use crate::base::{Exit, Problem};
+
+/// Only a cluster that is absent or down has nothing to lose, so only those two may lift a guard.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Condition {
+    /// No listed master that was reached belongs to one.
+    Absent,
+    /// No API server that was reached serves its data.
+    Down,
+    /// An API server works, and kbs could not ask it.
+    Unasked,
+    /// It answered with something that kbs cannot read.
+    Unreadable,
+    Running,
+}
 
 #[derive(Clone, Debug, Default)]
 pub struct Facts {
@@ -40,6 +55,16 @@ impl Facts {
         self.hosts.get(index)?.as_ref().ok()
     }
 
+    pub fn condition(&self) -> Condition {
+        match &self.silence {
+            _ if self.cluster.is_some() => Condition::Running,
+            _ if self.identity.is_none() => Condition::Absent,
+            Some(why) if why.exit == Exit::Refused => Condition::Unreadable,
+            _ if self.api_works => Condition::Unasked,
+            _ => Condition::Down,
+        }
+    }
+
     /// The cluster's own word, else that of a master's manifest.
     pub fn running_version(&self) -> Option<crate::base::Version> {
         let from_manifest =
@@ -52,6 +77,9 @@ impl Facts {
             host.is_control_plane() && (host.lost_address().is_some() || host.record.get(READDRESS).is_some())
         };
         match self.api_works {
+            _ if self.condition() == Condition::Unreadable => {
+                "the cluster runs, and kbs changes nothing until it can read that"
+            }
             _ if self.reached().any(has_moved) => "a master's address has changed. Run `kbs readdress`",
             true => "an API server works, so the cluster's data is there. Fix that cause; `kbs doctor` may say more",
             false if self.etcd_has_a_majority() => {
@@ -68,7 +96,8 @@ impl Facts {
     /// By the word of the masters' own etcd, which needs no API. A member is healthy only inside a quorum.
     pub fn etcd_has_a_majority(&self) -> bool {
         let is_ours = |host: &HostFacts| host.ca.as_ref() == self.identity.as_ref().map(|identity| &identity.ca);
-        self.reached().any(|(_, host)| is_ours(host) && host.etcd_healthy && host.etcd_members.len() > 1)
+        // A list that could not be read is empty, and does not show that the member is alone.
+        self.reached().any(|(_, host)| is_ours(host) && host.etcd_healthy && host.etcd_members.len() != 1)
     }
 
     /// A host that the running cluster knows as its own is not a stranger's, whatever its record says.

@@ -70,6 +70,8 @@ fn parse(output: &str) -> Result<HostFacts> {
     let every = |name| pairs(all_values).filter(move |(key, _)| *key == name).map(|(_, value)| value.to_owned());
     let owned = |(key, value): (&str, &str)| (key.to_owned(), value.to_owned());
 
+    let unread = crate::base::joined(take("unread").lines().filter(|line| !line.is_empty()), " and ");
+    ensure!(unread.is_empty(), "kbs cannot read the host's {unread}, and does not guess. Fix that on the host");
     let record = take("record").strip_suffix("end").map(Record::read).unwrap_or_default();
     ensure!(!record.is_too_new(), "a newer kbs wrote this host's record. Upgrade kbs");
     let files = parse_files(take("texts"), take("hashes"), take("modes"));
@@ -141,6 +143,7 @@ fn parse(output: &str) -> Result<HostFacts> {
         etcd_members: etcd::parse_members(text("etcd-members"), "").unwrap_or_default(),
         etcd_healthy: values.contains_key("etcd-healthy"),
         extra: sections.into_iter().map(owned).collect(),
+        lacking: BTreeMap::new(),
         record,
         units,
         files,
@@ -237,6 +240,13 @@ mod tests {
         let facts = parse(output).unwrap();
         assert_eq!((facts.os_ids.join(" "), facts.glibc), ("rocky rhel fedora".into(), Some((2, 34))));
         assert_eq!(facts.text("/a"), Some("@@values\n"));
+    }
+
+    #[test]
+    fn what_could_not_be_read_is_not_taken_for_absent() {
+        let error = parse("\n@@unread\nunits (systemctl fails)\n@@end\n").unwrap_err();
+        assert!(error.to_string().contains("cannot read the host's units"));
+        assert!(parse("\n@@unread\n\n@@end\n").is_ok());
     }
 
     #[test]

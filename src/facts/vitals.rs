@@ -14,6 +14,12 @@ pub struct Vitals {
     pub complaints: BTreeMap<Component, String>,
     /// How often the kubelet has restarted a static pod that is not running.
     pub restarts: BTreeMap<Component, u64>,
+    /// Whether kube-proxy has written no rules since it started, as when it cannot reach the API.
+    pub proxy_is_unsynced: bool,
+    /// The file that the kubelet was started with, where that is not kubeadm's. Empty for none at all.
+    pub other_kubelet_config: Option<String>,
+    /// The settings that files in the kubelet's `--config-dir` override, each with its file.
+    pub kubelet_drop_ins: BTreeMap<String, String>,
     /// Whether the API server turns away a caller with no certificate, as the kubelet's probes are.
     pub refuses_anonymous: bool,
     /// Each of etcd's alarms: the member's ID, and the alarm's name.
@@ -87,6 +93,11 @@ impl Vitals {
                 })),
                 "complaint" => vitals.complaints.extend(component(first).zip(Some(others.into()))),
                 "restarts" => vitals.restarts.extend(component(first).zip(others.parse().ok())),
+                "unsynced" => vitals.proxy_is_unsynced = true,
+                "kubelet-config" => vitals.other_kubelet_config = Some(rest.into()),
+                "kubelet-drop-in" => {
+                    vitals.kubelet_drop_ins.extend(rest.rsplit_once(':').map(|(file, key)| (key.into(), file.into())))
+                }
                 "refuses" => vitals.refuses_anonymous = true,
                 "alarms" => vitals.alarms = alarms(rest),
                 "unreached-dns" => vitals.unreached_dns = Some(rest.into()),

@@ -1,6 +1,7 @@
 //! The guards that no flag overrides.
 
-use super::World;
+use super::{Machine, World};
+use crate::facts::{Condition, ETCD_MANIFEST};
 use crate::inventory::Role;
 use crate::kube::etcd::Member;
 use crate::remote::Held;
@@ -8,6 +9,36 @@ use std::net::IpAddr;
 
 fn majority(voters: usize) -> usize {
     voters / 2 + 1
+}
+
+/// etcd's members by the masters' own word, or with none, one for each listed master. Only a member that kbs saw
+/// to be healthy counts as such. Empty where nothing works, so that there is no quorum to lose.
+pub(super) fn without_the_api(world: &World) -> Vec<Member> {
+    let masters = || world.members().filter(|machine| machine.facts.files.contains_key(ETCD_MANIFEST));
+    let may_have_a_quorum = match world.facts.condition() {
+        Condition::Absent => false,
+        Condition::Down => masters().any(|master| master.facts.etcd_healthy),
+        Condition::Unasked | Condition::Unreadable | Condition::Running => true,
+    };
+    let longest = masters().map(|master| &master.facts.etcd_members).max_by_key(|members| members.len());
+    let Some(mut members) = longest.filter(|_| may_have_a_quorum).cloned() else { return Vec::new() };
+    let size = members.len();
+    if members.is_empty() {
+        let away = world.absent.iter().map(|(index, ..)| &world.inventory.hosts[*index]);
+        let away = away.filter(|host| host.role == Role::Master).map(|host| &host.host);
+        let names = masters().map(|master| &master.name).chain(away);
+        members = names.map(|name| Member { name: name.clone(), ..Member::default() }).collect();
+    }
+    for member in &mut members {
+        // One that knows fewer members has lost its data, and is healthy on its own.
+        let is_sound = |master: &Machine| master.facts.etcd_healthy && master.facts.etcd_members.len() == size;
+        member.healthy = masters().any(|master| runs(master, member) && is_sound(master));
+    }
+    members
+}
+
+pub fn runs(master: &Machine, member: &Member) -> bool {
+    member.address().map_or(member.name == master.name, |address| master.facts.holds(address))
 }
 
 /// Why no healthy member may be restarted now. A small cluster that is whole has no safer moment, so it may.
@@ -56,7 +87,7 @@ struct Voter {
 }
 
 impl Electorate {
-    /// The cluster's own list, since two inventories may name different masters. Empty while it does not answer.
+    /// The cluster's own list, since two inventories may name different masters. Empty while it is down.
     pub fn of(world: &World) -> Self {
         let voter = |name: &str, address: Option<IpAddr>| {
             let masters = || world.machines.iter().filter(|machine| machine.is_master());

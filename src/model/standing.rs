@@ -91,7 +91,10 @@ pub fn member_on<'a>(host: &HostFacts, cluster: &'a ClusterFacts) -> Option<&'a 
 /// A master that lost its data may run an etcd of its own, which is healthy but knows no other member.
 fn in_majority(host: &HostFacts, facts: &Facts, cluster: &ClusterFacts) -> bool {
     let witness = facts.host(cluster.via).and_then(|via| member_on(via, cluster));
-    let knows_witness = witness.is_none_or(|witness| host.etcd_members.iter().any(|known| known.id == witness.id));
+    // A healthy member whose list came too late has not been shown to be alone, and must not be reset for it.
+    let is_untold = host.etcd_healthy && host.etcd_members.is_empty();
+    let knows_witness =
+        is_untold || witness.is_none_or(|witness| host.etcd_members.iter().any(|known| known.id == witness.id));
     member_on(host, cluster).is_some_and(|member| !member.learner && (member.healthy || host.etcd_healthy))
         && knows_witness
 }

@@ -5,10 +5,10 @@ use super::nodes::AbsentNodes;
 use super::remembered::Remembered;
 use super::spec::Spec;
 use super::standing::{self, Standing};
-use super::{address, proxy};
+use super::{address, proxy, quorum};
 use crate::artifacts::Arch;
 use crate::base::{Problem, Version};
-use crate::facts::{ClusterFacts, Facts, HostFacts};
+use crate::facts::{ClusterFacts, Condition, Facts, HostFacts};
 use crate::inventory::{Host, Inventory, Role, Settings};
 use crate::kube::Node;
 use crate::kube::etcd::Member;
@@ -179,7 +179,7 @@ impl<'a> World<'a> {
     }
 
     fn checked_etcd(&self) -> Vec<Member> {
-        let mut members = self.cluster.map(|cluster| cluster.etcd.clone()).unwrap_or_default();
+        let mut members = self.cluster.map_or_else(|| quorum::without_the_api(self), |cluster| cluster.etcd.clone());
         for member in &mut members {
             let is_impostor = |machine: &Machine| {
                 !matches!(machine.standing, Standing::Member | Standing::Unfinished)
@@ -214,6 +214,12 @@ impl<'a> World<'a> {
             .chain(others.filter_map(|node| node.addresses.first().copied()));
         let port = self.api_port();
         addresses.map(|address| SocketAddr::new(address, port)).collect()
+    }
+
+    /// Why a command that can do without the API cannot go on either.
+    pub fn unreadable(&self) -> Vec<Problem> {
+        let is_unreadable = self.facts.condition() == Condition::Unreadable;
+        self.facts.silence.iter().filter(|_| is_unreadable).cloned().collect()
     }
 
     /// Why a command that needs the API cannot go on.

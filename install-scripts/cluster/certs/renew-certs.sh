@@ -1,5 +1,5 @@
 #!/bin/sh
-# Renews this master's certificates and restarts what uses them. With the API down it waits for
+# Renews this master's certificates and restarts what uses them. In a $rescue it waits for
 # nothing, since etcd cannot be healthy until most masters have been renewed.
 if [ -n "$cluster_up" ]; then
   run_kubeadm certs renew all
@@ -9,11 +9,13 @@ else
 fi
 for component in etcd kube-apiserver kube-controller-manager kube-scheduler; do
   [ -f "$MANIFESTS/$component.yaml" ] || continue
+  # etcd reads its certificates for each new connection, so a healthy member need not risk the quorum.
+  if [ $component = etcd ] && [ -n "$spare_etcd" ]; then continue; fi
   end_process $component
-  if [ -n "$cluster_up" ] && ! within "$patience" is_back $component "$old"; then
+  if [ -z "$rescue" ] && ! within "$patience" is_back $component "$old"; then
     pod_log $component
     die "$component did not come back"
   fi
 done
 # A restart clears the back-off of pods that have been crashing.
-[ -n "$cluster_up" ] || systemctl restart kubelet
+[ -z "$rescue" ] || systemctl restart kubelet
