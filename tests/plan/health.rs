@@ -47,7 +47,7 @@ fn every_component_of_a_healthy_cluster_is_examined_and_well() {
 
 #[test]
 fn a_component_that_is_broken_on_one_node_is_named_with_its_host() {
-    let cases: [(Component, &str, Damage); 9] = [
+    let cases: [(Component, &str, Damage); 10] = [
         (Component::Etcd, "etcd has no quorum", |survey| host(survey, 1).etcd_healthy = false),
         (Component::ApiServer, "kube-apiserver is not running", |survey| stop(survey, 1, Component::ApiServer)),
         (Component::ControllerManager, "kube-controller-manager is not running", |survey| {
@@ -62,6 +62,7 @@ fn a_component_that_is_broken_on_one_node_is_named_with_its_host() {
         (Component::Proxy, "kube-system/kube-proxy-node2", |survey| pod(survey, "node2", "kube-proxy").ready = false),
         // Its pod is Ready all the same.
         (Component::Proxy, "kube-proxy is not running", |survey| stop(survey, 1, Component::Proxy)),
+        (Component::Proxy, "kube-proxy has written no rules", |survey| host(survey, 1).vitals.proxy_is_unsynced = true),
         (Component::PodNetwork, "kube-flannel/kube-flannel-ds-node2", |survey| {
             pod(survey, "node2", "kube-flannel-ds").ready = false
         }),

@@ -100,8 +100,12 @@ fn daemon(
 fn proxy_on_host(cluster: &ClusterFacts, subject: &Subject) -> Option<Fault> {
     let vitals = &subject.facts?.vitals;
     let complaint = match vitals.processes.contains_key(&Component::Proxy) {
-        true => vitals.complaints.get(&Component::Proxy)?,
-        false => "is not running",
+        true if vitals.proxy_is_unsynced => {
+            let server = cluster.proxy_server.as_ref().map(|at| format!(" at {at}")).unwrap_or_default();
+            format!("has written no rules since it started, so it may never have reached the API{server}")
+        }
+        true => vitals.complaints.get(&Component::Proxy)?.clone(),
+        false => "is not running".into(),
     };
     let pod = subject.pods(Some(cluster)).iter().find(|pod| pod.owner == "kube-proxy")?;
     let fix = format!("fix that cause, or start it again with `kubectl -n kube-system delete pod {}`", pod.name);
