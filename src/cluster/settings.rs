@@ -1,5 +1,7 @@
 //! Rolls changed settings out to members, one at a time, and then makes kubeadm's ConfigMaps agree.
 
+pub mod keys;
+
 use super::control_plane::{self, Renderings};
 use super::defrag;
 use super::health::Health;

@@ -12,6 +12,8 @@ use serde_json::{Map, Value, json};
 use std::collections::BTreeMap;
 use std::net::IpAddr;
 
+/// The note that holds [`init_hash`], as the cluster was started.
+pub const INIT: &str = "init";
 const IPV6_PODS: &str = "fd00:10:244::/56";
 const IPV6_SERVICES: &str = "fd00:10:96::/112";
 const VOLUME_PLUGINS: &str = "/opt/libexec/kubernetes/kubelet-plugins/volume/exec/";
@@ -228,6 +230,7 @@ impl Spec {
             ("cni", self.cni.clone()),
             ("settings", settings_hash(inventory)),
         ]);
+        notes.insert(INIT, init_hash(inventory));
         notes.extend(self.vip.map(|vip| ("vip", vip.to_string())));
         notes.extend(self.mtu.map(|mtu| ("mtu", mtu.to_string())));
         notes.extend(self.external_cloud.then(|| ("cloud", "external".into())));
@@ -242,6 +245,7 @@ impl Spec {
         let text = |config: &Value, at| config.pointer(at).and_then(Value::as_str).unwrap_or("none").to_owned();
         let field = |what, at| (what, text(&cluster.config, at), text(&self.config, at));
         let shown = |endpoint: Option<Endpoint>| endpoint.map_or("none".into(), |endpoint| endpoint.to_string());
+        let folder = |config: &Value| config["certificatesDir"].as_str().unwrap_or("/etc/kubernetes/pki").to_owned();
         let place = |stacked| if stacked { "stacked" } else { "external" }.to_owned();
         let has_proxy = !cluster.proxy_config.is_null();
         let asked_proxy = inventory.network.kube_proxy.unwrap_or(has_proxy);
@@ -256,9 +260,13 @@ impl Spec {
             ("the API endpoint", shown(endpoint(&cluster.config)), shown(self.endpoint.clone())),
             ("etcd", place(cluster.config["etcd"]["external"].is_null()), place(self.stacked())),
             field("etcd's dataDir", "/etcd/local/dataDir"),
+            ("kubeadm's certificatesDir", folder(&cluster.config), folder(&self.config)),
         ];
         let refusal = |(what, running, wanted)| {
-            let change = format!("it is {running}, and the inventory says {wanted}. Put it back or leave it out");
+            let has_an_address = endpoint(&cluster.config).is_some_and(|at| at != balancer_endpoint());
+            let can_move = what == "the API endpoint" && has_an_address && !self.uses_balancer();
+            let or = if can_move { ", or move it with `kbs readdress`" } else { "" };
+            let change = format!("it is {running}, and the inventory says {wanted}. Put it back or leave it out{or}");
             Problem::refused("plan", format!("{what} cannot change in a running cluster: {change}"))
         };
         fixed.into_iter().filter(|(_, running, wanted)| running != wanted).map(refusal).collect()
@@ -268,6 +276,13 @@ impl Spec {
 /// Of the settings that pass through kubeadm.
 pub fn settings_hash(inventory: &Inventory) -> String {
     sha256(json!([inventory.kubeadm.cluster, inventory.kubeadm.kubelet, inventory.kubeadm.proxy]).to_string())
+}
+
+/// Of the settings that only a new cluster takes.
+pub fn init_hash(inventory: &Inventory) -> String {
+    let mut init = json!(inventory.kubeadm.init);
+    init.sort_all_objects();
+    sha256(init.to_string())
 }
 
 pub fn zeros(world: &World, cluster: &ClusterFacts) -> Zeros {

@@ -1,5 +1,8 @@
 //! How changed settings and files reach a running control plane, and what the plan shows of them.
 
+mod keys;
+mod layouts;
+
 use crate::simulation::Site;
 use crate::{script, step};
 use kbs::graph::Plan;

@@ -9,6 +9,9 @@ each print_room "$folders"
 database=$(etcd_data_dir)/member/snap/db
 if [ -f "$MANIFESTS/etcd.yaml" ] && [ -f "$database" ]; then echo "etcd $(stat -c %s "$database")"; fi
 if [ -f "$MANIFESTS/kube-apiserver.yaml" ]; then
-  metrics=$(kube_cache='' kube get --request-timeout=60s --raw /metrics)
-  printf '%s\n' "$metrics" | sed -n 's/^apiserver_requested_deprecated_apis{\(.*\)} .*/api \1/p'
+  if metrics=$(kube_cache='' kube get --request-timeout=60s --raw /metrics 2>&1); then
+    printf '%s\n' "$metrics" | sed -n 's/^apiserver_requested_deprecated_apis{\(.*\)} .*/api \1/p'
+  else
+    printf 'unasked %s\n' "${metrics##*"$NL"}"
+  fi
 fi

@@ -10,11 +10,14 @@ pub mod text;
 use super::control_plane::revive;
 use super::health::gate::Gate;
 use super::roll::{Roll, gates};
+use super::settings::keys;
 use crate::base::{Failure, Problem};
+use crate::facts::Condition;
 use crate::graph::{Consent, Plan, Step};
 use crate::host::{balancer, kubeadm};
-use crate::inventory::Role;
+use crate::inventory::{Endpoint, Role};
 use crate::kube::Component;
+use crate::model::spec::balancer_endpoint;
 use crate::model::{Machine, Scope, World, quorum};
 use crate::remote::script;
 use moves::{Move, Servers};
@@ -46,8 +49,32 @@ fn is_down(one: &Move) -> bool {
     if one.peer().is_some() { !facts.etcd_healthy } else { !facts.vitals.is_well(Component::ApiServer) }
 }
 
+/// An `api.vip` or `api.external` at which no move would leave the cluster.
+fn out_of_reach(world: &World, masters: &[&Move], servers: &Servers) -> Option<Problem> {
+    let asked = servers.declared()?;
+    let now: Option<Endpoint> = match world.cluster {
+        Some(cluster) => cluster.config["controlPlaneEndpoint"].as_str().and_then(|text| text.parse().ok()),
+        // A master's own clients may bypass any endpoint but the balancer, so only that one can be told from them.
+        None => {
+            let mut urls = masters.iter().filter_map(|one| one.machine.facts.admin_server.as_deref());
+            Some(urls.find_map(|url| Endpoint::of_url(url).filter(|at| *at == balancer_endpoint()))?)
+        }
+    };
+    let after = now.as_ref().map(|now| servers.after(now).unwrap_or(now.clone()));
+    let why = match &after {
+        Some(after) if after == asked => return None,
+        Some(after) if *after == balancer_endpoint() => "its nodes reach the API through their own balancers".into(),
+        Some(after) => format!("its endpoint follows a master's address, and would be {after}"),
+        None => "it has no controlPlaneEndpoint".into(),
+    };
+    let key = if world.inventory.api.vip.is_some() { "api.vip" } else { "api.external" };
+    let message = format!("`{key}` cannot move this cluster to {asked}: {why}. Put it back or leave it out");
+    Some(Problem::refused("plan", message))
+}
+
 fn refusals(world: &World, moves: &[Move], masters: &[&Move], servers: &Servers) -> Vec<Problem> {
-    let mut problems: Vec<_> = moves.iter().filter_map(host::refusal).collect();
+    let mut problems = world.unreadable();
+    problems.extend(moves.iter().filter_map(host::refusal).chain(out_of_reach(world, masters, servers)));
     let is_moving =
         |name: &str| masters.iter().any(|one| !one.pairs.is_empty() && one.peer().is_some_and(|(own, _)| own == name));
     let mut members = world.etcd();
@@ -55,6 +82,9 @@ fn refusals(world: &World, moves: &[Move], masters: &[&Move], servers: &Servers)
         members.iter_mut().for_each(|member| member.healthy |= is_moving(&member.name));
         problems.extend(quorum::restart_obstacle(&members).map(|why| Problem::refused("plan", why)));
     }
+    problems.extend(
+        world.cluster.and_then(|cluster| keys::of_api(world, cluster)).map(|why| Problem::refused("plan", why)),
+    );
     for one in masters {
         let facts = one.machine.facts;
         if peers::needs_detours(masters) && one.pairs.is_empty() && facts.lost_address().is_some() {
@@ -80,7 +110,8 @@ pub fn plan(world: &World, named: &Scope, workers_at_once: usize) -> Result<Plan
     let servers = Servers::new(world, &moves);
     Failure::unless_empty(refusals(world, &moves, &masters, &servers))?;
     let via = world.cluster.map_or(first.machine.index, |cluster| cluster.via);
-    let (mut plan, mut last) = (Plan { via, without_majority: world.cluster.is_none(), ..Plan::default() }, None);
+    let without_majority = world.facts.condition() == Condition::Down;
+    let (mut plan, mut last) = (Plan { via, without_majority, ..Plan::default() }, None);
 
     let members = masters.iter().filter_map(|one| one.peer()).collect();
     let step = |one: &Move| host::step(world, one, &servers, &members);

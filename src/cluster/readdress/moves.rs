@@ -202,6 +202,10 @@ impl Servers {
         }
     }
 
+    pub fn declared(&self) -> Option<&Endpoint> {
+        self.declared.as_ref()
+    }
+
     /// `None` for one that stays.
     pub fn after(&self, old: &Endpoint) -> Option<Endpoint> {
         let new = match old.host.parse::<IpAddr>() {

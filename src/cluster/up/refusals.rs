@@ -1,19 +1,23 @@
 //! Why `up` may not go ahead.
 
+mod layout;
+
 use super::Request;
 use crate::base::{Exit, Problem};
 use crate::cluster::control_plane::anonymous;
 use crate::cluster::network;
 use crate::cluster::security;
+use crate::cluster::settings::keys;
 use crate::cluster::timers::backups;
+use crate::facts::ClusterFacts;
 use crate::graph::Plan;
 use crate::graph::converge::gap;
 use crate::host::{firewall, preflight, upkeep};
 use crate::inventory::Role;
-use crate::model::{Machine, World};
+use crate::model::{Machine, Severity, World};
 
 /// All that stands in the way, at once. What only deserves a word goes into `plan`.
-pub fn refusals(plan: &mut Plan, world: &World, request: &Request, joining: &[&Machine]) -> Vec<Problem> {
+pub(super) fn refusals(plan: &mut Plan, world: &World, request: &Request, joining: &[&Machine]) -> Vec<Problem> {
     let fresh = world.facts.identity.is_none();
     // Before an `init` every listed host counts, since any may belong to the cluster that was meant.
     let mut problems: Vec<_> = world
@@ -66,9 +70,25 @@ pub fn refusals(plan: &mut Plan, world: &World, request: &Request, joining: &[&M
         return problems;
     }
     if let Some(cluster) = world.cluster {
-        problems.extend(world.spec.refusals(world.inventory, cluster));
-        let covered = world.members().filter(|machine| request.covers(machine.index));
-        problems.extend(covered.flat_map(|machine| fixed_for_life(world, machine)));
+        let covers = |index: usize| request.covers(index);
+        if request.joins_only {
+            problems.extend(keys::fixed(world, cluster, &covers));
+        } else {
+            problems.extend(of_inventory(world, cluster, &covers));
+            for machine in world.members().filter(|machine| covers(machine.index)) {
+                let kept = keys::for_upgrade(machine).into_iter().filter(|(_, is_kbss)| !is_kbss);
+                kept.for_each(|(message, _)| plan.warn(Some(&machine.host.host), message));
+            }
+        }
+        for machine in joining {
+            for finding in layout::findings(world, cluster, machine, request.joins_only) {
+                let finding = preflight::excused(finding.on(&machine.host.host), machine);
+                match finding.severity {
+                    Severity::Warning => plan.mention(finding),
+                    Severity::Error => problems.push(finding.problem(Exit::Refused)),
+                }
+            }
+        }
         if world.spec.endpoint.is_none() && joining.iter().any(|machine| machine.is_master()) {
             problems.push(Problem::refused("plan", NO_ENDPOINT));
         }
@@ -86,8 +106,8 @@ pub fn refusals(plan: &mut Plan, world: &World, request: &Request, joining: &[&M
     for finding in preflight::findings(world, joining, &members).into_iter().chain(of_network) {
         let message = format!("{} [{}]\n{}", finding.message, finding.check, finding.fix);
         match finding.severity {
-            crate::model::Severity::Warning => plan.warn(finding.host.as_deref(), message),
-            crate::model::Severity::Error => {
+            Severity::Warning => plan.warn(finding.host.as_deref(), message),
+            Severity::Error => {
                 problems.push(Problem { host: finding.host, ..Problem::new(finding.exit, "preflight", message) })
             }
         }
@@ -100,6 +120,18 @@ pub fn refusals(plan: &mut Plan, world: &World, request: &Request, joining: &[&M
     problems.extend(closed_by_limit(world, request, joining));
     if !problems.is_empty() {
         problems.append(&mut plan.problems);
+    }
+    problems
+}
+
+/// The keys that `up` refuses, for a command that ends with a round of `up` to ask before its own first change.
+/// `cluster` is the running one, or what a backup describes. `covers` picks the hosts that may change.
+pub fn of_inventory(world: &World, cluster: &ClusterFacts, covers: &dyn Fn(usize) -> bool) -> Vec<Problem> {
+    let mut problems = keys::unchangeable(world, cluster, covers);
+    for machine in world.members().filter(|machine| covers(machine.index)) {
+        // A runtime that was there before kbs is kept, whatever `runtime` names for other hosts.
+        let due = keys::for_upgrade(machine).into_iter().filter(|(_, is_kbss)| *is_kbss);
+        problems.extend(due.map(|(message, _)| machine.refusal(message)));
     }
     problems
 }
@@ -123,19 +155,3 @@ fn closed_by_limit(world: &World, request: &Request, joining: &[&Machine]) -> Ve
 const NO_ENDPOINT: &str = "this cluster has no controlPlaneEndpoint, so it cannot take another master. To give it one: put a name or \
     balancer in front of the master, set controlPlaneEndpoint in the ConfigMap kube-system/kubeadm-config, reissue the API \
     certificate, and point cluster-info, kube-proxy and every kubelet.conf at it";
-
-fn fixed_for_life(world: &World, machine: &Machine) -> Vec<Problem> {
-    let host = machine.host;
-    let role = if machine.facts.is_control_plane() { Role::Master } else { Role::Worker };
-    let changes = [
-        (role != host.role)
-            .then(|| format!("is a {}, and the inventory lists it as a {}", role.as_str(), host.role.as_str())),
-        host.nodename
-            .as_ref()
-            .filter(|name| **name != machine.name)
-            .map(|name| format!("is named {}, not {name}", machine.name)),
-    ];
-    let advice = |change| format!("this node {change}. To change that, `kbs drain` it and add it again");
-    let moved = upkeep::misaddressed(world, machine).map(|finding| format!("{}. {}", finding.message, finding.fix));
-    changes.into_iter().flatten().map(advice).chain(moved).map(|message| machine.refusal(message)).collect()
-}

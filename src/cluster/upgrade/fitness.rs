@@ -75,5 +75,9 @@ pub fn of_callers(target: Version, answer: &str) -> Vec<Finding> {
     };
     let mut findings: Vec<_> = answers(answer, "api").filter_map(finding).collect();
     findings.dedup();
+    findings.extend(answers(answer, "unasked").map(|why| {
+        let message = format!("its API server does not say which old APIs are in use: {why}");
+        Finding::error("RemovedAPI", message, "Fix that; `kbs status` may say more")
+    }));
     findings
 }

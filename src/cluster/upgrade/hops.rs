@@ -53,7 +53,7 @@ fn refusals(last: &World, request: &Request) -> Vec<Problem> {
 }
 
 /// `hops` has the world at each stop, and then at the target. `answers` are to [`fitness::question`].
-/// Unless it is `strict`, a full disk and an old API only earn a warning.
+/// Unless it is `strict`, as it is before the upgrade has begun, a full disk and an old API only earn a warning.
 pub fn check(
     hops: &[World],
     request: &Request,

@@ -24,7 +24,7 @@ use crate::inventory::{Hook, InstallMethod, security};
 use crate::kube::CONTROL_PLANE;
 use crate::model::{Machine, Scope, World};
 use crate::remote::script;
-use refusals::{refusals, refuse_hand_edits};
+use refusals::{refusals, refuse_hand_edits, refuse_repointing};
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
@@ -217,9 +217,9 @@ pub fn plan(world: &World, request: &Request, renderings: &Renderings) -> Result
     fitness::judge(&mut plan, unfit)?;
     let masters: Vec<_> = work.iter().filter(|work| work.machine.is_master()).collect();
     let upgraded = masters.iter().filter(|work| work.kubeadm);
-    Failure::unless_empty(
-        upgraded.flat_map(|work| refuse_hand_edits(&mut plan, world, work.machine, renderings)).collect(),
-    )?;
+    let repointed = refuse_repointing(world, cluster).filter(|_| upgraded.clone().next().is_some());
+    let edits = upgraded.flat_map(|work| refuse_hand_edits(&mut plan, world, work.machine, renderings));
+    Failure::unless_empty(edits.chain(repointed).collect())?;
     let staged: Vec<_> = work.iter().filter_map(|work| work.stage(&mut plan, world)).collect();
     let mut roll = Roll::after(plan.all_of(staged));
     let untouched: Vec<_> =

@@ -4,10 +4,12 @@ use super::{Request, is_midway};
 use crate::artifacts::newest_known;
 use crate::base::{Exit, Problem, Version, joined};
 use crate::cluster::control_plane::{self, Renderings};
+use crate::cluster::settings::keys::unchangeable;
 use crate::facts::{ClusterFacts, KUBELET_CONFIG};
 use crate::graph::Plan;
 use crate::host::{install, kubelet, upkeep};
-use crate::inventory::{InstallMethod, Role};
+use crate::inventory::{Endpoint, InstallMethod, Role};
+use crate::kube::static_pod::Setting;
 use crate::model::{Machine, World};
 
 /// Why the cluster cannot go to `target` in one step.
@@ -44,7 +46,7 @@ pub fn refusals(world: &World, cluster: &ClusterFacts, request: &Request) -> Vec
         .collect();
     let is_involved = |index: usize| request.scope.covers(index) || world.inventory.hosts[index].role == Role::Master;
     problems.extend(world.absent.iter().filter(|(index, ..)| is_involved(*index)).map(|(_, why, _)| (*why).clone()));
-    problems.extend(world.spec.refusals(world.inventory, cluster));
+    problems.extend(unchangeable(world, cluster, &is_involved));
     for machine in world.machines.iter().filter(|machine| is_involved(machine.index)) {
         let obstacles = upkeep::obstacles(world, machine).into_iter();
         problems.extend(obstacles.map(|finding| finding.on(&machine.host.host).problem(Exit::Refused)));
@@ -83,6 +85,28 @@ pub fn refusals(world: &World, cluster: &ClusterFacts, request: &Request) -> Vec
     problems
 }
 
+/// kubeadm writes kube-proxy's kubeconfig afresh, with the cluster's endpoint, or with none a master's address.
+pub fn refuse_repointing(world: &World, cluster: &ClusterFacts) -> Option<Problem> {
+    let server = cluster.proxy_server.as_ref().filter(|_| world.spec.config["proxy"]["disabled"] != true)?;
+    let own = world.members().filter_map(|machine| machine.facts.api_endpoint());
+    let written: Vec<_> = world.spec.endpoint.clone().map_or_else(|| own.collect(), |endpoint| vec![endpoint]);
+    // An endpoint with no port gets the API server's.
+    let has_no_port = cluster.config["controlPlaneEndpoint"].as_str().is_some_and(|text| text == server.host);
+    let is_same = |one: &Endpoint| one == server || has_no_port && server.port == world.api_port();
+    let new = written.first().filter(|_| !written.iter().any(is_same))?;
+    let message = format!(
+        "kube-proxy calls the API at {server}, and kubeadm's upgrade would point it at {new}. If that is wanted, set \
+         `server: https://{new}` with `kubectl -n kube-system edit configmap kube-proxy`. If not, upgrade with the tool that set it"
+    );
+    Some(Problem::refused("plan", message))
+}
+
+/// Whether a part of a manifest that differs from kubeadm's can only have been set by hand.
+fn is_by_hand(field: &str, same_release: bool) -> bool {
+    // Another release of kubeadm writes other defaults, but the same resources. The last follows `timeouts` at a join.
+    field.starts_with("resources") || same_release && field != "startupProbe.failureThreshold"
+}
+
 /// kubeadm writes a master's manifests afresh. One that is midway has passed this check, and may hold both versions.
 pub fn refuse_hand_edits(plan: &mut Plan, world: &World, machine: &Machine, renderings: &Renderings) -> Vec<Problem> {
     let comparisons = match renderings.get(&machine.index).filter(|_| !is_midway(machine)) {
@@ -103,7 +127,20 @@ pub fn refuse_hand_edits(plan: &mut Plan, world: &World, machine: &Machine, rend
                  Add them to extraArgs, extraEnvs or extraVolumes under kubeadm.cluster.{key} in the inventory, or set them to null there",
                 joined(added, ", ")
             )));
-        } else if machine.facts.version_of("kubeadm") == machine.facts.api_version() {
+        }
+        let same_release = machine.facts.version_of("kubeadm") == machine.facts.api_version();
+        let fields = comparison.merged.kept.iter().filter_map(|(setting, is_there)| match setting {
+            Setting::Field(field) if *is_there && is_by_hand(field, same_release) => Some(field),
+            _ => None,
+        });
+        let fields = joined(fields, ", ");
+        if !fields.is_empty() {
+            problems.push(machine.refusal(format!(
+                "{path} has settings that were made by hand, which kubeadm would drop: {fields}\n\
+                 Add them to a file {}.yaml in the folder of kubeadm.patches in the inventory, or undo them in the manifest",
+                comparison.component.name()
+            )));
+        } else if same_release && comparison.added_by_hand().is_empty() {
             let edits = joined(comparison.merged.kept.iter().map(|(setting, _)| setting), ", ");
             let message = format!("the upgrade undoes these edits to {path}: {edits}. kubeadm.patches would keep them");
             plan.warn(Some(&machine.host.host), message);

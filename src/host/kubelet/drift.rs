@@ -35,6 +35,11 @@ fn current(machine: &Machine) -> Option<Value> {
     config.filter(|config| config["kind"] == "KubeletConfiguration")
 }
 
+/// The same, unless the kubelet reads another file.
+fn in_use(machine: &Machine) -> Option<Value> {
+    current(machine).filter(|_| machine.facts.vitals.other_kubelet_config.is_none())
+}
+
 /// The kubelet's patches, in kubeadm's order. `None` if the host has some that kbs cannot read as maps.
 fn patches(world: &World, machine: &Machine) -> Option<Vec<Map<String, Value>>> {
     let Some(all) = &world.inventory.kubeadm.patches else {
@@ -78,7 +83,7 @@ fn step(world: &World, machine: &Machine, what: &str, config: &Value) -> Step {
 
 /// A node's file may hold edits by hand, so only the inventory's keys are laid over it.
 pub fn config(world: &World, cluster: &ClusterFacts, machine: &Machine) -> Option<Step> {
-    let current = current(machine)?;
+    let current = in_use(machine)?;
     let wanted = with_declared(world, machine, current.clone());
     let lost_a_zero =
         || differences(&current, &wanted, Zeros::Count).iter().any(|path| NOT_ZERO_BY_DEFAULT.contains(&path.as_str()));
@@ -122,7 +127,7 @@ fn field<'c>(config: &'c Value, path: &str) -> &'c Value {
 
 /// The fields of a node's file that only someone's hand can have set. kubeadm would drop them.
 pub fn edits(world: &World, machine: &Machine) -> Vec<String> {
-    let Some(current) = current(machine).filter(|_| patches(world, machine).is_some()) else { return Vec::new() };
+    let Some(current) = in_use(machine).filter(|_| patches(world, machine).is_some()) else { return Vec::new() };
     let [found, expected] = [current, world.spec.kubelet.clone()].map(|config| with_declared(world, machine, config));
     let mut paths = differences(&found, &expected, Zeros::WereDropped);
     let exact = differences(&found, &expected, Zeros::Count);
@@ -160,7 +165,7 @@ fn flags_by_hand<'a>(world: &World, machine: &Machine<'a>) -> Vec<&'a str> {
 }
 
 /// Whether a flag takes the place of a field that the inventory declares. Most differ from it only in spelling.
-fn overrides_a_field(world: &World, flag: &str) -> bool {
+pub(super) fn overrides_a_field(world: &World, flag: &str) -> bool {
     let declared = &world.inventory.kubeadm.kubelet;
     let nested = match flag {
         "anonymous-auth" => declared.get("authentication").map(|all| &all["anonymous"]),

@@ -91,6 +91,16 @@ fn an_api_counts_if_the_target_lacks_it() {
 }
 
 #[test]
+fn one_hop_is_refused_too_until_its_check_is_ignored() {
+    for (answer, check) in [("room 1 1 1048576 /var/lib/containerd", "Disk"), ("unasked no route", "RemovedAPI")] {
+        let mut survey = at(35);
+        refused(checked(&survey, None, answer, true), Exit::Refused, &format!("add {check} to ignore_checks"));
+        std::sync::Arc::make_mut(&mut survey.inventory.hosts[1].settings).ignore_checks.push(check.into());
+        assert_eq!(checked(&survey, None, answer, true).unwrap().warnings.len(), 1);
+    }
+}
+
+#[test]
 fn folders_on_one_disk_share_its_room() {
     let disks =
         |second| format!("room 1 600 1048576 /var/lib/kbs/cache\nroom {second} 600 1048576 /var/lib/containerd");

@@ -1,0 +1,179 @@
+//! The inventory's keys that differ from what runs, and that `up` cannot apply. None may pass for "No changes."
+
+use crate::artifacts::Artifact;
+use crate::base::Problem;
+use crate::cluster::network;
+use crate::facts::{CA_CERTIFICATE, Certificate, ClusterFacts, KUBELET_CONFIG};
+use crate::host::{install, kubelet, upkeep};
+use crate::inventory::{Inventory, Role};
+use crate::kube::Component;
+use crate::model::spec::{EXTERNAL_ETCD_FILES, INIT, init_hash};
+use crate::model::{Machine, World};
+
+const UNDO: &str = "Put it back or leave it out";
+
+/// Why the inventory's `certs` are not those of a cluster whose `ca.crt` holds `running`.
+pub fn of_authority(inventory: &Inventory, running: &str) -> Option<String> {
+    let asked = inventory.certs.as_ref()?;
+    let (known, first) = (Certificate::fingerprints(running), Certificate::parse(&asked.cert));
+    let has_same_key =
+        first.as_ref().map(|ca| &ca.key_hash) == Certificate::parse(running).as_ref().map(|ca| &ca.key_hash);
+    // A chain's other certificates may have been left off the masters.
+    let own = asked.cert.split_inclusive("-----END CERTIFICATE-----").next().unwrap_or("");
+    if Certificate::fingerprints(own).is_disjoint(&known) {
+        let what = if has_same_key { "another certificate for the same key" } else { "another authority" };
+        return Some(format!(
+            "`certs.ca` cannot change in a running cluster: it names {what} than the cluster's {CA_CERTIFICATE}. {UNDO}"
+        ));
+    }
+    (first?.has_key(asked.key.expose()) == Some(false))
+        .then(|| format!("`certs.key` cannot change in a running cluster: it is not the key of `certs.ca`. {UNDO}"))
+}
+
+/// Why the inventory's login to an external etcd is not the one that a master has.
+fn of_etcd_login(inventory: &Inventory, master: &Machine) -> Vec<String> {
+    let Some(etcd) = &inventory.etcd else { return Vec::new() };
+    let [ca_path, cert_path, key_path] = EXTERNAL_ETCD_FILES;
+    let differs = |path: &str, asked: &Option<String>| {
+        let found = master.facts.text(path).map(Certificate::fingerprints);
+        asked.as_deref().is_some_and(|asked| found != Some(Certificate::fingerprints(asked)))
+    };
+    let copy = |key: &str, path: &str, also: &str| {
+        format!(
+            "`{key}` is not what this master has in {path}, and `up` does not replace it. {UNDO}; or copy it there{also} \
+             on every master, and run `kbs certs renew`, which restarts the API servers in turn"
+        )
+    };
+    let pair = etcd.cert.as_deref().and_then(Certificate::parse).zip(etcd.key.as_ref());
+    let reasons = [
+        differs(ca_path, &etcd.ca).then(|| copy("etcd.ca", ca_path, "")),
+        differs(cert_path, &etcd.cert)
+            .then(|| copy("etcd.cert", cert_path, &format!(" and `etcd.key` to {key_path},"))),
+        (pair.and_then(|(cert, key)| cert.has_key(key.expose())) == Some(false))
+            .then(|| format!("`etcd.key` is not the key of `etcd.cert`. {UNDO}")),
+    ];
+    reasons.into_iter().flatten().collect()
+}
+
+fn of_socket(machine: &Machine) -> Option<String> {
+    let asked = machine.settings.runtime.socket.as_deref()?;
+    let config: serde_json::Value = serde_yaml::from_str(machine.facts.text(KUBELET_CONFIG).unwrap_or("")).ok()?;
+    let by_args = machine.remembered.args.get("container-runtime-endpoint").map(String::as_str);
+    let running = by_args.or(machine.facts.kubelet_flag("container-runtime-endpoint"));
+    let running = running.or(config["containerRuntimeEndpoint"].as_str()).filter(|socket| !socket.is_empty())?;
+    // /var/run is a link to /run.
+    let place = |socket: &str| socket.trim_start_matches("unix://").replacen("/var/run/", "/run/", 1);
+    (place(asked) != place(running)).then(|| {
+        format!(
+            "`runtime.socket` cannot change on a node: its kubelet uses {running}, and the inventory says {asked}. \
+             {UNDO}; or `kbs drain` the node and add it again"
+        )
+    })
+}
+
+fn of_cloud(world: &World, cluster: &ClusterFacts, machine: &Machine) -> Option<String> {
+    let is_new = world.inventory.external_cloud && cluster.noted("cloud").is_none();
+    let is_told = machine.facts.kubelet_flag("cloud-provider") == Some("external")
+        || machine.remembered.args.contains_key("cloud-provider");
+    (is_new && !is_told && machine.facts.vitals.processes.contains_key(&Component::Kubelet)).then(|| {
+        "`cloud` reaches only nodes that join, and this kubelet runs without --cloud-provider=external. Leave it out, or \
+         also set `kubelet_args: {cloud-provider: external}`"
+            .into()
+    })
+}
+
+fn of_init(world: &World, cluster: &ClusterFacts) -> Option<String> {
+    let init = &world.inventory.kubeadm.init;
+    let port = init.get("localAPIEndpoint").and_then(|endpoint| endpoint["bindPort"].as_u64());
+    let differs = cluster.noted(INIT).is_some_and(|noted| noted != init_hash(world.inventory))
+        || port.is_some_and(|port| port != u64::from(world.api_port()));
+    (differs && !init.is_empty())
+        .then(|| format!("`kubeadm.init` cannot change in a running cluster, since only its start reads it. {UNDO}"))
+}
+
+/// Why `api` asks for another holder of the address that the API has.
+pub fn of_api(world: &World, cluster: &ClusterFacts) -> Option<String> {
+    let (api, noted) = (&world.inventory.api, cluster.noted("vip"));
+    let keeps_its_address = cluster.config["controlPlaneEndpoint"].as_str()?.parse().ok() == world.spec.endpoint;
+    // In an adopted cluster something else holds the address.
+    let starts_one = api.vip.is_some() && noted.is_none() && cluster.noted("cni").is_some();
+    let ends_one = api.external.as_ref().is_some_and(|external| noted == Some(external.host.as_str()));
+    (keeps_its_address && (starts_one || ends_one))
+        .then(|| format!("a running cluster cannot change between `api.vip` and `api.external` at one address. {UNDO}"))
+}
+
+fn of_network(world: &World, cluster: &ClusterFacts) -> Vec<String> {
+    let inventory = world.inventory;
+    let new_mtu = inventory.network.mtu.is_some_and(|mtu| cluster.noted("mtu") != Some(&mtu.to_string()));
+    let has_other_proxy = cluster.proxy_config.is_null() && cluster.daemon_sets.iter().any(|set| set.is_proxy());
+    let reasons = [
+        network::unapplied(world),
+        (new_mtu && !world.spec.has_own_network())
+            .then(|| format!("`network.mtu` does not reach a pod network that kbs did not install. {UNDO}")),
+        (has_other_proxy && !inventory.kubeadm.proxy.is_empty()).then(|| {
+            "`kubeadm.proxy` cannot be applied, since the ConfigMap kube-system/kube-proxy has no config.conf. \
+             Put that back, or leave the key out"
+                .into()
+        }),
+    ];
+    reasons.into_iter().flatten().collect()
+}
+
+fn fixed_for_life(world: &World, machine: &Machine) -> Vec<Problem> {
+    let host = machine.host;
+    let role = if machine.facts.is_control_plane() { Role::Master } else { Role::Worker };
+    let changes = [
+        (role != host.role)
+            .then(|| format!("is a {}, and the inventory lists it as a {}", role.as_str(), host.role.as_str())),
+        host.nodename
+            .as_ref()
+            .filter(|name| **name != machine.name)
+            .map(|name| format!("is named {}, not {name}", machine.name)),
+    ];
+    let advice = |change| format!("this node {change}. To change that, `kbs drain` it and add it again");
+    let moved = upkeep::misaddressed(world, machine).map(|finding| format!("{}. {}", finding.message, finding.fix));
+    changes.into_iter().flatten().map(advice).chain(moved).map(|message| machine.refusal(message)).collect()
+}
+
+/// What even a join must agree with. `covers` picks the hosts that may change.
+pub fn fixed(world: &World, cluster: &ClusterFacts, covers: &dyn Fn(usize) -> bool) -> Vec<Problem> {
+    let covered = world.members().filter(|machine| covers(machine.index));
+    let mut problems = world.spec.refusals(world.inventory, cluster);
+    problems.extend(covered.flat_map(|machine| fixed_for_life(world, machine)));
+    problems
+}
+
+/// All that neither `up` nor `upgrade` applies.
+pub fn unchangeable(world: &World, cluster: &ClusterFacts, covers: &dyn Fn(usize) -> bool) -> Vec<Problem> {
+    let authorities = world.members().filter(|one| one.is_master()).filter_map(|one| one.facts.text(CA_CERTIFICATE));
+    let authority = authorities.filter_map(|running| of_authority(world.inventory, running)).next();
+    let whole = [authority, of_init(world, cluster), of_api(world, cluster)].into_iter().flatten();
+    let mut problems = fixed(world, cluster, covers);
+    problems.extend(whole.chain(of_network(world, cluster)).map(|why| Problem::refused("plan", why)));
+    for machine in world.members().filter(|machine| covers(machine.index)) {
+        let login = if machine.is_master() { of_etcd_login(world.inventory, machine) } else { Vec::new() };
+        let own = [of_socket(machine), of_cloud(world, cluster, machine), kubelet::obstacle(world, machine)];
+        problems.extend(login.into_iter().chain(own.into_iter().flatten()).map(|why| machine.refusal(why)));
+    }
+    problems
+}
+
+/// Each version under `runtime` that only `upgrade` brings, and whether kbs installed what is there.
+pub fn for_upgrade(machine: &Machine) -> Vec<(String, bool)> {
+    let missing = install::runtime_artifacts(machine, false);
+    let changed = install::runtime_artifacts(machine, true).into_iter().filter(|one| !missing.contains(one));
+    let describe = |artifact: Artifact| {
+        let name = install::program_name(artifact.component);
+        let is_kbss = machine.facts.programs.get(name).is_none_or(|program| {
+            program.package.is_none() && machine.facts.record.files("binary").any(|path| path == program.path)
+        });
+        (
+            format!(
+                "`runtime` names {name} {}, and the host has another. Only `kbs upgrade` replaces it",
+                artifact.version
+            ),
+            is_kbss,
+        )
+    };
+    changed.map(describe).collect()
+}

@@ -1,0 +1,61 @@
+//! Whether the inventory's settings can reach a kubelet, which on an adopted node may have been started in any way.
+
+use super::drift::overrides_a_field;
+use crate::base::joined;
+use crate::facts::KUBELET_CONFIG;
+use crate::host::kubeadm;
+use crate::kube::Component;
+use crate::model::{Machine, World};
+
+/// Flags and drop-ins that win over declared fields. On its own nodes kbs knows where a flag is from, and removes it.
+fn overriding(world: &World, machine: &Machine) -> Vec<String> {
+    let (vitals, declared) = (&machine.facts.vitals, &world.inventory.kubeadm.kubelet);
+    let agrees = |flag: &str, value: &str| {
+        let field = declared.iter().find(|(key, _)| key.eq_ignore_ascii_case(&flag.replace('-', "")));
+        field.is_some_and(|(_, own)| own.is_null() || own.as_str().map_or(own.to_string(), Into::into) == value)
+    };
+    let flags = vitals.processes.get(&Component::Kubelet).into_iter().flat_map(|process| process.flags());
+    let flags = flags.filter(|(flag, value)| {
+        !machine.is_own()
+            && !machine.remembered.args.contains_key(*flag)
+            && overrides_a_field(world, flag)
+            && !agrees(flag, value)
+    });
+    let is_declared =
+        |key: &str| declared.get(key).is_some_and(|own| !own.is_null()) && !["apiVersion", "kind"].contains(&key);
+    let is_asked_for = machine.remembered.args.contains_key("config-dir");
+    let drop_ins = vitals.kubelet_drop_ins.iter().filter(|(key, _)| is_declared(key) && !is_asked_for);
+    flags.map(|(flag, _)| format!("--{flag}")).chain(drop_ins.map(|(key, file)| format!("{key} in {file}"))).collect()
+}
+
+/// Why what kbs would write for this kubelet would not take effect.
+pub fn obstacle(world: &World, machine: &Machine) -> Option<String> {
+    let (facts, has_patches) =
+        (machine.facts, kubeadm::patches_hash(world.inventory, true).is_some_and(|hash| hash != "none"));
+    if world.inventory.kubeadm.kubelet.values().all(|value| value.is_null()) && !has_patches {
+        return None;
+    }
+    let cannot = "the inventory's settings for the kubelet cannot be applied";
+    if let Some(file) = &facts.vitals.other_kubelet_config {
+        let reads = if file.is_empty() { "no configuration file" } else { file };
+        return Some(format!(
+            "{cannot}: it reads {reads}, and kbs writes {KUBELET_CONFIG}. Take them out of `kubeadm.kubelet` and \
+             `kubeadm.patches` (`security.profile` sets some too), or start it with --config={KUBELET_CONFIG}"
+        ));
+    }
+    // The second is how kubeadm's own drop-in passes the file.
+    let names_the_file = |command: &str| command.contains(KUBELET_CONFIG) || command.contains("$KUBELET_CONFIG_ARGS");
+    let is_unknown = facts
+        .units
+        .get("kubelet.service")
+        .is_some_and(|unit| !unit.command.is_empty() && !names_the_file(&unit.command));
+    if is_unknown && !machine.is_own() && !facts.vitals.processes.contains_key(&Component::Kubelet) {
+        return Some(format!(
+            "{cannot}: it is stopped, and its unit does not say which file it reads. Run `systemctl start kubelet` on the host"
+        ));
+    }
+    let overriding = joined(overriding(world, machine), ", ");
+    (!overriding.is_empty()).then(|| {
+        format!("{cannot}: it runs with {overriding}, which would win. Remove that; `systemctl cat kubelet` shows its flags' files")
+    })
+}

@@ -1,0 +1,131 @@
+//! A changed key that `up` cannot apply is refused, and never passes for "No changes."
+
+use crate::simulation::{Site, Survey};
+use crate::{refused, warns};
+use kbs::base::secret::Secret;
+use kbs::base::{Exit, Version};
+use kbs::cluster::readdress;
+use kbs::facts::{CA_CERTIFICATE, FileFacts};
+use kbs::inventory::{Authority, ExternalEtcd};
+use kbs::kube::Component;
+use kbs::model::Scope;
+use kbs::model::spec::EXTERNAL_ETCD_FILES;
+
+const ONE: (&str, &str) =
+    (include_str!("../../inputs/authorities/one.crt"), include_str!("../../inputs/authorities/one.key"));
+const TWO: (&str, &str) =
+    (include_str!("../../inputs/authorities/two.crt"), include_str!("../../inputs/authorities/two.key"));
+const ONE_AGAIN: &str = include_str!("../../inputs/authorities/one-again.crt");
+
+fn put(survey: &mut Survey, path: &str, text: &str) {
+    let file = FileFacts { text: Some(text.into()), ..FileFacts::default() };
+    survey.facts.hosts[0].as_mut().unwrap().files.insert(path.into(), file);
+}
+
+#[track_caller]
+fn both_refuse(survey: &Survey, words: &str) {
+    refused(survey.up(), Exit::Refused, words);
+    refused(survey.upgrade(survey.setting()), Exit::Refused, words);
+}
+
+#[test]
+fn the_authority_must_be_the_one_that_runs() {
+    let asking = |cert: &str, key: &str| {
+        let mut survey = Site::running(1, 0, "").survey();
+        put(&mut survey, CA_CERTIFICATE, ONE.0);
+        survey.inventory.certs = Some(Authority { cert: cert.into(), key: Secret::new(key) });
+        survey
+    };
+    both_refuse(&asking(TWO.0, TWO.1), "`certs.ca` cannot change in a running cluster: it names another authority");
+    both_refuse(&asking(ONE_AGAIN, ONE.1), "another certificate for the same key");
+    both_refuse(&asking(ONE.0, TWO.1), "`certs.key` cannot change");
+    for cert in [ONE.0.into(), format!("a comment\n{}", ONE.0.replace('\n', "\r\n")), [ONE.0, TWO.0].concat()] {
+        assert_eq!(asking(&cert, ONE.1).up().unwrap().changes().count(), 0);
+    }
+}
+
+#[test]
+fn the_login_to_an_external_etcd_must_be_the_masters() {
+    let said = |ca: &str, cert: &str, key: &str| {
+        let mut survey = Site::running(1, 0, "").survey();
+        put(&mut survey, EXTERNAL_ETCD_FILES[0], ONE.0);
+        put(&mut survey, EXTERNAL_ETCD_FILES[1], TWO.0);
+        let (ca, cert, key) = (Some(ca.into()), Some(cert.into()), Some(Secret::new(key)));
+        survey.inventory.etcd = Some(ExternalEtcd { endpoints: vec!["https://192.0.2.5:2379".into()], ca, cert, key });
+        // The simulation has no external etcd, which is refused in other words.
+        let problems = survey.up().err().unwrap().0.into_iter();
+        problems
+            .filter_map(|one| Some(one.message.strip_prefix('`')?.split('`').next()?.to_owned()))
+            .collect::<Vec<_>>()
+    };
+    assert_eq!(said(ONE.0, TWO.0, TWO.1), [""; 0]);
+    assert_eq!(said(TWO.0, TWO.0, TWO.1), ["etcd.ca"]);
+    assert_eq!(said(ONE.0, ONE.0, ONE.1), ["etcd.cert"]);
+    assert_eq!(said(ONE.0, TWO.0, ONE.1), ["etcd.key"]);
+}
+
+#[test]
+fn what_only_a_new_cluster_or_node_takes_is_refused() {
+    let (vip, external) = ("api: {vip: 10.0.0.100}", "api: {external: 10.0.0.100}");
+    for (before, after, words) in [
+        ("", "cloud: external", "`cloud` reaches only nodes that join"),
+        ("", "kubeadm: {init: {skipPhases: [addon/coredns]}}", "`kubeadm.init` cannot change"),
+        ("", "kubeadm: {cluster: {certificatesDir: /srv/pki}}", "certificatesDir cannot change"),
+        ("network: {cni: none}", "network: {mtu: 1400}", "`network.mtu` does not reach"),
+        ("network: {cni: cilium}", "network: {mtu: 1400}", "only with `cni: cilium`"),
+        (vip, external, "between `api.vip` and `api.external`"),
+        (external, vip, "between `api.vip` and `api.external`"),
+        (vip, "api: {vip: 10.0.0.101}", "move it with `kbs readdress`"),
+    ] {
+        let mut site = Site::running(1, 1, before);
+        site.configure(after);
+        both_refuse(&site.survey(), words);
+        site.configure("");
+        assert!(site.survey().up().is_ok(), "{after}: a key left out means what runs");
+    }
+    for settings in
+        ["cloud: external", "kubeadm: {init: {skipPhases: [addon/coredns]}}", "network: {cni: none, mtu: 1400}"]
+    {
+        assert!(Site::running(1, 1, settings).survey().up().is_ok(), "{settings}");
+    }
+}
+
+#[test]
+fn a_node_keeps_its_runtimes_socket() {
+    let asking = |socket: &str| {
+        let mut site = Site::running(1, 0, "");
+        site.configure(&format!("runtime: {{socket: '{socket}'}}"));
+        let mut survey = site.survey();
+        let kubelet = survey.facts.hosts[0].as_mut().unwrap().vitals.processes.get_mut(&Component::Kubelet).unwrap();
+        kubelet.arguments.push("--container-runtime-endpoint=unix:///var/run/containerd/containerd.sock".into());
+        survey
+    };
+    both_refuse(&asking("unix:///run/crio/crio.sock"), "`runtime.socket` cannot change");
+    assert!(asking("unix:///run/containerd/containerd.sock").up().is_ok());
+}
+
+#[test]
+fn a_new_runtime_is_for_upgrade_unless_the_host_brought_its_own() {
+    let mut site = Site::running(1, 0, "");
+    site.configure(&format!("runtime: {{containerd: {}}}", Version { patch: 99, ..kbs::artifacts::CONTAINERD }));
+    assert!(warns(&site.survey().up().unwrap(), "Only `kbs upgrade` replaces it"));
+    site.hosts[0].noted.insert("file binary /usr/local/bin/containerd".into());
+    let survey = site.survey();
+    refused(survey.up(), Exit::Refused, "Only `kbs upgrade` replaces it");
+    assert!(survey.upgrade(survey.setting()).unwrap().steps.iter().any(|step| step.name == "runtime"));
+}
+
+#[test]
+fn readdress_refuses_an_endpoint_that_it_cannot_move_to() {
+    let planned = |before: &str, after: &str| {
+        let mut site = Site::running(1, 1, before);
+        site.configure(after);
+        readdress::plan(&site.survey().world(), &Scope::default(), 1)
+    };
+    let vip = "api: {vip: 10.0.0.100}";
+    refused(planned("", vip), Exit::Refused, "`api.vip` cannot move this cluster to 10.0.0.100:6443");
+    refused(planned("", "api: {external: lb.example.com}"), Exit::Refused, "their own balancers");
+    refused(planned("api: {external: 10.0.0.1}", vip), Exit::Refused, "follows a master's address");
+    refused(planned("api: {external: 10.0.0.100}", vip), Exit::Refused, "at one address");
+    assert!(planned(vip, vip).is_ok() && planned(vip, "api: {vip: 10.0.0.101}").is_ok());
+}
