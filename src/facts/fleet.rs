@@ -4,7 +4,7 @@ use super::{ClusterFacts, Facts, HostFacts, Identity, Questions, cluster, needed
 use crate::base::{Activity, Events, Exit, InStep, Problem};
 use crate::inventory::{Host, Inventory, Role};
 use crate::kube::{Component, Kube};
-use crate::remote::{ClusterLock, Dialer, Remote, Timeouts, script};
+use crate::remote::{ClusterLock, Dialer, Login, Remote, Timeouts, script};
 use futures_util::{StreamExt, stream};
 use std::cell::RefCell;
 use std::cmp::Reverse;
@@ -72,7 +72,7 @@ impl Fleet {
         let mut masters = Vec::new();
         for (index, login) in logins {
             match login {
-                Ok(machine_id) if is_master(index) => masters.push((machine_id, self.remotes[index].clone())),
+                Ok(login) if is_master(index) => masters.push((login, self.remotes[index].clone())),
                 Ok(_) => {}
                 Err(problem) => drop(self.failed.borrow_mut().insert(index, problem)),
             }
@@ -91,14 +91,19 @@ impl Fleet {
     /// Adds the masters that have come within reach since the lock was taken.
     pub async fn widen_lock(&self, lock: &mut ClusterLock, facts: &Facts, wait: Duration) -> Result<(), Problem> {
         let masters = facts.reached().filter(|(index, _)| self.inventory.hosts[*index].role == Role::Master);
-        let masters = masters.map(|(index, host)| (host.machine_id.clone(), self.remotes[index].clone()));
+        let login = |host: &HostFacts| Login {
+            machine_id: host.machine_id.clone(),
+            address: host.login_address,
+            caller: host.operator,
+        };
+        let masters = masters.map(|(index, host)| (login(host), self.remotes[index].clone()));
         lock.take(masters.collect(), wait, |_| {}, |_, _| {}).await
     }
 
-    async fn connect(&self, index: usize, deadline: Option<Instant>) -> Result<String, Problem> {
+    async fn connect(&self, index: usize, deadline: Option<Instant>) -> Result<Login, Problem> {
         let remote = &self.remotes[index];
         let activity = Activity::start(&self.events, Some(remote.name()), "connect", "log in", Vec::new());
-        activity.end(remote.connect(deadline).await).map(|login| login.machine_id)
+        activity.end(remote.connect(deadline).await)
     }
 
     /// With `settle`, waits for steps that an earlier run left, so that the facts stay true.

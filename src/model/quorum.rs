@@ -4,7 +4,7 @@ use super::{Machine, World};
 use crate::facts::{Condition, ETCD_MANIFEST};
 use crate::inventory::Role;
 use crate::kube::etcd::Member;
-use crate::remote::Held;
+use crate::remote::{Held, seat};
 use std::net::IpAddr;
 
 fn majority(voters: usize) -> usize {
@@ -82,8 +82,8 @@ pub struct Electorate(Vec<Voter>);
 
 struct Voter {
     name: String,
-    /// `None` for one that was not reached.
-    machine_id: Option<String>,
+    /// Empty for one that was not reached. A machine that is listed twice has two, of which one can be held.
+    seats: Vec<String>,
 }
 
 impl Electorate {
@@ -91,9 +91,9 @@ impl Electorate {
     pub fn of(world: &World) -> Self {
         let voter = |name: &str, address: Option<IpAddr>| {
             let masters = || world.machines.iter().filter(|machine| machine.is_master());
-            let holder = masters().find(|machine| address.is_some_and(|address| machine.facts.holds(address)));
-            let machine = holder.or_else(|| masters().find(|machine| machine.name == name));
-            Voter { name: name.into(), machine_id: machine.map(|machine| machine.facts.machine_id.clone()) }
+            let holders = || masters().filter(|machine| address.is_some_and(|address| machine.facts.holds(address)));
+            let namesake = masters().find(|machine| machine.name == name).filter(|_| holders().next().is_none());
+            Voter { name: name.into(), seats: holders().chain(namesake).map(|machine| seat(machine.host)).collect() }
         };
         if world.spec.stacked() {
             let members = world.etcd().into_iter().filter(|member| !member.learner);
@@ -111,7 +111,7 @@ impl Electorate {
 
     /// Why `held` is not enough.
     pub fn lock_obstacle(&self, held: &Held) -> Option<String> {
-        let unlocked = |voter: &&Voter| voter.machine_id.as_ref().is_none_or(|id| !held.contains(id));
+        let unlocked = |voter: &&Voter| !voter.seats.iter().any(|seat| held.contains(seat));
         let missing: Vec<_> = self.0.iter().filter(unlocked).map(|voter| &voter.name).collect();
         let (locked, all) = (self.0.len() - missing.len(), self.0.len());
         (all > 0 && locked < majority(all)).then(|| {

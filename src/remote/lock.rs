@@ -1,8 +1,9 @@
 //! The cluster lock: `flock` on every reachable master, held for as long as heartbeats arrive.
 
-use super::{Process, Remote, script};
+use super::{Login, Process, Remote, script};
 use crate::base::{Exit, InStep, Problem};
-use std::collections::BTreeSet;
+use crate::inventory::Host;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Arc, LazyLock};
 use std::time::{Duration, SystemTime};
 use tokio::sync::watch;
@@ -13,13 +14,19 @@ const HEARTBEAT: Duration = Duration::from_secs(5);
 /// How long a host keeps the lock of a holder that has gone silent.
 const SILENCE: Duration = Duration::from_secs(40);
 
-/// The machine ids of the masters that hold the lock for this run.
+/// The masters that hold the lock for this run, each by its [`seat`].
 pub type Held = BTreeSet<String>;
+
+/// Clones share a machine id, so a master's part is known by the login that leads to it.
+pub fn seat(host: &Host) -> String {
+    format!("{}:{}", host.host, host.port.unwrap_or(22))
+}
 
 #[derive(Default)]
 pub struct ClusterLock {
     state: watch::Sender<State>,
-    taken: BTreeSet<String>,
+    /// The machine id of each seat that has a keeper.
+    taken: BTreeMap<String, String>,
     keepers: JoinSet<()>,
 }
 
@@ -34,18 +41,18 @@ struct State {
 }
 
 impl ClusterLock {
-    /// Adds those of `masters` that it lacks. Every run goes in machine-id order, so that of two exactly one wins.
+    /// Adds those of `masters` that it lacks. Every run goes in the same order, so that of two exactly one wins.
     pub async fn take(
         &mut self,
-        mut masters: Vec<(String, Arc<Remote>)>,
+        mut masters: Vec<(Login, Arc<Remote>)>,
         wait: Duration,
         on_wait: impl Fn(&str),
         on_unusable: impl Fn(&Arc<Remote>, Problem),
     ) -> Result<(), Problem> {
-        masters.sort_by(|a, b| a.0.cmp(&b.0));
+        masters.sort_by_cached_key(|(login, master)| (login.machine_id.clone(), login.address, seat(&master.host)));
         let deadline = Instant::now() + wait;
-        for (machine_id, master) in masters {
-            if self.taken.contains(&machine_id) {
+        for (login, master) in masters {
+            if self.taken.contains_key(&seat(&master.host)) {
                 continue;
             }
             let mut outcome = match attempt(&master, Duration::ZERO).await {
@@ -55,15 +62,21 @@ impl ClusterLock {
                     continue;
                 }
             };
+            // One machine that is listed under two names has one part.
+            if matches!(&outcome, Err(holder) if *holder == *HOLDER)
+                && self.taken.values().any(|id| *id == login.machine_id)
+            {
+                continue;
+            }
             if let (Err(holder), false) = (&outcome, wait.is_zero()) {
                 on_wait(&format!("waiting for the lock, held by {holder}"));
                 outcome = attempt(&master, deadline.saturating_duration_since(Instant::now())).await?;
             }
             let held = |holder| format!("the cluster is locked by {holder}. Wait for that run, or pass --wait-lock 5m");
             let (process, _) = outcome.map_err(|holder| Problem::refused("lock", held(holder)).on(master.name()))?;
-            note(&self.state, &machine_id, true);
-            self.taken.insert(machine_id.clone());
-            self.keepers.spawn(keep(process, master, machine_id, self.state.clone()));
+            note(&self.state, &master, true);
+            self.taken.insert(seat(&master.host), login.machine_id);
+            self.keepers.spawn(keep(process, master, self.state.clone()));
         }
         Ok(())
     }
@@ -95,18 +108,18 @@ impl ClusterLock {
     }
 }
 
-fn note(state: &watch::Sender<State>, machine_id: &str, holds: bool) {
+fn note(state: &watch::Sender<State>, master: &Remote, holds: bool) {
     state.send_modify(|State { held, earlier, .. }| {
         earlier.push(held.clone());
-        _ = if holds { held.insert(machine_id.into()) } else { held.remove(machine_id) };
+        _ = if holds { held.insert(seat(&master.host)) } else { held.remove(&seat(&master.host)) };
     });
 }
 
 /// Holds one master's part, and takes it again when that master comes back.
-async fn keep(mut process: Process, master: Arc<Remote>, machine_id: String, state: watch::Sender<State>) {
+async fn keep(mut process: Process, master: Arc<Remote>, state: watch::Sender<State>) {
     loop {
         beat(process).await;
-        note(&state, &machine_id, false);
+        note(&state, &master, false);
         process = loop {
             sleep(HEARTBEAT).await;
             if let Ok(Ok((process, previous))) = attempt(&master, Duration::ZERO).await {
@@ -114,7 +127,7 @@ async fn keep(mut process: Process, master: Arc<Remote>, machine_id: String, sta
                 break process;
             }
         };
-        note(&state, &machine_id, true);
+        note(&state, &master, true);
     }
 }
 

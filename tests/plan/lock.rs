@@ -1,12 +1,12 @@
 //! Which masters' locks are enough for a change.
 
-use crate::simulation::{Link, Site};
+use crate::simulation::{Link, Site, address};
 use kbs::facts::Membership;
 use kbs::model::quorum::Electorate;
 
 /// What stands in the way of a run that holds the lock on `hosts`.
 fn obstacle(site: &Site, hosts: &[usize]) -> Option<String> {
-    let held = hosts.iter().map(|host| site.hosts[*host].system.machine_id.clone()).collect();
+    let held = hosts.iter().map(|host| format!("{}:22", address(*host))).collect();
     Electorate::of(&site.survey().world()).lock_obstacle(&held)
 }
 
@@ -48,4 +48,14 @@ fn a_learner_has_no_vote() {
     site.seat(1, true);
     assert_eq!(obstacle(&site, &[0]), None);
     assert!(obstacle(&site, &[1]).is_some());
+}
+
+#[test]
+fn masters_with_one_machine_id_are_two_votes_and_need_two_locks() {
+    let mut site = Site::fresh(3, 0, "");
+    site.hosts[1].system.machine_id = site.hosts[0].system.machine_id.clone();
+    let cluster = site.found();
+    (0..3).for_each(|host| site.enrol(cluster, host, true, true));
+    assert!(obstacle(&site, &[0]).is_some() && obstacle(&site, &[1]).is_some());
+    assert_eq!(obstacle(&site, &[0, 1]), None);
 }
