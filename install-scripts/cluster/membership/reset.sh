@@ -1,13 +1,20 @@
 #!/bin/sh
 # Takes this host out of its cluster. etcd's data is set aside unless $erase.
-# With $uninstall, also removes what the record lists.
+# Each line of $places is erased. With $uninstall, so is what the record lists, and all that kbs and the pods have left.
 if [ -n "$expected_ca" ] && [ -f "$PKI/ca.crt" ] && [ "$(sha256sum <"$PKI/ca.crt")" != "$expected_ca  -" ]; then
   refuse "this host has joined another cluster since it was probed"
 fi
 data=$(record_get etcd-data)
+# A restore that was cut off holds the manifest there.
+held=$(last_value '^ *- --data-dir=' /etc/kubernetes/kbs-held/etcd.yaml)
+data=${held:-$data}
 [ ! -f "$MANIFESTS/etcd.yaml" ] || data=$(etcd_data_dir)
-[ -n "$data" ] || [ "$(record_get role)" != master ] || [ -z "$stacked" ] || data=/var/lib/etcd
+[ -n "$data" ] || [ "$(record_get role)" != master ] || [ -z "$stacked" ] || data=$etcd_folder
 [ -z "$data" ] || record_set etcd-data "$data"
+# What names a place goes before the place does, so a run that is cut off leaves the list to the next.
+places=$places$NL$(mounted_kubelets)
+remember() { record_add erase "$1"; }
+each remember "$places"
 record_set state leaving
 KEYS=$STATE/keys-aside
 [ -n "$erase" ] || [ -z "$data" ] || keep_keys "$KEYS"
@@ -16,41 +23,39 @@ KEYS=$STATE/keys-aside
 systemctl stop kubelet kbs-vip kbs-backup kbs-renew 2>/dev/null || true
 ! systemctl -q is-active kubelet || die "cannot stop the kubelet, so nothing was deleted"
 
-mounts() { cut -d ' ' -f 5 /proc/self/mountinfo | grep "^$kubelet_dir/" | sort -r; }
-# The kernel writes a space in a path as \040.
-unmount() {
-  path=$(printf %b "$(printf %s "$1" | sed 's/\\/\\0/g')")
-  # What stays mounted is looked for afterwards.
-  umount -l "$path" 2>/dev/null || true
-}
+# What stays mounted is looked for afterwards.
+unmount() { umount -l "$1" 2>/dev/null || true; }
 # Nothing is deleted while a volume is still reachable from there.
-kubelet_dir=$(readlink -f /var/lib/kubelet) || kubelet_dir=/var/lib/kubelet
-each unmount "$(mounts)"
-[ -z "$(mounts)" ] || die "cannot unmount $(mounts | head -n 1), so nothing was deleted. Unmount it and run again"
+each unmount "$(volume_mounts)"
+mounted=$(volume_mounts)
+[ -z "$mounted" ] || die "cannot unmount ${mounted%%"$NL"*}, so nothing was deleted. Unmount it and run again"
 
 # Without admin.conf kubeadm does not wait for an API server that may be gone. kbs removes the etcd member itself.
 rm -f /etc/kubernetes/admin.conf
+# With no runtime there are no pods to stop.
+case $socket in *containerd*) systemctl start containerd 2>/dev/null || true ;; esac
 if (unset -f kubeadm && has "$(tool kubeadm)"); then
-  # With no runtime there are no pods to stop.
-  case $socket in *containerd*) systemctl start containerd 2>/dev/null || true ;; esac
   # Only its complaints show. What it must have done is checked below, or done again.
   kubeadm reset --force --skip-phases=preflight,remove-etcd-member ${socket:+--cri-socket "$socket"} 2>&1 | grep -Ei 'fail|error' || true
 fi
+find_untouchable
+[ -z "$uninstall" ] || forget_pods
 for process in etcd kube-apiserver; do
   [ -z "$(pids_of $process)" ] || [ -z "$data" ] || die "$process is still running, so its data was left alone. Reboot the host and run again"
 done
-rm -rf --one-file-system "$MANIFESTS"/kube-*.yaml "$MANIFESTS/etcd.yaml" "$PKI" /etc/kubernetes/kbs-patches /etc/kubernetes/kbs-held /var/lib/kubelet/pki \
-  /var/lib/kubelet/config.yaml /var/lib/kubelet/kubeadm-flags.env /var/lib/cni/networks/pods /var/lib/cni/networks/cbr0 \
-  /var/lib/cni/flannel /run/flannel/subnet.env
+rm -rf --one-file-system "$MANIFESTS"/kube-*.yaml "$MANIFESTS/etcd.yaml" /etc/kubernetes/kbs-patches /etc/kubernetes/kbs-held \
+  /var/lib/cni/networks/pods /var/lib/cni/networks/cbr0 /var/lib/cni/flannel /run/flannel/subnet.env
+empty_folder "$PKI"
+erase_each "$PKI"
+empty_folder /var/lib/kubelet
 for name in kubelet bootstrap-kubelet controller-manager scheduler super-admin; do rm -f "/etc/kubernetes/$name.conf"; done
 
-if [ -n "$data" ] && [ -d "$data/member" ]; then
-  if [ -n "$erase" ]; then
-    rm -rf --one-file-system "$data/member"
-  else
-    set_aside "$data" "$KEYS"
-  fi
+if [ -n "$data" ] && [ -n "$erase" ]; then
+  erase_place "etcd $data"
+elif [ -n "$data" ] && [ -d "$data/member" ]; then
+  set_aside "$data" "$KEYS"
 fi
+each erase_place "$places"
 rm -rf "$KEYS" "$STATE/control-plane.json"
 
 [ ! -f /etc/kbs/apply-routes.sh ] || sh /etc/kbs/apply-routes.sh clear || note "the routes to other nodes' pods stay until the next boot"
@@ -68,7 +73,7 @@ for config in /etc/cni/net.d/*.conflist; do
 done
 
 if [ -z "$uninstall" ]; then
-  for key in cluster-ca cluster-id nodename role etcd-data upgrading kubeadm-upgraded kubelet-declared readdress; do record_drop $key; done
+  for key in cluster-ca cluster-id nodename role etcd-data erase upgrading kubeadm-upgraded kubelet-declared readdress; do record_drop $key; done
   record_drop hook before_join
   record_drop state
   exit
@@ -80,7 +85,12 @@ stop_unit() {
   esac
 }
 remove_file() {
-  if [ -e "$STATE/originals/${1#*/}" ] || [ -L "$STATE/originals/${1#*/}" ]; then disown_file "${1%% *}" "/${1#*/}"; else rm -f "/${1#*/}"; fi
+  file=/${1#*/}
+  # What kbs replaced among the cluster's keys must not come back.
+  case $file in "$PKI"/*) return ;; esac
+  if [ -e "$STATE/originals$file" ] || [ -L "$STATE/originals$file" ]; then disown_file "${1%% *}" "$file"; else rm -f "$file"; fi
+  # A write that was cut off leaves this.
+  rm -f "${file%/*}/.${file##*/}.kbs"
 }
 stop_recorded() { case $1 in 'files '*) ;; *) stop_unit "$1" ;; esac }
 [ -n "$keep_firewall" ] || close_firewall
@@ -98,5 +108,14 @@ case $recorded in *'fapolicyd /'*) fagenrules --load || note "fapolicyd allows t
 case $recorded in *' /etc/containerd/config.toml'*) ! systemctl -q is-active containerd || systemctl restart containerd || note "containerd does not start again" ;; esac
 rm -rf /etc/kubernetes/kbs-security
 [ ! -d /etc/kbs ] || rmdir --ignore-fail-on-non-empty /etc/kbs
-rm -rf --one-file-system "${STATE:?}/cache" "${STATE:?}/bin" "$STATE/originals" "$RECORD"
-rmdir --ignore-fail-on-non-empty "$STATE"
+erase_place "pod-logs /var/log/pods"
+[ ! -d /var/log/containers ] || find /var/log/containers/ -maxdepth 1 -xtype l -delete
+# The locks and this step's own files are still in use.
+for file in "$RUN"/*; do
+  case ${file##*/} in *.lock | cluster.holder | reset.*) ;; *) rm -rf --one-file-system "$file" ;; esac
+done
+# The record goes last, since it alone says that there is more to do.
+spare "$RECORD"
+empty_folder "$STATE"
+rm "$RECORD"
+if [ ! -L "$STATE" ] && ! mountpoint -q "$STATE"; then rmdir --ignore-fail-on-non-empty "$STATE"; fi

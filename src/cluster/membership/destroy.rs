@@ -1,9 +1,11 @@
 //! The steps that take something away. Each decides here, from the facts, whether it needs consent.
 
+pub mod remains;
+
 use super::evict::Evict;
 use crate::base::Problem;
 use crate::facts::CA_CERTIFICATE;
-use crate::graph::{BRIEFLY, Consent, Context, Step, Work, retry};
+use crate::graph::{BRIEFLY, Consent, Context, Plan, Step, Work, retry};
 use crate::host::firewall;
 use crate::kube::Node;
 use crate::kube::etcd::{self, Member};
@@ -18,7 +20,7 @@ use std::time::Duration;
 pub enum Depth {
     /// Keeps what is installed, and sets etcd's data aside.
     Membership,
-    /// Removes all that kbs put there, and etcd's data.
+    /// Removes all that kbs put there, and all of the cluster's data and keys.
     Everything,
 }
 
@@ -26,10 +28,17 @@ pub enum Depth {
 pub fn reset(world: &World, machine: &Machine, depth: Depth, summary: &str) -> Step {
     let ca = machine.facts.files.get(CA_CERTIFICATE).map_or("", |file| &file.sha256);
     let knows_socket = machine.uses_containerd() || machine.remembered.socket.is_some();
+    let mut places = remains::places(world, machine);
+    places.retain(|place| depth == Depth::Everything || place.is_the_kubelets());
     let script = firewall::library()
         .then(script!("cluster/membership/aside-lib"))
         .then(crate::cluster::network::leftovers(world, machine))
+        .then(script!("cluster/remains/places-lib"))
+        .then(script!("cluster/remains/runtime-lib"))
         .then(script!("cluster/membership/reset"))
+        .list("places", places.iter().map(remains::Place::line))
+        .list("spared", remains::spared(world, machine))
+        .var("etcd_folder", world.spec.etcd_folder())
         .var("expected_ca", ca)
         .list("pod_range", machine.node.and_then(|node| node.pod_ranges.first()).map(ToString::to_string))
         .var("socket", if knows_socket { machine.socket() } else { "" })
@@ -44,8 +53,18 @@ pub fn reset(world: &World, machine: &Machine, depth: Depth, summary: &str) -> S
         Depth::Membership if machine.standing == Standing::Unfinished => None,
         Depth::Membership => Some(" to join again; any etcd data there is set aside"),
     };
+    let host = &machine.host.host;
+    let usual = Consent::new("erase the cluster's keys, and the pods' files and logs, on", host, "");
+    let named = places.iter().filter(|place| !places.iter().any(|other| place.is_inside(other)));
+    let named = named.map(|place| Consent::new("erase", format!("{host}:{}", place.label()), ""));
     Step::new(machine.index, "reset", summary, Reset(script.named("reset")))
-        .asking(outcome.map(|outcome| Consent::new("reset", &machine.host.host, outcome)))
+        .asking(outcome.map(|outcome| Consent::new("reset", host, outcome)))
+        .asking([usual].into_iter().chain(named).filter(|_| depth == Depth::Everything))
+}
+
+/// Names the secrets that stay on a host which leaves.
+pub fn mention_what_stays(plan: &mut Plan, world: &World, machine: &Machine) {
+    remains::staying(world, machine).into_iter().for_each(|message| plan.warn(Some(&machine.host.host), message));
 }
 
 /// Whether `heir`, which is about to join, shows that nothing is left of what had these addresses.

@@ -260,6 +260,7 @@ pub fn take_out(
                 format!("the data in {} stays on this host, where no pod can reach it", joined(stranded, ", "));
             plan.warn(Some(label), message);
         }
+        target.machine.inspect(|machine| destroy::mention_what_stays(plan, world, machine));
         evict(plan, world, target, removal, &mut last);
         if let Some(member) =
             target.member.as_ref().filter(|member| clearer.members.iter().any(|left| left.id == member.id))

@@ -1,0 +1,23 @@
+#!/bin/sh
+# Adds to the probe the copies of a cluster's data and keys that lie on this host. It writes nothing.
+set +e
+section remains
+for path in /var/lib/etcd-aside-* /var/lib/etcd-before-* /var/lib/.etcd-before-* /etc/kubernetes/kbs-held \
+  /etc/kubernetes/tmp /etc/kubernetes/tmp/kubeadm-*; do
+  [ -e "$path" ] && value copy "$path"
+done
+[ -f "$audit_log" ] && value audit-log "$audit_log"
+grep -rlsE -D skip 'PRIVATE KEY-----|client-key-data|EncryptionConfiguration' /etc/kubernetes/ | sed 's/^/copy /'
+
+# A kubeconfig that trusts this host's CA, with every server that it names.
+authorities=$({ base64 -w 0 "$PKI/ca.crt"; echo; sed -n 's/^ *certificate-authority-data: *//p' /etc/kubernetes/*.conf; } | grep .)
+for path in /root/.kube/* /home/*/.kube/* /etc/cni/net.d/*kubeconfig* /etc/cni/net.d/*/*kubeconfig*; do
+  [ -n "$authorities" ] && [ -f "$path" ] && [ ! -L "$path" ] && grep -qF "$authorities" "$path" &&
+    value kubeconfig "$(sed -n 's/^ *server: *//p' "$path" | tr -d "\"' " | tr '\n' ,) $path"
+done
+
+report_backups() {
+  for path in "$1"/*.backup "$1"/*.backup.age; do [ -f "$path" ] && value backups "$1" && return; done
+}
+# The timer's script knows the folder after it has left the inventory.
+each report_backups "$backup_folder$NL$(sed -n "s|^folder='\(/.*\)'\$|\1|p" "$STATE/backup.sh")"

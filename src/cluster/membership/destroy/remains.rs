@@ -1,0 +1,207 @@
+//! What a host holds of its cluster outside the usual folders: what a reset erases there, and what it leaves.
+
+use crate::base::{items, joined};
+use crate::cluster::timers::backups::Schedule;
+use crate::facts::{ENCRYPTION_FLAG, HostFacts, KUBELET_CONFIG, KUBELET_FLAGS, manifest_flag};
+use crate::host::kubelet;
+use crate::inventory::security::AUDIT_LOG_FOLDER;
+use crate::inventory::{self, Endpoint, Inventory};
+use crate::kube::Component;
+use crate::model::{Machine, World};
+use crate::remote::{Script, script};
+use serde_json::Value;
+use std::collections::BTreeSet;
+use std::net::IpAddr;
+use std::path::Path;
+
+/// Says which names in a place are the cluster's. places-lib.sh has them.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Kind {
+    Kubelet,
+    KubeletCerts,
+    Certs,
+    EtcdWal,
+    PodLogs,
+    AuditLog,
+    /// A file or a folder that goes whole.
+    Copy,
+}
+
+/// Each one's word in scripts and in the record, and what a question adds to its path.
+const KINDS: [(Kind, &str, &str); 7] = [
+    (Kind::Kubelet, "kubelet", " (the pods' files)"),
+    (Kind::KubeletCerts, "kubelet-certs", " (the kubelet's keys)"),
+    (Kind::Certs, "certs", " (the cluster's keys)"),
+    (Kind::EtcdWal, "etcd-wal", " (etcd's log)"),
+    (Kind::PodLogs, "pod-logs", " (the pods' logs)"),
+    (Kind::AuditLog, "audit-log", " (the audit logs)"),
+    (Kind::Copy, "copy", ""),
+];
+
+/// Every reset empties these, so they need no mention.
+const USUAL: [&str; 9] = [
+    "/etc/kubernetes/admin.conf",
+    "/etc/kubernetes/bootstrap-kubelet.conf",
+    "/etc/kubernetes/controller-manager.conf",
+    "/etc/kubernetes/kubelet.conf",
+    "/etc/kubernetes/pki",
+    "/etc/kubernetes/scheduler.conf",
+    "/etc/kubernetes/super-admin.conf",
+    "/var/lib/kubelet",
+    "/var/log/pods",
+];
+
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Place {
+    path: String,
+    kind: Kind,
+}
+
+impl Place {
+    fn new(kind: Kind, path: &str) -> Option<Self> {
+        let is_usual = USUAL.iter().any(|usual| Path::new(path).starts_with(usual));
+        (path.starts_with('/') && !is_usual).then(|| Self { path: path.into(), kind })
+    }
+
+    fn parse(line: &str) -> Option<Self> {
+        let (word, path) = line.split_once(' ')?;
+        Self::new(KINDS.iter().find(|(_, own, _)| *own == word)?.0, path)
+    }
+
+    fn words(&self) -> (&str, &str) {
+        KINDS.iter().find(|(kind, ..)| *kind == self.kind).map_or(("", ""), |(_, word, remark)| (word, remark))
+    }
+
+    pub fn line(&self) -> String {
+        format!("{} {}", self.words().0, self.path)
+    }
+
+    pub fn label(&self) -> String {
+        format!("{}{}", self.path, self.words().1)
+    }
+
+    /// Whether it must go for the host to join again.
+    pub fn is_the_kubelets(&self) -> bool {
+        matches!(self.kind, Kind::Kubelet | Kind::KubeletCerts)
+    }
+
+    pub fn is_inside(&self, other: &Self) -> bool {
+        other.kind == Kind::Copy && self != other && Path::new(&self.path).starts_with(&other.path)
+    }
+}
+
+fn declared_backups(inventory: &Inventory) -> Option<&str> {
+    match &inventory.backup.to {
+        Some(inventory::Place::Folder(folder)) => Some(folder),
+        _ => None,
+    }
+}
+
+/// What the survey of a command that resets hosts for good must add to the probe.
+pub fn probe(inventory: &Inventory) -> Script {
+    script!("cluster/remains/probe-remains")
+        .var("backup_folder", declared_backups(inventory).unwrap_or(""))
+        .var("audit_log", format!("{AUDIT_LOG_FOLDER}/audit.log"))
+}
+
+fn probed(host: &HostFacts) -> impl Iterator<Item = &str> {
+    host.extra.get("remains").into_iter().flat_map(|text| text.lines())
+}
+
+/// What the kubelet runs with, and what it would start with, since it may be stopped or about to change.
+fn kubelet_flag<'a>(machine: &'a Machine, name: &'a str) -> impl Iterator<Item = &'a str> {
+    let facts = machine.facts;
+    let files = [KUBELET_FLAGS, kubelet::SYSCONFIG, kubelet::DEFAULTS].into_iter().filter_map(|path| facts.text(path));
+    let texts = files.chain(facts.units.get("kubelet.service").map(|unit| unit.command.as_str()));
+    let lines = texts.flat_map(str::lines).filter(|line| !line.trim_start().starts_with('#'));
+    let written = lines.filter_map(move |line| {
+        line.rsplit_once(&format!("--{name}"))?.1.strip_prefix(['=', ' '])?.split([' ', '"', '\'']).next()
+    });
+    let declared = machine.remembered.args.get(name).map(String::as_str);
+    facts.kubelet_flag(name).into_iter().chain(declared).chain(written)
+}
+
+/// Where on the host the file is that a static pod's flag names. A restore may be holding the manifest.
+fn behind_flag(host: &HostFacts, component: Component, flag: &str) -> Option<String> {
+    let manifest = component.manifest();
+    let text = host.text(&manifest).or_else(|| host.text(&manifest.replace("manifests", "kbs-held")))?;
+    let (path, pod) = (Path::new(manifest_flag(text, flag)?), serde_yaml::from_str::<Value>(text).ok()?);
+    let mounts = items(&pod["spec"]["containers"][0]["volumeMounts"])
+        .filter_map(|mount| Some((&mount["name"], path.strip_prefix(mount["mountPath"].as_str()?).ok()?)));
+    let (name, rest) = mounts.min_by_key(|(_, rest)| rest.as_os_str().len())?;
+    let root = items(&pod["spec"]["volumes"]).find(|volume| volume["name"] == *name)?["hostPath"]["path"].as_str()?;
+    Some(Path::new(root).join(rest).to_str()?.trim_end_matches('/').into())
+}
+
+/// The kubeconfigs that trust the cluster's CA, and whether each is for this cluster alone.
+fn kubeconfigs<'a>(world: &World, machine: &Machine<'a>) -> Vec<(&'a str, bool)> {
+    let is_our_address = |address: IpAddr| {
+        address.is_loopback()
+            || world.spec.services.iter().any(|range| range.contains(&address))
+            || world.machines.iter().any(|master| master.is_master() && master.facts.holds(address))
+    };
+    let is_ours = |server: Endpoint| {
+        // Only a CA that the inventory brings is expected to serve other clusters too.
+        world.inventory.certs.is_none()
+            || server.host.parse().is_ok_and(is_our_address)
+            || world.inventory.hosts.iter().any(|host| host.host == server.host)
+            || [world.spec.endpoint.clone(), machine.facts.kubelet_endpoint()].contains(&Some(server))
+    };
+    let found = probed(machine.facts).filter_map(|line| line.strip_prefix("kubeconfig ")?.split_once(' '));
+    let only = |servers: &str| servers.strip_suffix(',').filter(|one| !one.contains(',')).and_then(Endpoint::of_url);
+    found.map(|(servers, path)| (path, only(servers).is_some_and(&is_ours))).collect()
+}
+
+pub fn places(world: &World, machine: &Machine) -> BTreeSet<Place> {
+    let facts = machine.facts;
+    let of_api = |flag| behind_flag(facts, Component::ApiServer, flag);
+    let certs = of_api("service-account-signing-key-file").and_then(|key| Some(key.strip_suffix("/sa.key")?.into()));
+    let config: Option<Value> = facts.text(KUBELET_CONFIG).and_then(|text| serde_yaml::from_str(text).ok());
+    let configured = [
+        (Kind::Certs, certs),
+        (Kind::Copy, of_api(ENCRYPTION_FLAG)),
+        (Kind::AuditLog, of_api("audit-log-path")),
+        (Kind::EtcdWal, behind_flag(facts, Component::Etcd, "wal-dir")),
+        (Kind::PodLogs, config.and_then(|config| Some(config["podLogsDir"].as_str()?.into()))),
+    ];
+    let configured = configured.into_iter().filter_map(|(kind, path): (_, Option<String>)| Place::new(kind, &path?));
+    let of_kubelet = [(Kind::Kubelet, "root-dir"), (Kind::KubeletCerts, "cert-dir")]
+        .into_iter()
+        .flat_map(|(kind, flag)| kubelet_flag(machine, flag).filter_map(move |path| Place::new(kind, path)));
+    let logins = kubeconfigs(world, machine).into_iter().filter(|(_, is_ours)| *is_ours);
+    let found = probed(facts).chain(facts.record.all("erase")).filter_map(Place::parse);
+    let all = configured.chain(of_kubelet).chain(logins.filter_map(|(path, _)| Place::new(Kind::Copy, path)));
+    // The record has these removed, and what the user had there put back.
+    all.chain(found).filter(|place| facts.record.files("files").all(|own| own != place.path)).collect()
+}
+
+fn backup_folders(host: &HostFacts) -> BTreeSet<&str> {
+    probed(host).filter_map(|line| line.strip_prefix("backups ")).collect()
+}
+
+/// The user's own folders, which stay even inside one that is erased.
+pub fn spared(world: &World, machine: &Machine) -> BTreeSet<String> {
+    let (storage, scheduled) = (&machine.settings.storage, Schedule::noted(world.cluster).to);
+    let backups = backup_folders(machine.facts).into_iter().chain(declared_backups(world.inventory));
+    let data = storage.local.iter().map(|volume| &volume.path).chain(storage.mounts.iter().map(|mount| &mount.path));
+    let all = backups.chain(data.chain([&scheduled]).map(String::as_str));
+    all.filter(|path| path.starts_with('/')).map(Into::into).collect()
+}
+
+/// A sentence for each secret of the cluster's that a reset leaves, since it is the user's to delete.
+pub fn staying(world: &World, machine: &Machine) -> Vec<String> {
+    let backups = backup_folders(machine.facts)
+        .into_iter()
+        .map(|folder| format!("the backups in {folder} stay. They hold the cluster's keys and Secrets"));
+    let mixed = kubeconfigs(world, machine).into_iter().filter(|(_, is_ours)| !is_ours);
+    let mixed = mixed
+        .map(|(path, _)| format!("{path} stays, since it names another server. It may hold a login to this cluster"));
+    backups.chain(mixed).collect()
+}
+
+/// On a host that is in no cluster, nothing shows whose such copies are.
+pub fn unclaimed(host: &HostFacts) -> Option<String> {
+    let paths: Vec<_> = probed(host).filter_map(|line| line.strip_prefix("copy ")).collect();
+    (!paths.is_empty())
+        .then(|| format!("is in no cluster, so these keys and data of an earlier one stay: {}", joined(paths, ", ")))
+}
