@@ -4,11 +4,11 @@ use super::paths::*;
 use super::{Certificate, Record, Vitals};
 use crate::base::Version;
 use crate::inventory::Endpoint;
-use crate::kube::Component;
 use crate::kube::etcd::Member;
+use crate::kube::{Component, Node};
 use ipnet::IpNet;
 use std::collections::{BTreeMap, BTreeSet};
-use std::net::IpAddr;
+use std::net::{IpAddr, SocketAddr};
 
 #[derive(Clone, Debug, Default)]
 pub struct HostFacts {
@@ -167,6 +167,18 @@ impl HostFacts {
     /// The path and text of its balancer's configuration.
     pub fn balancer_config(&self) -> Option<(&'static str, &str)> {
         [BALANCER_CONFIG, CONFINED_BALANCER_CONFIG].into_iter().find_map(|path| Some((path, self.text(path)?)))
+    }
+
+    /// The API servers that its balancer lists.
+    pub fn balanced_masters(&self) -> impl Iterator<Item = SocketAddr> {
+        let lines = self.balancer_config().map_or("", |(_, text)| text).lines();
+        lines.filter_map(|line| line.trim().strip_prefix("server ")?.split(' ').nth(1)?.parse().ok())
+    }
+
+    /// Whether `node` stands for this host, and not for a clone with its name and machine id.
+    pub fn is_behind(&self, node: &Node) -> bool {
+        let is_own = |address: &IpAddr| self.holds(*address) || self.given_addresses().contains(address);
+        node.machine_id == self.machine_id && (node.addresses.is_empty() || node.addresses.iter().any(is_own))
     }
 
     pub fn version_of(&self, program: &str) -> Option<Version> {

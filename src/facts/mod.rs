@@ -107,8 +107,7 @@ impl Facts {
             self.hosts.iter_mut().enumerate().filter_map(|(index, host)| Some((index, host.as_mut().ok()?)))
         {
             let node = host.node_name().and_then(|name| cluster.nodes.get(name));
-            let known =
-                index == cluster.via || node.is_some_and(|node| node.ready && node.machine_id == host.machine_id);
+            let known = index == cluster.via || node.is_some_and(|node| node.ready && host.is_behind(node));
             let same_ca = host.ca.as_ref() == self.identity.as_ref().map(|identity| &identity.ca);
             if known && same_ca && host.record.get("cluster-id").is_some_and(|id| id != cluster.id) {
                 host.record.reject("cluster-id");

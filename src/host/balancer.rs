@@ -23,10 +23,7 @@ pub fn config(masters: &BTreeSet<SocketAddr>) -> File {
 }
 
 pub fn listed_masters(host: &HostFacts) -> impl Iterator<Item = SocketAddr> {
-    host.balancer_config()
-        .map_or("", |(_, text)| text)
-        .lines()
-        .filter_map(|line| line.trim().strip_prefix("server ")?.split(' ').nth(1)?.parse().ok())
+    host.balanced_masters()
 }
 
 fn unit_file(name: &str, unit: &str, body: &str) -> File {

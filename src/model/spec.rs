@@ -1,6 +1,7 @@
 //! The cluster's settings: the inventory's, laid over what runs or over the defaults.
 
 use super::notes::{AUTO_RENEW, CNI_VERSION, ENCRYPTED_WITH, FIRST_KEY, PROFILE};
+use super::standing::name::Name;
 use super::world::World;
 use crate::base::merge::{Zeros, merge, merged};
 use crate::base::{Problem, Version, items, joined, sha256};
@@ -157,6 +158,12 @@ impl Spec {
         let fresh = defaults(inventory, facts, version);
         let base = running.unwrap_or(&fresh);
         let mut config = merged(base.config.clone(), &cluster_overlay(inventory));
+        // A session lets another name through only to a renaming or a restore.
+        if let Some(name) =
+            inventory.name.as_deref().filter(|_| running.is_some_and(|cluster| Name::of(cluster).is_chosen))
+        {
+            config["clusterName"] = name.into();
+        }
         merge(&mut config, &inventory.kubeadm.cluster);
         if let Some(Value::Array(volumes)) = config.pointer_mut("/apiServer/extraVolumes") {
             // A pod cannot mount one path twice, and the user's mount serves as well.

@@ -1,10 +1,14 @@
 //! How a host stands to the cluster. Every decision to initialise or reset rests on this.
 
+pub mod kinship;
+pub mod name;
+
 use super::spec::Spec;
 use crate::facts::{ClusterFacts, Facts, HostFacts, Identity, Membership};
-use crate::inventory::Role;
+use crate::inventory::{Inventory, Role};
 use crate::kube::Node;
 use crate::kube::etcd::Member;
+use kinship::Kin;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Standing {
@@ -20,8 +24,11 @@ pub enum Standing {
 }
 
 const ANOTHER: &str = "it belongs to another cluster";
+const ORPHANED: &str = "it belongs to a cluster, and no listed master that answers does";
+const UNPROVEN: &str =
+    "it has this cluster's CA, which other clusters may share, and nothing else shows that it belongs here";
 
-pub fn standing(role: Role, host: &HostFacts, facts: &Facts, spec: &Spec) -> Standing {
+pub fn standing(role: Role, host: &HostFacts, inventory: &Inventory, facts: &Facts, spec: &Spec) -> Standing {
     let state = host.record.membership();
     let own = Identity::of(host);
     let ours = own.as_ref().zip(facts.identity.as_ref()).is_some_and(|(own, cluster)| own.agrees_with(cluster));
@@ -38,12 +45,25 @@ pub fn standing(role: Role, host: &HostFacts, facts: &Facts, spec: &Spec) -> Sta
             Standing::Fresh
         };
     }
+    let Some(identity) = &facts.identity else { return Standing::Foreign(ORPHANED) };
+    let is_kin = || Kin::among_masters(identity, inventory, facts).has(host, inventory, facts, spec);
     match &facts.cluster {
-        _ if facts.identity.is_none() => Standing::Foreign("it belongs to a cluster, and no listed master does"),
         _ if !ours => Standing::Foreign(ANOTHER),
+        None if !is_kin() => Standing::Foreign(UNPROVEN),
         None if state == Some(Membership::Joining) => Standing::Unfinished,
         None => Standing::Member,
         Some(cluster) => in_running_cluster(host, facts, cluster, spec),
+    }
+}
+
+/// What the operator can do about a host that is foreign for this reason.
+pub fn advice(why: &str, inventory: &Inventory, facts: &Facts) -> String {
+    match kinship::advice_on_lost_masters(inventory, facts).filter(|_| why == ORPHANED) {
+        Some(restore) => format!("{restore}.\nIf it is another cluster's node, take it out of this inventory"),
+        None if why == UNPROVEN => {
+            "Take it out of this inventory. If it does belong here, list it again once the API answers".into()
+        }
+        None => "Take it out of this inventory, or reset it through its own cluster's".into(),
     }
 }
 
@@ -52,9 +72,12 @@ fn in_running_cluster(host: &HostFacts, facts: &Facts, cluster: &ClusterFacts, s
     // With no record, only the CA matches so far, and another cluster may share it.
     // An API address can pass to a new cluster too, so etcd has to know a master.
     let in_etcd = || !host.is_control_plane() || !spec.stacked() || member_on(host, cluster).is_some();
-    if host.record.get("cluster-id").is_none()
-        && !node.map_or_else(|| in_etcd() && points_at(host, cluster, spec), |node| node.machine_id == host.machine_id)
-    {
+    // A host that has moved may not have reported its new address yet.
+    let has_moved = |node: &Node| node.machine_id == host.machine_id && !node.ready && points_at(host, cluster, spec);
+    let is_known = || {
+        node.map_or_else(|| in_etcd() && points_at(host, cluster, spec), |node| host.is_behind(node) || has_moved(node))
+    };
+    if host.record.get("cluster-id").is_none() && !is_known() {
         return Standing::Foreign(ANOTHER);
     }
     let in_majority = !host.is_control_plane() || !spec.stacked() || in_majority(host, facts, cluster);

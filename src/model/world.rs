@@ -7,7 +7,7 @@ use super::spec::Spec;
 use super::standing::{self, Standing};
 use super::{address, proxy, quorum};
 use crate::artifacts::Arch;
-use crate::base::{Problem, Version};
+use crate::base::{Exit, Problem, Version};
 use crate::facts::{ClusterFacts, Condition, Facts, HostFacts};
 use crate::inventory::{Host, Inventory, Role, Settings};
 use crate::kube::Node;
@@ -55,6 +55,8 @@ pub struct Machine<'a> {
     /// The Node of that name, which for a fresh host is a leftover or a clash.
     pub node: Option<&'a Node>,
     pub remembered: Remembered,
+    /// Why a foreign host is left alone, and what to do.
+    estrangement: Option<String>,
 }
 
 impl Machine<'_> {
@@ -108,10 +110,7 @@ impl Machine<'_> {
     }
 
     pub fn foreign_refusal(&self) -> Option<Problem> {
-        let Standing::Foreign(why) = self.standing else { return None };
-        Some(self.refusal(format!(
-            "{why}, so kbs leaves it alone. Take it out of this inventory, or reset it through its own cluster's"
-        )))
+        Some(self.refusal(self.estrangement.as_deref()?))
     }
 }
 
@@ -234,6 +233,12 @@ impl<'a> World<'a> {
                     host: silence.host.clone(),
                     ..Problem::refused("plan", format!("the cluster does not answer: {}\n{advice}", silence.message))
                 });
+            } else if let Some(advice) = standing::kinship::advice_on_lost_masters(self.inventory, self.facts) {
+                let message =
+                    format!("a listed node has a cluster, and no listed master that answers holds it. {advice}");
+                // An unreachable master keeps its own exit code.
+                let exit = problems.first().map_or(Exit::Failed, |problem| problem.exit);
+                problems.push(Problem::new(exit, "plan", message));
             } else if problems.is_empty() {
                 problems.push(Problem::failed("plan", "no listed master belongs to a cluster. Run `kbs up` first"));
             }
@@ -250,7 +255,13 @@ fn machine<'a>(
     facts: &'a HostFacts,
 ) -> Machine<'a> {
     let host = &inventory.hosts[index];
-    let standing = standing::standing(host.role, facts, all, spec);
+    let standing = standing::standing(host.role, facts, inventory, all, spec);
+    let estrangement = match standing {
+        Standing::Foreign(why) => {
+            Some(format!("{why}, so kbs leaves it alone. {}", standing::advice(why, inventory, all)))
+        }
+        _ => None,
+    };
     let settled = matches!(standing, Standing::Member | Standing::Outside);
     let registered = || {
         all.cluster.as_ref().and_then(|cluster| standing::by_machine_id(facts, cluster)).map(|node| node.name.as_str())
@@ -267,7 +278,7 @@ fn machine<'a>(
         addresses = address::choose(host, facts, &inventory.network.nodes, spec);
     }
     let remembered = Remembered::resolve(&host.settings, &inventory.network.dns_upstream, facts);
-    Machine { index, host, settings: &host.settings, facts, standing, name, addresses, node, remembered }
+    Machine { index, host, settings: &host.settings, facts, standing, name, addresses, node, remembered, estrangement }
 }
 
 impl World<'_> {

@@ -90,7 +90,7 @@ fn targets<'w, 'a>(session: &Session, world: &'w World<'a>, names: &[String]) ->
 
 pub async fn drain(app: &App, args: &DrainArgs) -> Result<(), Failure> {
     let mut source = app.read(&InventoryArg::default())?;
-    let mut session = Session::new(app, app.parse(&source)?)?;
+    let mut session = Session::for_removals(app, app.parse(&source)?)?;
     let listed = session.inventory().hosts.len();
     app.extend_field("changes", []);
     let facts = session.survey(&|_| false).await?;
@@ -129,7 +129,7 @@ pub async fn cordon(app: &App, args: &CordonArgs, on: bool) -> Result<(), Failur
 }
 
 pub async fn down(app: &App, source: &InventoryArg, force: bool) -> Result<(), Failure> {
-    let session = Session::new(app, app.load(source)?)?;
+    let session = Session::for_removals(app, app.load(source)?)?;
     let facts = session.survey(&|_| !force).await?;
     let plan = down::plan(&session.world(&facts), force)?;
     session.apply(&facts, &plan).await?;

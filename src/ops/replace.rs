@@ -38,7 +38,7 @@ pub async fn replace(app: &App, args: &ReplaceArgs) -> Result<(), Failure> {
     let source = app.read(&InventoryArg::default())?;
     let [typed] = <[Host; 1]>::try_from(typed_hosts(&args.new)?).map_err(|_| usage("NEW must be one host".into()))?;
     let nodename = app.nodenames(&[&typed])?.pop().map(|(_, name)| name);
-    let mut session = Session::new(app, app.parse(&source)?)?;
+    let mut session = Session::for_removals(app, app.parse(&source)?)?;
     app.extend_field("changes", []);
 
     let facts = session.survey(&|_| false).await?;

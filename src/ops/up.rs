@@ -30,6 +30,9 @@ pub struct UpArgs {
     /// Remove objects and releases that have left `manifests` and `charts`
     #[arg(long)]
     pub prune_add_ons: bool,
+    /// Give the cluster the inventory's `name`, where it has another
+    #[arg(long, conflicts_with = "limit")]
+    pub rename_cluster: bool,
     #[command(flatten)]
     pub removal: RemovalArgs,
     #[command(flatten)]
@@ -42,10 +45,11 @@ fn open<'a>(app: &'a App, args: &UpArgs) -> Result<(Session<'a>, Request), Failu
     let among: Vec<_> = (0..inventory.hosts.len()).filter(|index| scope.covers(*index)).collect();
     app.apply_nodenames(&mut inventory, &among)?;
     let prune = args.prune.then(|| args.removal.into());
-    Ok((
-        Session::new(app, inventory)?,
-        Request { only: scope.0, prune, prune_addons: args.prune_add_ons, ..Request::default() },
-    ))
+    let mut session = Session::new(app, inventory)?;
+    if args.rename_cluster {
+        session.rename();
+    }
+    Ok((session, Request { only: scope.0, prune, prune_addons: args.prune_add_ons, ..Request::default() }))
 }
 
 pub async fn planned(session: &Session<'_>, facts: &Facts, request: &Request) -> Result<Plan, Failure> {
@@ -157,6 +161,7 @@ pub async fn up(app: &App, args: &UpArgs) -> Result<(), Failure> {
 pub async fn plan(app: &App, args: &UpArgs, check: bool) -> Result<Exit, Failure> {
     let (session, mut request) = open(app, args)?;
     let facts = session.look().await;
+    session.check_name(&facts)?;
     request.only = args.limit.scope(&session, &session.world(&facts))?.0;
     for (index, host) in facts.reached().filter(|(_, host)| !host.busy.is_empty()) {
         let message = format!("another run is at work here ({}), so this plan may not last", host.busy.join(", "));

@@ -1,23 +1,18 @@
 //! The plan of `down`: reset every host.
 
-use super::destroy::{Depth, reset};
+use super::destroy::{Depth, mention_what_stays, remains, reset};
 use crate::base::{Failure, joined};
 use crate::graph::Plan;
-use crate::host::balancer;
-use crate::model::standing::Standing;
+use crate::model::standing::{Standing, kinship};
 use crate::model::{Machine, World};
 
 /// A worker whose masters were all wiped is known by where it looks for them.
 fn looks_to_our_masters(world: &World, machine: &Machine) -> bool {
-    let server = machine.facts.kubelet_endpoint();
-    let direct = server.as_ref().and_then(|server| server.host.parse().ok());
-    let mut addresses = balancer::listed_masters(machine.facts).map(|master| master.ip()).chain(direct);
-    let is_master = |address| world.machines.iter().any(|master| master.is_master() && master.facts.holds(address));
-    let by_endpoint = !world.spec.uses_balancer() && server.is_some() && server == world.spec.endpoint;
+    let masters = world.machines.iter().filter(|master| master.is_master());
     world.facts.identity.is_none()
         && !machine.facts.is_control_plane()
         && !machine.facts.etcd_data
-        && (by_endpoint || addresses.any(is_master))
+        && kinship::looks_to(machine.facts, masters.map(|master| master.facts), &world.spec)
 }
 
 /// With `force`, hosts that cannot be reached are passed over.
@@ -37,9 +32,17 @@ pub fn plan(world: &World, force: bool) -> Result<Plan, Failure> {
     }
     Failure::unless_empty(problems)?;
 
-    let used =
-        world.machines.iter().filter(|machine| machine.standing != Standing::Fresh || !machine.facts.record.is_empty());
-    let (masters, workers): (Vec<&Machine>, Vec<&Machine>) = used.partition(|machine| machine.is_master());
+    let (bare, used): (Vec<&Machine>, Vec<&Machine>) = world
+        .machines
+        .iter()
+        .partition(|machine| machine.standing == Standing::Fresh && machine.facts.record.is_empty());
+    used.iter().for_each(|machine| mention_what_stays(&mut plan, world, machine));
+    for machine in bare {
+        if let Some(message) = remains::unclaimed(machine.facts) {
+            plan.warn(Some(&machine.host.host), message);
+        }
+    }
+    let (masters, workers): (Vec<&Machine>, Vec<&Machine>) = used.into_iter().partition(|machine| machine.is_master());
     if !world.unlisted().is_empty() {
         let message = format!(
             "these nodes are not in the inventory, and are not reset: {}",

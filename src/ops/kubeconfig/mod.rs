@@ -220,6 +220,9 @@ pub async fn print(app: &App, args: &KubeconfigArgs) -> Result<(), Failure> {
     inventory.hosts.retain(|host| host.role == crate::inventory::Role::Master);
     let session = Session::new(app, inventory)?;
     let facts = session.look().await;
+    if args.user.is_some() {
+        session.check_name(&facts)?;
+    }
     let via = session.world(&facts).running().map_err(Failure)?.via;
     let (mut ours, tunnel) = build(&session, &facts, via, args.server.as_deref()).await.in_step("kubeconfig")?;
     tunnel.into_iter().for_each(|line| app.warn(None, line));

@@ -29,6 +29,8 @@ pub struct App {
     last_read: RefCell<Option<Source>>,
     /// Whether the command stopped, before any change, in order to begin again.
     pub must_restart: Cell<bool>,
+    /// The name that questions give: the cluster's own once that is known, and until then the inventory's.
+    pub cluster: RefCell<String>,
 }
 
 fn environment(name: &str) -> Option<String> {
@@ -54,6 +56,7 @@ impl App {
             executing: false.into(),
             last_read: RefCell::default(),
             must_restart: false.into(),
+            cluster: RefCell::default(),
         }
     }
 
@@ -157,6 +160,9 @@ impl App {
     /// The inventory with `--ignore-checks` added, and its secrets hidden from all output.
     pub fn parse(&self, source: &Source) -> Result<Inventory, Failure> {
         let mut inventory = inventory::parse_for(self.needs, source, &environment)?;
+        if self.cluster.borrow().is_empty() {
+            self.cluster.replace(inventory.name().into());
+        }
         inventory.secrets.iter().for_each(|secret| self.events.emit(Event::Conceal(secret.clone())));
         let checks: Vec<_> = self
             .global
@@ -237,14 +243,18 @@ impl App {
             return Ok(());
         }
         let listed: String = actions.iter().map(|action| format!("  - {action}\n")).collect();
+        let cluster = self.cluster.borrow().clone();
         if !std::io::stdin().is_terminal() || !std::io::stderr().is_terminal() {
-            return Err(Problem::refused("consent", format!("this would:\n{listed}Pass -y to agree")));
+            return Err(Problem::refused(
+                "consent",
+                format!("in the cluster {cluster}, this would:\n{listed}Pass -y to agree"),
+            ));
         }
         // On a thread, so that the lock's heartbeat and Ctrl-C go on while the operator thinks.
         let events = self.events.clone();
         let ask = move || {
             asking(&events, || {
-                eprint!("This will:\n{listed}Go on? [y/N] ");
+                eprint!("In the cluster {cluster}, this will:\n{listed}Go on? [y/N] ");
                 std::io::stdin().lines().next().and_then(Result::ok).unwrap_or_default()
             })
         };

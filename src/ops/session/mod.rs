@@ -6,6 +6,7 @@ mod edits;
 pub mod flags;
 pub mod git;
 pub mod limit;
+mod naming;
 mod rolling;
 pub mod shown;
 pub mod version;
@@ -13,16 +14,17 @@ pub mod version;
 use crate::artifacts::Store;
 use crate::base::{Activity, Exit, Failure, InStep, Problem, Version};
 use crate::cluster::control_plane::{self, Renderings};
+use crate::cluster::membership::destroy::remains;
 use crate::cluster::membership::prepare;
 use crate::facts::{Facts, Fleet};
 use crate::graph::{Consent, Plan, Step};
-use crate::inventory::Inventory;
+use crate::inventory::{Host, Inventory};
 use crate::model::quorum::Electorate;
 use crate::model::{Setting, World};
 use crate::remote::{Budget, ClusterLock, Dialer, Held, Script, Timeouts, Traffic, raise_open_files};
 use app::{App, is_called};
 use serde_json::{Value, json};
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::collections::{BTreeMap, BTreeSet};
 use tokio::sync::Mutex;
 
@@ -35,6 +37,10 @@ pub struct Session<'a> {
     pub store: Store,
     lock: Mutex<Option<ClusterLock>>,
     agreed: RefCell<BTreeSet<Consent>>,
+    /// Whether the inventory's name has been found to fit, or may replace the cluster's.
+    is_named: Cell<bool>,
+    /// What this command's surveys add to the probe.
+    extra_probe: Option<Script>,
 }
 
 impl<'a> Session<'a> {
@@ -44,6 +50,12 @@ impl<'a> Session<'a> {
 
     pub fn for_backups(app: &'a App, inventory: Inventory) -> Result<Self, Failure> {
         Self::open(app, inventory, app.global.parallel.map(usize::from), Traffic::LargeFiles)
+    }
+
+    /// Its facts also say what a reset for good has to erase.
+    pub fn for_removals(app: &'a App, inventory: Inventory) -> Result<Self, Failure> {
+        let extra_probe = Some(remains::probe(&inventory));
+        Ok(Self { extra_probe, ..Self::new(app, inventory)? })
     }
 
     fn open(app: &'a App, inventory: Inventory, parallel: Option<usize>, traffic: Traffic) -> Result<Self, Failure> {
@@ -63,7 +75,15 @@ impl<'a> Session<'a> {
         let dialer =
             Dialer::new(app.sudo_password()?, timeouts, budget, traffic, app.events.clone()).in_step("connect")?;
         let fleet = Fleet::new(inventory, dialer, app.events.clone(), timeouts, budget.hosts);
-        Ok(Self { app, fleet, store, lock: Mutex::default(), agreed: RefCell::default() })
+        Ok(Self {
+            app,
+            fleet,
+            store,
+            lock: Mutex::default(),
+            agreed: RefCell::default(),
+            is_named: false.into(),
+            extra_probe: None,
+        })
     }
 
     pub fn inventory(&self) -> &Inventory {
@@ -87,7 +107,13 @@ impl<'a> Session<'a> {
             }
         };
         lock.forget_lapses();
-        let facts = self.fleet.survey(&prepare::questions, needed, true).await;
+        let questions = |host: &Host| {
+            let mut questions = prepare::questions(host);
+            questions.extra.extend(self.extra_probe.clone());
+            questions
+        };
+        let facts = self.fleet.survey(&questions, needed, true).await;
+        self.check_name(&facts)?;
         self.fleet.widen_lock(lock, &facts, wait).await?;
         Ok(facts)
     }

@@ -1,0 +1,105 @@
+//! What shows that a host is a cluster's own when no API server can say so. The CA does not, since clusters may share it.
+
+use crate::base::sha256;
+use crate::facts::{API_CERTIFICATE, Certificate, Facts, HostFacts, Identity, Membership, READDRESS};
+use crate::inventory::{Endpoint, Inventory, Role};
+use crate::model::spec::Spec;
+use std::collections::BTreeSet;
+use std::net::IpAddr;
+
+/// kubeadm makes this authority anew for each cluster, and every master and every backup has it.
+pub const FRONT_PROXY_CA: &str = "/etc/kubernetes/pki/front-proxy-ca.crt";
+
+/// A cluster that hosts are compared with.
+pub struct Kin<'a> {
+    pub identity: &'a Identity,
+    /// The text of its [`FRONT_PROXY_CA`].
+    pub front_proxy_ca: Option<&'a str>,
+}
+
+fn key_of(pem: &str) -> String {
+    Certificate::parse(pem).map_or_else(|| sha256(pem.trim()), |certificate| certificate.key_hash)
+}
+
+fn listed_masters<'a>(inventory: &Inventory, facts: &'a Facts) -> impl Iterator<Item = &'a HostFacts> {
+    let masters = facts.hosts.iter().zip(&inventory.hosts).filter(|(_, listed)| listed.role == Role::Master);
+    masters.filter_map(|(host, _)| host.as_ref().ok())
+}
+
+/// The names and addresses at which a host looks for the API.
+fn servers(host: &HostFacts) -> impl Iterator<Item = String> {
+    let urls = [&host.kubelet_server, &host.admin_server].into_iter().flatten();
+    let direct = urls.filter_map(|url| Some(Endpoint::of_url(url)?.host));
+    let is_local = |name: &String| name == "localhost" || name.parse().is_ok_and(|at: IpAddr| at.is_loopback());
+    direct.chain(host.balanced_masters().map(|master| master.ip().to_string())).filter(move |name| !is_local(name))
+}
+
+/// Those at which a master's cluster answers, or did before a move.
+fn names(master: &HostFacts) -> impl Iterator<Item = String> {
+    let held = master.addresses.iter().map(|own| own.net.addr()).chain(master.given_addresses());
+    let certified = master.text(API_CERTIFICATE).and_then(Certificate::parse).into_iter().flat_map(|found| found.names);
+    let left = master.record.all(READDRESS).filter_map(|line| line.strip_prefix("from ")).map(Into::into);
+    held.map(|address| address.to_string())
+        .chain(certified)
+        .chain(left)
+        .chain(servers(master).filter(|_| master.is_control_plane()))
+}
+
+/// Whether `host` looks for the API at one of `masters`, or at the inventory's endpoint.
+pub fn looks_to<'a>(host: &HostFacts, masters: impl Iterator<Item = &'a HostFacts>, spec: &Spec) -> bool {
+    let known: BTreeSet<_> = masters.flat_map(names).collect();
+    let by_endpoint = !spec.uses_balancer() && spec.endpoint.is_some() && host.kubelet_endpoint() == spec.endpoint;
+    by_endpoint || servers(host).any(|server| known.contains(&server))
+}
+
+impl<'a> Kin<'a> {
+    /// As the first listed master has it that agrees with `identity`, and for choice one that knows its ID.
+    pub fn among_masters(identity: &'a Identity, inventory: &Inventory, facts: &'a Facts) -> Self {
+        let agreeing = listed_masters(inventory, facts)
+            .filter(|master| Identity::of(master).is_some_and(|own| own.agrees_with(identity)))
+            .filter(|master| master.text(FRONT_PROXY_CA).is_some());
+        let first = agreeing.min_by_key(|master| master.record.get("cluster-id").is_none());
+        Self { identity, front_proxy_ca: first.and_then(|master| master.text(FRONT_PROXY_CA)) }
+    }
+
+    /// By the host's own files. `None` where they do not tell.
+    fn by_files(&self, host: &HostFacts) -> Option<bool> {
+        match Identity::of(host).filter(|own| own.agrees_with(self.identity)) {
+            None => Some(false),
+            Some(own) if own.id.is_some() && self.identity.id.is_some() => Some(true),
+            Some(_) => Some(key_of(host.text(FRONT_PROXY_CA)?) == key_of(self.front_proxy_ca?)),
+        }
+    }
+
+    pub fn has(&self, host: &HostFacts, inventory: &Inventory, facts: &Facts, spec: &Spec) -> bool {
+        self.by_files(host).unwrap_or_else(|| {
+            // Where no master has that file, the CA is all there is to go by.
+            let is_a_master =
+                |one: &HostFacts| self.by_files(one).unwrap_or(self.front_proxy_ca.is_none() && one.is_control_plane());
+            // A bare master stands where a lost one did.
+            let ours = listed_masters(inventory, facts).filter(|one| !one.has_cluster_state() || is_a_master(one));
+            let is_between = matches!(host.record.membership(), Some(Membership::Initialising | Membership::Leaving));
+            is_between || is_a_master(host) || looks_to(host, ours, spec)
+        })
+    }
+}
+
+/// What to do where a node lives on, and no listed master holds its cluster.
+pub fn advice_on_lost_masters(inventory: &Inventory, facts: &Facts) -> Option<String> {
+    let is_node = |host: &HostFacts| {
+        host.kubelet_server.is_some()
+            && !matches!(host.record.membership(), Some(Membership::Initialising | Membership::Leaving))
+    };
+    facts.reached().find(|(_, host)| facts.identity.is_none() && is_node(host))?;
+    let is_master = |index: usize| inventory.hosts[index].role == Role::Master;
+    let command = match facts.reached().find(|(index, host)| is_master(*index) && (host.etcd_data || host.etcd_aside)) {
+        Some((index, _)) => format!("`kbs restore --from {}`", inventory.hosts[index].host),
+        None if inventory.backup.to.is_some() => "`kbs restore latest`".into(),
+        None => "`kbs restore FILE` with a backup".into(),
+    };
+    let lost = match facts.unreachable().any(|(index, _)| is_master(index)) {
+        true => "Bring a master back. If all are lost for good, list new hosts under `masters` in their place, and run",
+        false => "If its masters are lost, run",
+    };
+    Some(format!("{lost} {command}, which keeps the workers as they are"))
+}
