@@ -98,7 +98,7 @@ pub async fn upgrade(app: &App, args: &UpgradeArgs) -> Result<(), Failure> {
     let (first, later, target) = (path[0], &path[1..], path[path.len() - 1]);
     let plan = hop(&session, &facts, first, &request).await?;
     // What the checks find no longer keeps an upgrade that has begun from its end.
-    let strict = args.through_minors && hops::begun(&facts).is_none();
+    let strict = hops::begun(&facts).is_none();
     let checked = check(&session, &facts, &path, &request, strict).await?;
     app.field("version", target.to_string());
     app.field("hops", serde_json::json!(path));

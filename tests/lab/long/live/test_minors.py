@@ -42,6 +42,8 @@ def test_every_hop_and_node_is_checked_before_the_first(site):
         assert "cannot download" in site.kbs(*THROUGH, code=1).text
     site.kubectl("get", "--raw", REMOVED)
     assert "flowschemas in flowcontrol.apiserver.k8s.io/v1beta3" in site.kbs(*THROUGH, code=4).text
+    with edited(site, version=SECOND):
+        assert "add RemovedAPI to ignore_checks" in site.kbs("upgrade", "-y", code=4).text
     assert sh("m1", "kubeadm version; cat /etc/kubernetes/manifests/*") == before
 
 
