@@ -74,7 +74,7 @@ pub fn plan(world: &World, scope: &Scope) -> Result<Plan, Failure> {
             .var("config", config(machine))
             .flag("cluster_up", world.cluster.is_some())
             .flag("rescue", is_rescue)
-            .flag("spare_etcd", is_rescue && machine.facts.etcd_healthy);
+            .flag("spare_etcd", is_rescue && (machine.facts.etcd_healthy || !has_an_expired_certificate(machine)));
         let summary = "renew certificates; restart the control plane";
         let script = kubeadm::with_static_pods(world, machine, script);
         roll.add(&mut plan, world, Step::script(machine.index, "certs", summary, script));

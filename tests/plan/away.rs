@@ -1,9 +1,10 @@
 //! A listed host that is away keeps its name and address, and counts against the quorum.
 
-use crate::simulation::{Host, Link, Site, Survey, address};
+use crate::simulation::{CA, Host, Link, Site, Survey, address};
 use crate::{refused, values};
 use kbs::base::{Exit, Failure, Problem};
 use kbs::cluster::{certs, readdress};
+use kbs::facts::{CA_CERTIFICATE, FileFacts};
 use kbs::graph::Plan;
 use kbs::inventory::Role;
 use kbs::model::Scope;
@@ -79,6 +80,14 @@ fn masters_of_a_working_cluster_that_cannot_be_asked_wait_for_each_other_under_t
 fn with_the_api_down_certificates_are_renewed_beside_a_healthy_etcd() {
     let plan = renewed(&silent(true, Exit::Failed, false)).unwrap();
     assert_eq!([values(&plan, 0, "spare_etcd"), values(&plan, 1, "rescue")], ["yes", "yes"]);
+    // An election may be all that silences etcd, so only a certificate that has expired earns it a restart.
+    for (time, spared) in [(0, "yes"), (i64::MAX, "")] {
+        let mut survey = silent(true, Exit::Failed, false);
+        let host = survey.facts.hosts[0].as_mut().unwrap();
+        host.files.insert(CA_CERTIFICATE.into(), FileFacts { text: Some(CA.into()), ..FileFacts::default() });
+        (host.etcd_healthy, host.time) = (false, time);
+        assert_eq!(values(&renewed(&survey).unwrap(), 0, "spare_etcd"), spared);
+    }
 }
 
 #[test]
