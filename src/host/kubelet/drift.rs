@@ -30,7 +30,7 @@ const USUAL_FLAGS: [&str; 11] = [
     "container-runtime-endpoint", "cloud-provider", "register-with-taints", "resolv-conf", "fail-swap-on",
 ];
 
-fn current(machine: &Machine) -> Option<Value> {
+pub(super) fn current(machine: &Machine) -> Option<Value> {
     let config = serde_yaml::from_str::<Value>(machine.facts.text(KUBELET_CONFIG)?).ok();
     config.filter(|config| config["kind"] == "KubeletConfiguration")
 }

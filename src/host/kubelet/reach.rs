@@ -1,6 +1,6 @@
 //! Whether the inventory's settings can reach a kubelet, which on an adopted node may have been started in any way.
 
-use super::drift::overrides_a_field;
+use super::drift::{current, overrides_a_field};
 use crate::base::joined;
 use crate::facts::KUBELET_CONFIG;
 use crate::host::kubeadm;
@@ -42,6 +42,10 @@ pub fn obstacle(world: &World, machine: &Machine) -> Option<String> {
             "{cannot}: it reads {reads}, and kbs writes {KUBELET_CONFIG}. Take them out of `kubeadm.kubelet` and \
              `kubeadm.patches` (`security.profile` sets some too), or start it with --config={KUBELET_CONFIG}"
         ));
+    }
+    // On its own nodes kbs writes the file again.
+    if current(machine).is_none() && !machine.is_own() {
+        return Some(format!("{cannot}: {KUBELET_CONFIG} is gone, or is no KubeletConfiguration. Put it back"));
     }
     // The second is how kubeadm's own drop-in passes the file.
     let names_the_file = |command: &str| command.contains(KUBELET_CONFIG) || command.contains("$KUBELET_CONFIG_ARGS");

@@ -3,7 +3,7 @@
 use crate::simulation::{Host, Site, Survey};
 use crate::{refused, warns};
 use kbs::base::{Exit, Version};
-use kbs::facts::{API_MANIFEST, HostFacts, needed};
+use kbs::facts::{API_MANIFEST, HostFacts, KUBELET_CONFIG, needed};
 use kbs::inventory::Role;
 use kbs::kube::Component;
 use kbs::model::Setting;
@@ -153,13 +153,14 @@ fn settings_that_a_kubelet_would_not_take_are_refused() {
     };
     let flag: Change =
         |host| host.vitals.processes.get_mut(&Component::Kubelet).unwrap().arguments.push("--max-pods=9".into());
-    let cases: [(Change, _); 5] = [
+    let cases: [(Change, _); 6] = [
         (|host| host.vitals.other_kubelet_config = Some("/etc/own.yaml".into()), "it reads /etc/own.yaml"),
         (|host| host.vitals.other_kubelet_config = Some(String::new()), "it reads no configuration file"),
         (
             |host| _ = host.vitals.kubelet_drop_ins.insert("maxPods".into(), "/etc/k.d/a.conf".into()),
             "maxPods in /etc/k.d/a.conf",
         ),
+        (|host| host.files.get_mut(KUBELET_CONFIG).unwrap().text = Some("a: [".into()), "is no KubeletConfiguration"),
         (flag, "it runs with --max-pods"),
         (
             |host| {
