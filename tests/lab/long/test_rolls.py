@@ -1,12 +1,13 @@
 """A roll over three masters and a worker loses the lock, and then the master that it works through. Then components break."""
 
 import contextlib
+import json
 import signal
 
 import pytest
 from breakages import SLOW_TO_RECOVER, assert_named_while_broken
-from harness import VERSION, lab, sh, succeeds, until
-from scenarios import Run, assert_healthy, edited
+from harness import VERSION, ip, lab, sh, succeeds, until
+from scenarios import Run, assert_healthy, await_health, edited, process
 
 pytestmark = pytest.mark.long
 
@@ -60,6 +61,33 @@ def test_a_roll_goes_on_through_another_master(site):
             lab("power-on", "m1")
         run.finish(0)
     assert_healthy(site, *MASTERS, "w1")
+
+
+def test_a_config_map_that_cannot_be_read_does_not_lift_the_quorum_guard(site):
+    in_system = (f"--server=https://{ip('m1')}:6443", "-n", "kube-system")
+
+    def store(text):
+        patch = json.dumps({"data": {"config.conf": text}})
+        until(lambda: site.kubectl(*in_system, "patch", "configmap", "kube-proxy", "--type=merge", "-p", patch, check=False), "the API")
+
+    def running():
+        return [process(name, program) for name in ("m1", "m2") for program in ("etcd", "kube-apiserver")]
+
+    config = site.get(*in_system, "configmap", "kube-proxy")["data"]["config.conf"]
+    lab("power-off", "m3")
+    try:
+        store("mode: [")
+        until(lambda: "is not valid YAML" in site.kbs("status", code=1).text, "etcd to have a leader again")
+        before = running()
+        said = site.kbs("certs", "renew", "-y", code=4).text
+        assert "would cost the quorum while m3 is down" in said and "kube-system/kube-proxy" in said
+        assert running() == before
+    finally:
+        lab("power-on", "m3")
+        store(config)
+        # kube-proxy exits when its file changes, and would back off for minutes.
+        site.kubectl(*in_system, "delete", "pods", "-l", "k8s-app=kube-proxy", "--wait=false")
+    await_health(site, 300)
 
 
 @pytest.mark.parametrize("component", SLOW_TO_RECOVER)
