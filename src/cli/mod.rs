@@ -2,6 +2,7 @@
 
 pub mod args;
 mod local;
+mod watchdog;
 
 use crate::base::{Exit, Failure, Outcome, Problem};
 use crate::inventory::{Needs, Role};
@@ -14,6 +15,7 @@ use crate::report::{Options, Reporter, Verbosity};
 use args::{Certs, Cli, Command, Etcd, Secrets};
 use clap::Parser;
 use std::process::ExitCode;
+use std::time::Duration;
 
 pub fn main() -> ExitCode {
     let Cli { command, global } = match Cli::try_parse() {
@@ -32,7 +34,11 @@ pub fn main() -> ExitCode {
         trace: global.trace.clone(),
     });
     let app = App::new(global, needs(&command), reporter.clone());
-    let result = match tokio::runtime::Builder::new_current_thread().enable_all().build() {
+    let ending = watchdog::Ending::default();
+    let watched = |runtime: tokio::runtime::Runtime| {
+        watchdog::start(runtime.handle().clone(), grace(&command), reporter.clone(), ending.clone()).map(|()| runtime)
+    };
+    let result = match tokio::runtime::Builder::new_current_thread().enable_all().build().and_then(watched) {
         Ok(runtime) => {
             let result = runtime.block_on(app.until_interrupted(run(&app, &command)));
             // Drops every connection, without waiting for a prompt that was never answered.
@@ -45,8 +51,21 @@ pub fn main() -> ExitCode {
         Ok(exit) => (exit, Vec::new()),
         Err(failure) => (failure.exit().max(Exit::Failed), failure.0),
     };
+    while !ending.take() {
+        // The watchdog is reporting, and ends the process.
+        std::thread::park();
+    }
     let delivered = reporter.finish(app.into_outcome(), &problems, exit);
     exit.max(if delivered { Exit::Done } else { Exit::Failed }).code().into()
+}
+
+/// A command that has connections to close gets longer to notice a signal, since a busy machine may hold it up.
+fn grace(command: &Command) -> Duration {
+    match command {
+        Command::Validate(_) => Duration::from_millis(200),
+        Command::New(args) if args.from.is_none() => Duration::from_millis(200),
+        _ => Duration::from_secs(2),
+    }
 }
 
 /// A command that writes none of the inventory's settings can do without the files that hold them.
