@@ -4,7 +4,7 @@ use crate::artifacts::Artifact;
 use crate::base::Problem;
 use crate::cluster::network;
 use crate::facts::{CA_CERTIFICATE, Certificate, ClusterFacts, KUBELET_CONFIG};
-use crate::host::{install, kubelet, upkeep};
+use crate::host::{containerd, install, kubelet, upkeep};
 use crate::inventory::{Inventory, Role};
 use crate::kube::Component;
 use crate::model::spec::{EXTERNAL_ETCD_FILES, INIT, init_hash};
@@ -154,6 +154,7 @@ pub fn unchangeable(world: &World, cluster: &ClusterFacts, covers: &dyn Fn(usize
         let login = if machine.is_master() { of_etcd_login(world.inventory, machine) } else { Vec::new() };
         let own = [of_socket(machine), of_cloud(world, cluster, machine), kubelet::obstacle(world, machine)];
         problems.extend(login.into_iter().chain(own.into_iter().flatten()).map(|why| machine.refusal(why)));
+        problems.extend(containerd::refusals(world, machine));
     }
     problems
 }

@@ -12,7 +12,7 @@ use crate::cluster::timers::backups;
 use crate::facts::ClusterFacts;
 use crate::graph::Plan;
 use crate::graph::converge::gap;
-use crate::host::{firewall, preflight, upkeep};
+use crate::host::{containerd, firewall, preflight, upkeep};
 use crate::inventory::Role;
 use crate::model::{Machine, Severity, World};
 
@@ -69,6 +69,7 @@ pub(super) fn refusals(plan: &mut Plan, world: &World, request: &Request, joinin
         problems.append(&mut plan.problems);
         return problems;
     }
+    problems.extend(joining.iter().flat_map(|machine| containerd::refusals(world, machine)));
     if let Some(cluster) = world.cluster {
         let covers = |index: usize| request.covers(index);
         if request.joins_only {

@@ -1,6 +1,9 @@
 //! containerd's configuration, unit and registry hosts.
 
+mod hazards;
 mod migration;
+
+pub use hazards::{mistakes, refusals};
 
 use crate::base::merge::merge_toml;
 use crate::base::secret::masked;
@@ -125,13 +128,21 @@ fn holds_login(config: &Table) -> bool {
         || serde_json::to_value(config).map_or(true, |config| masked(&config) != config)
 }
 
+fn parsed(host: &HostFacts, path: &str) -> Option<Table> {
+    host.text(path)?.parse().ok()
+}
+
+fn is_named_by_variable(host: &HostFacts) -> bool {
+    host.units.get("containerd.service").is_some_and(|unit| unit.command.contains("CONTAINERD_CONFIG"))
+}
+
+fn found_config(host: &HostFacts) -> Option<Table> {
+    parsed(host, CONTAINERD_CONFIG).or_else(|| parsed(host, VENDOR_CONFIG).filter(|_| is_named_by_variable(host)))
+}
+
 pub fn part(wanted: &Wanted, host: &HostFacts) -> Part {
-    let parsed = |path| host.text(path).and_then(|text| text.parse::<Table>().ok());
-    let by_variable =
-        host.units.get("containerd.service").is_some_and(|unit| unit.command.contains("CONTAINERD_CONFIG"));
-    let existing =
-        parsed(CONTAINERD_CONFIG).or_else(|| parsed(VENDOR_CONFIG).filter(|_| by_variable)).unwrap_or_default();
-    let overlay = wanted.settings.runtime.config.clone().or_else(|| parsed(REMEMBERED)).unwrap_or_default();
+    let (by_variable, existing) = (is_named_by_variable(host), found_config(host).unwrap_or_default());
+    let overlay = wanted.settings.runtime.config.clone().or_else(|| parsed(host, REMEMBERED)).unwrap_or_default();
     let config = config(wanted, &existing, &overlay);
     let recorded = |path| {
         let lost = host.record.damage.is_some() && host.text(path).is_some_and(|text| text.starts_with(HEADER));
