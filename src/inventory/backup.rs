@@ -1,11 +1,27 @@
 //! The `backup` keys: their model, and what each may hold.
 
 use super::syntax::{self, Checked, require};
+use super::{Inventory, Settings};
 use crate::base::secret::Secret;
+use std::path::Path;
 use std::time::Duration;
 
 const SHORTEST_PERIOD: Duration = Duration::from_secs(10);
 const LONGEST_PERIOD: Duration = Duration::from_secs(366 * 86_400);
+
+const CLEANED: &str = "which the system empties";
+const RESET: &str = "which is the cluster's own, and which a reset erases";
+const STATIC_PODS: &str = "where the kubelet takes every file for a pod";
+/// Folders in which a backup does not last, or does harm.
+const UNFIT: [(&str, &str); 3] = [
+    ("/tmp /var/tmp /run /var/run /var/lock /dev /proc /sys", CLEANED),
+    ("/etc/kubernetes/manifests", STATIC_PODS),
+    (
+        "/etc/kubernetes /etc/kbs /etc/cni /var/lib/kbs /var/lib/etcd /var/lib/kubelet /var/lib/containerd /var/lib/cni \
+         /var/log/pods /var/log/containers",
+        RESET,
+    ),
+];
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Backup {
@@ -64,6 +80,25 @@ impl std::fmt::Display for Place {
             Self::Bucket { bucket, path } => f.write_str(format!("s3://{bucket}/{path}").trim_end_matches('/')),
         }
     }
+}
+
+/// Why `backup.to` is no place for backups on a master with these `settings`.
+pub(super) fn unfit_folder(inventory: &Inventory, settings: &Settings) -> Option<String> {
+    let Some(Place::Folder(folder)) = &inventory.backup.to else { return None };
+    let kubeadm = &inventory.kubeadm;
+    let runtime = |key| settings.runtime.config.as_ref()?.get(key)?.as_str();
+    let moved = [
+        (kubeadm.kubelet.get("staticPodPath").and_then(|path| path.as_str()), STATIC_PODS),
+        (kubeadm.cluster.get("etcd").and_then(|etcd| etcd["local"]["dataDir"].as_str()), RESET),
+        (kubeadm.cluster.get("certificatesDir").and_then(|path| path.as_str()), RESET),
+        (settings.kubelet_args.as_ref().and_then(|flags| flags.get("root-dir")).map(String::as_str), RESET),
+        (runtime("root"), RESET),
+        (runtime("state"), RESET),
+    ];
+    let usual = UNFIT.iter().flat_map(|(folders, why)| folders.split_whitespace().map(|folder| (folder, *why)));
+    let mut all = usual.chain(moved.into_iter().filter_map(|(folder, why)| Some((folder?, why))));
+    let (unfit, why) = all.find(|(unfit, _)| !unfit.is_empty() && Path::new(folder).starts_with(unfit))?;
+    Some(format!("`backup.to` is in {unfit}, {why}. Use a folder such as /var/backups/kbs"))
 }
 
 fn is_off(text: &str) -> bool {

@@ -3,7 +3,7 @@
 use super::build::Listed;
 use super::diagnostics::Diagnostics;
 use super::tree::{Data, Node};
-use super::{DEFAULT_PODS, DEFAULT_SERVICES, Inventory};
+use super::{DEFAULT_PODS, DEFAULT_SERVICES, Inventory, Role, backup};
 use ipnet::IpNet;
 use std::collections::HashMap;
 use std::hash::Hash;
@@ -26,6 +26,12 @@ pub fn check(root: &Node, inventory: &Inventory, listed: &[Listed], diagnostics:
     for range in services.iter().filter(|range| range.net.max_prefix_len() - range.net.prefix_len() < 4) {
         let message = format!("{range} is too small: cluster DNS takes its tenth address. Widen it");
         diagnostics.at(range.at.unwrap_or(root), message);
+    }
+    let mut masters = listed.iter().filter(|one| one.host.role == Role::Master);
+    if let Some(at) = root.get("backup.to")
+        && let Some(message) = masters.find_map(|one| backup::unfit_folder(inventory, &one.host.settings))
+    {
+        diagnostics.at(at, message);
     }
     if let Some((vip, at)) = inventory.api.vip.zip(root.get("api.vip"))
         && let Some(owner) = listed.iter().find(|one| one.host.address == Some(vip) || literal(one) == Some(vip))

@@ -79,7 +79,7 @@ pub const GROUP: &[Key] = &[key("hosts", List(&HOST), "In place of `host`: hosts
 pub const SETTINGS: &[Key] = &[
     key("ssh", Table(&[SSH]), "How to log in. What is left out is as ssh itself would have it."),
     key("labels", Map(is::label_key, &TextOrEmpty(is::label_value)), "The node's labels."),
-    key("taints", List(&Text(is::taint)), "The node's taints, as `key[=value]:Effect`."),
+    key("taints", List(&Either(is::taint, &Table(&[TAINT]))), "The node's taints, as `key[=value]:Effect` or as maps."),
     key("prevent_sudo", Bool, "Never use sudo; the login must be root. Default: `false`."),
     key("ignore_checks", List(&Text(is::check_names)), "Preflight checks to let through, kubeadm's or kbs's own, in any letter case; or `all`."),
     key("firewall", Choice(&["auto", "off"]), "`auto` opens what the cluster needs in firewalld or ufw, where one is on. Default: `auto` on a new host, and as it is on a member."),
@@ -93,6 +93,13 @@ pub const SETTINGS: &[Key] = &[
     key("hooks", Table(&[HOOKS]), "Shell commands, run as root on the host, once for each such event."),
     key("schedulable", Bool, "Let a master run ordinary pods. Default: only in a cluster with no workers."),
     key("storage", Table(&[STORAGE]), "What the node needs to mount volumes."),
+];
+
+#[rustfmt::skip]
+const TAINT: &[Key] = &[
+    required("key", Text(is::label_key), "The taint's key."),
+    key("value", Text(is::label_value), "Its value."),
+    required("effect", Choice(&["NoSchedule", "PreferNoSchedule", "NoExecute"]), "What it does to pods that do not tolerate it."),
 ];
 
 #[rustfmt::skip]
@@ -135,7 +142,7 @@ const FILE: &[Key] = &[
     required("path", Text(is::file_path), "The absolute path on the host."),
     key("source", PATH, "The local file to copy."),
     key("content", Verbatim(is::anything), "In place of `source`: the file's text."),
-    key("mode", Text(is::mode), "Octal permissions. Default: `0644`."),
+    key("mode", Text(is::mode), "Octal permissions. Default: `0644`, or `0600` for a file that holds a private key."),
     key("on_change", COMMANDS, "Commands that run as root after the file is written or changed."),
 ];
 
@@ -276,7 +283,7 @@ const OIDC: &[Key] = &[
 
 #[rustfmt::skip]
 const BACKUP: &[Key] = &[
-    key("to", Text(backup::place), "`s3://BUCKET/PREFIX`, or a folder on the masters."),
+    key("to", Text(backup::place), "`s3://BUCKET/PREFIX`, or a folder on the masters that outlasts a reboot and a reset."),
     key("every", Text(backup::period), "The time between two backups, such as `6h` or `1d`; or `off`."),
     key("keep", Text(backup::count), "How many of the newest to keep; or `off`. Default: all."),
     key("recipients", List(&Text(backup::recipient)), "Public age or SSH keys to encrypt backups to; or `off`. S3 needs them."),

@@ -7,6 +7,7 @@ mod backup;
 mod build;
 mod conflicts;
 mod diagnostics;
+mod doubts;
 mod edit;
 mod free_form;
 mod hosts;
@@ -24,6 +25,7 @@ mod syntax;
 mod tree;
 
 pub use backup::{Backup, Place, S3, age_recipient};
+pub use doubts::{Doubt, Section};
 pub use edit::{Edit, edited};
 pub use hosts::parse_hosts;
 pub use import::{Draft, Imported, Listing, from_ansible, from_terraform, starter};

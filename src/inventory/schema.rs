@@ -39,7 +39,7 @@ fn of_shape(shape: &Shape) -> Value {
             let off = choices.contains(&"off").then_some(json!(false));
             let any_case = |word: &&str| {
                 word.chars()
-                    .map(|c| format!("[{c}{}]", c.to_ascii_uppercase()))
+                    .map(|c| format!("[{}{}]", c.to_ascii_lowercase(), c.to_ascii_uppercase()))
                     .collect::<String>()
                     .replace("[--]", "-")
             };
@@ -50,6 +50,11 @@ fn of_shape(shape: &Shape) -> Value {
             json!({"anyOf": [{"enum": choices}, spellings, unset_or_variable]})
         }
         Shape::List(item) => json!({"anyOf": [{"type": "array", "items": of_shape(item)}, of_shape(item)]}),
+        Shape::Map(_, value @ (Shape::Text(_) | Shape::TextOrEmpty(_))) => {
+            let name = json!([{"required": ["name"]}, {"required": ["key"]}]);
+            let item = json!({"type": ["string", "object"], "pattern": "=", "required": ["value"], "anyOf": name, "maxProperties": 2});
+            json!({"type": ["object", "array", "null", "string"], "maxLength": 0, "additionalProperties": of_shape(value), "items": item})
+        }
         Shape::Map(_, value) => {
             json!({"type": ["object", "null", "string"], "maxLength": 0, "additionalProperties": of_shape(value)})
         }

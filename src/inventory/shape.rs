@@ -2,6 +2,7 @@
 //! lists are lists, and each value is in its normal form or is `Invalid`.
 
 use super::diagnostics::Diagnostics;
+use super::doubts::nearest;
 use super::keys::{self, Check, Key, Shape};
 use super::syntax::{self, Checked};
 use super::tree::{Data, Node, Scalar};
@@ -59,6 +60,10 @@ impl Checker<'_> {
             (Shape::Either(_, table), Data::Map(_)) | (Shape::Or(_, table), _) => self.value(node, table),
             (Shape::Table(keys), Data::Map(_)) => self.table(node, keys),
             (Shape::Map(check, value), Data::Map(_)) => Some(self.map(node, *check, value)),
+            (Shape::Map(check, value @ (Shape::Text(_) | Shape::TextOrEmpty(_))), Data::List(items)) => {
+                let entries: Rc<[_]> = items.iter().filter_map(|item| self.pair(item)).collect();
+                Some(self.map(&node.with(Data::Map(entries)), *check, value))
+            }
             (Shape::FreeForm, Data::Map(_)) => Some(self.free_form(node, false)),
             (Shape::Table(_) | Shape::Map(..) | Shape::FreeForm, _) => (node.text() != Some(""))
                 .then(|| self.fail(node, format!("{} takes a map of `key: value`", self.name()))),
@@ -115,11 +120,7 @@ impl Checker<'_> {
     fn unknown_key(&mut self, name: &Node, value: &Node, keys: &'static [&'static [Key]]) -> Option<&'static str> {
         let (shown, place) = (name.shown(), self.name());
         let typed = shown.to_lowercase();
-        let likeness = |key: &Key| {
-            strsim::normalized_damerau_levenshtein(&typed, key.name) + strsim::jaro_winkler(&typed, key.name)
-        };
-        let nearest = keys.iter().copied().flatten().max_by(|a, b| likeness(a).total_cmp(&likeness(b)))?;
-        let is_close = likeness(nearest) > 1.3;
+        let (nearest, is_close) = nearest(&typed, keys.iter().copied().flatten().map(|key| key.name))?;
         let in_login = matches!(self.path.last(), Some(&("ssh" | "masters" | "workers" | "hosts")));
         let message = if self.path.last() == Some(&"auth") && value.is_null() {
             // What follows a comma in an unquoted password is read as a key.
@@ -130,13 +131,13 @@ impl Checker<'_> {
                  A sudo password comes from $KBS_SUDO_PASSWORD or --ask-sudo-password"
             )
         } else if is_close {
-            format!("unknown key `{shown}` in {place}. Did you mean `{}`?", nearest.name)
+            format!("unknown key `{shown}` in {place}. Did you mean `{nearest}`?")
         } else {
             let elsewhere = home_of(&typed).map(|home| format!(", and there is {home}")).unwrap_or_default();
-            format!("unknown key `{shown}` in {place}. The nearest known key is `{}`{elsewhere}", nearest.name)
+            format!("unknown key `{shown}` in {place}. The nearest known key is `{nearest}`{elsewhere}")
         };
         self.diagnostics.at(name, message);
-        is_close.then_some(nearest.name)
+        is_close.then_some(nearest)
     }
 
     fn map(&mut self, node: &Node, check: Check, shape: &Shape) -> Node {
@@ -155,6 +156,22 @@ impl Checker<'_> {
             entries.extend(value.map(|value| (name, value)));
         }
         node.with(Data::Map(entries.into()))
+    }
+
+    /// An item of a map that is written as a list, as Kubernetes writes flags and sysctls, or as kubectl takes labels.
+    fn pair(&mut self, item: &Node) -> Option<(Node, Node)> {
+        let part = |text: &str| with_text(item, text.into(), item.scalar().is_some_and(|scalar| scalar.plain), None);
+        let name = item.get("name").or(item.get("key")).filter(|name| name.text().is_some());
+        match (item.text().and_then(|text| text.split_once('=')), name, item.get("value"), item.entries()) {
+            (Some((name, value)), ..) if !value.is_empty() => Some((part(name), part(value))),
+            (Some((name, _)), ..) => Some((part(name), with_text(item, String::new(), false, None))),
+            (_, Some(name), Some(value), [_, _]) => Some((name.clone(), value.clone())),
+            _ => {
+                let forms = "a map of `key: value`, or a list of `key=value` or of `{name, value}`";
+                self.fail(item, format!("{} takes {forms}", self.name()));
+                None
+            }
+        }
     }
 
     fn free_form(&mut self, node: &Node, is_secret: bool) -> Node {

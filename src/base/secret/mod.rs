@@ -2,10 +2,12 @@
 
 mod mask;
 mod name;
+mod private_key;
 mod redact;
 
 pub use mask::masked;
 pub use name::{holds_a_secret, is_harmless, may_hold_a_secret, names_a_secret, sounds_secret};
+pub use private_key::holds_a_private_key;
 pub use redact::{LineFilter, Redactor, pattern};
 
 use secrecy::{ExposeSecret, SecretString};

@@ -2,14 +2,16 @@
 
 use super::Builder;
 use crate::base::merge::merge_toml;
+use crate::base::secret::holds_a_private_key;
 use crate::inventory::tree::Node;
 use crate::inventory::{
     Hook, HostFile, HostKeys, Install, InstallMethod, LocalVolume, Mount, Runtime, Settings, Ssh, Storage,
-    StorageClient, free_form, syntax,
+    StorageClient, Taint, free_form, syntax,
 };
 use std::collections::HashMap;
 use std::hash::Hash;
 use std::path::PathBuf;
+use std::sync::Arc;
 
 const HOOKS: [Hook; 6] = [
     Hook::BeforeInstall,
@@ -29,7 +31,7 @@ impl Builder<'_> {
                 "ssh" => self.ssh(&mut settings.ssh, node),
                 "labels" => settings.labels.extend(pairs()),
                 "taints" => {
-                    let taints = texts().filter_map(|text| syntax::parse_taint(text).ok());
+                    let taints = node.items().iter().filter_map(taint);
                     add_up(&mut settings.taints, taints, |taint| (taint.key.clone(), taint.effect.clone()));
                 }
                 "prevent_sudo" => settings.prevent_sudo = node.text() == Some("true"),
@@ -127,7 +129,7 @@ impl Builder<'_> {
     fn host_file(&mut self, node: &Node) -> Option<HostFile> {
         self.at_most_one(node, "source", "content");
         let path = node.string("path")?;
-        let content = match (node.get("source"), node.get("content")) {
+        let content: Arc<[u8]> = match (node.get("source"), node.get("content")) {
             (Some(source), _) => self.path(source).and_then(|path| self.bytes(source, &path))?,
             (None, Some(content)) => content.text()?.as_bytes().into(),
             (None, None) => {
@@ -136,7 +138,8 @@ impl Builder<'_> {
             }
         };
         let mode = node.string("mode").and_then(|mode| u32::from_str_radix(&mode, 8).ok());
-        Some(HostFile { path, content, mode: mode.unwrap_or(0o644), on_change: node.strings("on_change") })
+        let mode = mode.unwrap_or_else(|| if holds_a_private_key(&content) { 0o600 } else { 0o644 });
+        Some(HostFile { path, content, mode, on_change: node.strings("on_change") })
     }
 
     fn storage(&mut self, storage: &mut Storage, node: &Node) {
@@ -162,6 +165,17 @@ impl Builder<'_> {
             }
         }
     }
+}
+
+fn taint(node: &Node) -> Option<Taint> {
+    if let Some(text) = node.text() {
+        return syntax::parse_taint(text).ok();
+    }
+    Some(Taint {
+        key: node.string("key")?,
+        value: node.string("value").unwrap_or_default(),
+        effect: node.string("effect")?,
+    })
 }
 
 fn mount(node: &Node) -> Option<Mount> {
