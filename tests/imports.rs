@@ -4,7 +4,8 @@ use kbs::inventory::schema;
 use serde_json::{Value, json};
 use std::fs;
 use std::path::Path;
-use std::process::Command;
+use std::process::{Command, Stdio};
+use std::time::{Duration, Instant};
 use tempfile::TempDir;
 
 const INPUTS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/inputs");
@@ -139,7 +140,7 @@ fn kubesprays_settings_are_carried_over_and_the_rest_is_named() {
     ]);
 
     let old = Import::of("ansible", &[("hosts.ini", &ini.replace("v1.31.4", "v1.20.0").replace("cilium", "weave"))]);
-    old.names(&["kube_version is not carried over", "`weave`"]);
+    old.names(&["kube_version is not carried over", "v1.20.0", "`weave`"]);
     assert_eq!([&old.inventory["network"]["cni"], &old.inventory["network"]["pods"][0]], ["none", "10.200.0.0/16"]);
 }
 
@@ -259,5 +260,173 @@ fn a_list_on_its_own_line_is_yaml_and_a_comment_may_touch_a_word() {
     let yaml = "kube_control_plane:\n  hosts:\n    cp1:\n      ansible_host: 192.0.2.11\n      node_taints:\n        [\"a=b:NoSchedule\"]\n";
     for text in [yaml, "[kube_control_plane]\r\ncp1 note='a # b' ansible_host=192.0.2.11#the first\r\n"] {
         assert_eq!(Import::of("ansible", &[("hosts", text)]).hosts(), ["master 192.0.2.11 cp1"]);
+    }
+}
+
+#[test]
+fn only_an_address_that_can_be_logged_in_at_becomes_a_host() {
+    let (master, one, two) = ("master 192.0.2.11", "worker 192.0.2.21", "worker 192.0.2.22");
+    let workers = |value: Value| outputs(json!({"master_ip": "192.0.2.11", "workers": value}));
+    let interfaces = json!([["127.0.0.1", "::1"], ["172.17.0.1"], ["10.244.0.1"], ["192.0.2.11", "fe80::1%eth0"], []]);
+    let uuid = "0b7a1c52-3f0e-4c55-9d1e-7a2b3c4d5e6f";
+    let cases: [(String, &[&str], &str); 13] = [
+        (input("terraform/tf-loopback.json"), &[master, one, two], "127.0.0.1 (loopback)"),
+        (input("terraform/tf-prefix-length.json"), &[master, one, two], "prefix lengths"),
+        (
+            input("terraform/tf-ids-as-hosts.json"),
+            &[master],
+            "no workers, since these outputs hold no address to log in at: worker_instances",
+        ),
+        (outputs(json!({"master_ip": interfaces})), &[master], "10.244.0.1"),
+        (
+            workers(json!([["192.0.2.21", "2001:db8::21"], ["172.18.0.1", "192.0.2.22"]])),
+            &[master, one, two],
+            "172.18.0.1",
+        ),
+        (workers(json!(["169.254.3.4", "192.0.2.21", "0.0.0.0", "192.0.2.22"])), &[master, one, two], "link-local"),
+        (workers(json!([["192.0.2.21"], ["169.254.3.4"], ["192.0.2.22"]])), &[master, one, two], "169.254.3.4"),
+        (workers(json!({"gpu": ["192.0.2.21", "192.0.2.22"]})), &[master, one, two], "each address of gpu"),
+        (
+            workers(json!([{"name": "a", "ipv4_addresses": [["127.0.0.1"], ["192.0.2.21"]]}])),
+            &[master, "worker 192.0.2.21 a"],
+            "loopback",
+        ),
+        (
+            workers(json!([{"ip": "192.0.2.21/24"}, {"eth0": "192.0.2.22", "gateway": "192.0.2.1"}])),
+            &[master, one, two],
+            "gateway",
+        ),
+        (workers(json!(["ip=192.0.2.21/24,gw=192.0.2.1", "192.0.2.0/24"])), &[master, one], "an item"),
+        (workers(json!([uuid, "ocid1.instance.oc1.abc", "192.0.2.21"])), &[master, one], "IDs"),
+        (outputs(json!({"master_ip": "192.0.2.11", "worker_vms": ["vm-101"]})), &[master], "worker_vms"),
+    ];
+    for (text, hosts, note) in cases {
+        let import = Import::of("terraform", &[("outputs", &text)]);
+        assert_eq!(import.hosts(), hosts, "{text}");
+        import.names(&[note]);
+    }
+}
+
+#[test]
+fn a_balancer_is_the_apis_only_if_its_name_says_so() {
+    let with = |name: &str| outputs(json!({"master_ip": "192.0.2.11", name: "192.0.2.80"}));
+    for (text, name, external) in [
+        (input("terraform/tf-balancer-guess.json"), "load_balancer_ip", json!(null)),
+        (with("k8s_nlb_dns_name"), "k8s_nlb_dns_name", json!(null)),
+        (with("api_lb_ip"), "api_lb_ip is taken", json!("192.0.2.80:6443")),
+    ] {
+        let import = Import::of("terraform", &[("outputs", &text)]);
+        assert_eq!(import.inventory["api"]["external"], external, "{name}");
+        import.names(&[name]);
+    }
+}
+
+#[test]
+fn what_an_import_chooses_or_loses_is_said() {
+    let import = |name: &str| Import::of("ansible", &[("hosts", &input(&format!("ansible/ansible-{name}.ini")))]);
+    let silent = import("default-network");
+    assert_eq!(silent.inventory["network"]["cni"], "calico");
+    silent.names(&["Kubespray's default", "kube_pods_subnet"]);
+    import("two-masters").names(&["two masters survive no loss", "2 members in place of 3"]);
+    import("old-version").names(&["v1.27.5", "1.29", &kbs::artifacts::KUBERNETES.to_string()]);
+    Import::of("ansible", &[("hosts", "[masters]\na\n[all:vars]\nkube_pods_subnet=wide")])
+        .names(&["flannel", "`wide` is not"]);
+    let two = outputs(json!({"masters": ["192.0.2.11", "192.0.2.12"]}));
+    Import::of("terraform", &[("outputs", &two)]).names(&["two masters survive no loss"]);
+}
+
+#[test]
+fn every_command_names_the_tool_whose_file_it_was_given() {
+    for (text, tool) in [
+        (input("inventories/foreign-rke.yml"), "RKE's"),
+        (input("inventories/foreign-to-import.yaml"), "k0sctl's"),
+        ("kind: Cluster\napiVersion: kind.x-k8s.io/v1alpha4\nnodes: [{role: worker}]".into(), "kind's"),
+        ("version: v1alpha1\nmachine:\n  type: controlplane\ncluster: {}".into(), "Talos"),
+        ("tls-san: [a]\nwrite-kubeconfig-mode: '0644'".into(), "k3s"),
+        ("apiVersion: v1\nkind: Config\nclusters: []".into(), "a kubeconfig"),
+        ("apiVersion: apps/v1\nkind: Deployment".into(), "`manifests`"),
+        ("- hosts: all\n  tasks: []".into(), "playbook"),
+    ] {
+        let folder = folder(&[("file", &text)]);
+        let (code, _, said) = kbs(folder.path(), "validate file");
+        assert!(code == 2 && said.contains(tool) && said.matches("error:").count() == 1, "{said}");
+        for import in ["ansible", "terraform"] {
+            assert_eq!(kbs(folder.path(), &format!("new --from-{import} file")), (2, String::new(), said.clone()));
+        }
+    }
+    let swapped = folder(&[("file", &input("terraform/tf-bastion.json"))]);
+    assert!(kbs(swapped.path(), "new --from-ansible file").2.contains("kbs new --from-terraform file"));
+}
+
+#[test]
+fn validate_takes_warns_of_or_refuses_each_sample() {
+    let sample = |name: &str| input(&format!("inventories/{name}.yaml"));
+    let runtime = |config: &str| format!("masters: a\nruntime: {{config: \"{config}\"}}");
+    let cases: [(String, i32, &[&str]); 6] = [
+        (sample("taint-as-map"), 0, &[]),
+        (sample("misspelt-kubeadm-field"), 0, &["`apiServer`?", "`systemReserved`?", "`Swap`?"]),
+        (sample("pasted-in-the-wrong-place"), 2, &["kind: KubeletConfiguration", "192.0.2.99", "name` is node"]),
+        (runtime("plugins.cri.registry.mirrors.a.endpoint = ['b']"), 2, &["old-style `registry.mirrors`"]),
+        (runtime("grpc.address = '/run/other.sock'"), 2, &["socket"]),
+        (runtime("root = '/data'"), 0, &[]),
+    ];
+    for (text, exit, words) in cases {
+        let (code, _, said) = kbs(folder(&[("inventory.yaml", &text)]).path(), "validate");
+        assert!(code == exit && words.iter().all(|word| said.contains(word)), "{text}\n{said}");
+        assert_eq!(said.is_empty(), words.is_empty(), "{said}");
+    }
+}
+
+#[test]
+fn an_import_past_a_limit_is_refused_in_good_time() {
+    let labels: Vec<_> = (0..400).map(|number| format!("\"k{number}\": \"v\"")).collect();
+    let labels = format!("{{{}}}", labels.join(", "));
+    let many = "[kube_control_plane]\ncp1\n[kube_node]\nn[1:19999].example.com";
+    let laughs: String =
+        (1..9).map(|n| format!("    a{n}: &a{n} [{}]\n", vec![format!("*a{}", n - 1); 9].join(", "))).collect();
+    let templates: String = (1..9).map(|n| format!("a{n}={}\n", format!("{{{{ a{} }}}}", n - 1).repeat(3))).collect();
+    let hosts: Vec<_> = (0..50_000).map(|number| format!("n{number}.example.com")).collect();
+    let pool = json!({"public_address": hosts[..15_000], "labels": serde_json::from_str::<Value>(&labels).unwrap()});
+    for (tool, text) in [
+        ("ansible", format!("{many}\n[kube_node:vars]\nnode_labels={labels}")),
+        ("ansible", format!("{many} node_labels='{labels}'")),
+        ("ansible", format!("{many}\n[all:vars]\nansible_user={}", "a".repeat(100_000))),
+        ("ansible", format!("{many}\n[all:vars]\na0={}\n{templates}ansible_user={{{{ a3 }}}}", "a".repeat(10_000))),
+        ("ansible", format!("all:\n  vars:\n    a0: &a0 a\n{laughs}")),
+        ("terraform", outputs(json!({"master_ip": "192.0.2.11", "workers": hosts}))),
+        ("terraform", outputs(json!({"master_ip": "192.0.2.11", "workers": "a.b ".repeat(1_000_000)}))),
+        ("terraform", format!("{{\"a\": [{}0]}}", "0,".repeat(4_000_000))),
+        ("terraform", outputs(json!({"kubeone_hosts": {"control_plane": pool}}))),
+    ] {
+        let began = Instant::now();
+        let (code, _, said) = kbs(folder(&[("file", &text)]).path(), &format!("new --from-{tool} file"));
+        assert!(code == 2 && said.contains("over the limit of"), "{said:.300}\n{text:.200}");
+        assert!(began.elapsed() < Duration::from_secs(60), "{text:.200}");
+    }
+    let hashes = format!("[kube_control_plane]\ncp1 note='{}' ansible_host=192.0.2.11 # a", "#".repeat(200_000));
+    assert_eq!(Import::of("ansible", &[("hosts", &hashes)]).hosts(), ["master 192.0.2.11 cp1"]);
+}
+
+#[test]
+fn a_signal_ends_a_command_whose_thread_is_busy() {
+    for (command, signal) in [("new --from-terraform -", "-INT"), ("validate -", "-TERM")] {
+        let mut child = Command::new(env!("CARGO_BIN_EXE_kbs"))
+            .args(command.split(' ').chain(["-o", "json"]))
+            .stdin(Stdio::piped())
+            .stdout(Stdio::piped())
+            .spawn()
+            .unwrap();
+        // More than a pipe holds, so kbs is reading by the time that this returns. The pipe stays open.
+        let mut stdin = child.stdin.take().unwrap();
+        std::io::Write::write_all(&mut stdin, &vec![b' '; 1 << 20]).unwrap();
+        Command::new("sh").args(["-c", &format!("kill {signal} {}", child.id())]).status().unwrap();
+        let deadline = Instant::now() + Duration::from_secs(20);
+        while child.try_wait().unwrap().is_none() {
+            assert!(Instant::now() < deadline, "{command} goes on");
+            std::thread::sleep(Duration::from_millis(20));
+        }
+        let output = child.wait_with_output().unwrap();
+        let document: Value = serde_json::from_slice(&output.stdout).unwrap();
+        assert_eq!((output.status.code(), &document["errors"][0]["step"]), (Some(130), &json!("interrupted")));
     }
 }

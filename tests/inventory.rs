@@ -1,5 +1,6 @@
 //! Inventories as people write them, and the schema, examples and reference that describe them.
 
+use kbs::artifacts::KUBERNETES;
 use kbs::base::{Exit, Problem};
 use kbs::inventory::*;
 use serde_json::{Value, json};
@@ -319,6 +320,18 @@ fn each_mistake_is_named() {
         ("security: {oidc: {issuer: 'https://example.com'}}", "needs `client_id`"),
         ("backup: {every: 6h}", "needs `to`"),
         ("backup: {to: backups}", "plain absolute path"),
+        ("backup: {to: /tmp/backups}", "in /tmp, which the system empties"),
+        ("backup: {to: /var/run/}", "which the system empties"),
+        ("backup: {to: /dev/shm/a}", "which the system empties"),
+        ("backup: {to: /etc/kubernetes/manifests}", "takes every file for a pod"),
+        ("backup: {to: /var/lib/etcd/backups}", "a reset erases"),
+        ("backup: {to: /data/k/a}\nkubelet_args: {root-dir: /data/k/}", "a reset erases"),
+        ("backup: {to: /data/e}\nkubeadm: {cluster: {etcd: {local: {dataDir: /data/e}}}}", "a reset erases"),
+        ("backup: {to: /srv/../tmp}", "plain absolute path"),
+        ("backup: {to: //tmp}", "plain absolute path"),
+        ("taints: [{key: a}]", "needs `effect`"),
+        ("taints: [{key: a, effect: Never}]", "is not one of NoSchedule"),
+        ("labels: [a]", "a list of `key=value`"),
         ("backup: {to: /a, every: 6}", "such as 6h"),
         ("backup: {to: /a, keep: 0}", "`off` keeps all"),
         ("backup: {to: 's3://b/p', s3: {access_key: a, secret_key: b}}", "needs `recipients`"),
@@ -336,6 +349,92 @@ fn each_mistake_is_named() {
     for text in ["", "# nothing", "---\n", "{}", "workers: [a]", "masters: []", "masters: ['${EMPTY}']"] {
         assert!(problems(text)[0].message.contains("masters"), "{text}");
     }
+}
+
+#[test]
+fn a_folder_that_only_starts_like_an_unfit_one_takes_backups() {
+    for folder in ["/tmpfs-free", "/var/lib/etcd-backups", "/srv/tmp", "/var/backups/kbs"] {
+        assert_eq!(
+            valid(&format!("masters: a\nbackup: {{to: {folder}}}")).backup.to,
+            Some(Place::Folder(folder.into()))
+        );
+    }
+}
+
+#[test]
+fn kubernetes_own_forms_mean_the_same_and_fit_the_schema() {
+    let validator = jsonschema::validator_for(&schema()).unwrap();
+    for (theirs, ours) in [
+        (
+            "taints: [{key: a/b, effect: NoSchedule}, {key: c, value: true, effect: NoExecute}]",
+            "taints: ['a/b:NoSchedule', 'c=true:NoExecute']",
+        ),
+        ("taints: {key: a, value: '', effect: noschedule}", "taints: 'a:NoSchedule'"),
+        ("sysctls: [{name: net.core.somaxconn, value: '4096'}]", "sysctls: {net.core.somaxconn: 4096}"),
+        ("kubelet_args: [{name: v, value: 2}, --node-labels=a=b]", "kubelet_args: {v: 2, node-labels: a=b}"),
+        ("labels: [zone=a, edge=, {key: b, value: c}]", "labels: {zone: a, edge: '', b: c}"),
+    ] {
+        let [theirs, ours] = [theirs, ours].map(|line| format!("masters: a\n{line}"));
+        assert_eq!(valid(&theirs), valid(&ours));
+        assert!(validator.is_valid(&serde_yaml::from_str::<Value>(&theirs).unwrap()), "{theirs}");
+    }
+}
+
+#[test]
+fn a_private_key_is_for_root_alone_unless_a_mode_is_given() {
+    let key = "'-----BEGIN OPENSSH PRIVATE KEY-----'";
+    let text = format!(
+        "masters: a\nfiles: [{{path: /a, content: {key}}}, {{path: /b, content: {key}, mode: 0640}}, {{path: /c, content: key}}]"
+    );
+    let modes: Vec<_> = valid(&text).hosts[0].settings.files.iter().map(|file| file.mode).collect();
+    assert_eq!(modes, [0o600, 0o640, 0o644]);
+}
+
+#[test]
+fn what_is_probably_a_mistake_gets_one_warning() {
+    for (text, words) in [
+        ("masters: [a, b]", "two masters survive no loss"),
+        ("masters: [a]\nworkers: [127.0.0.1]", "the machine that runs kbs"),
+        ("masters: a\nignore_checks: [NumCPUs, Port-10250, Firewalld]", "`NumCPU`?"),
+        (
+            "masters: a\nkubeadm: {proxy: {ipvs: {strictArp: true}}}",
+            "`ipvs.strictArp` in `kubeadm.proxy`. Did you mean `strictARP`?",
+        ),
+        ("masters: a\nkubeadm: {join: {nodeRegistration: {taints: [{key: a, efect: b}]}}}", "taints[0].efect"),
+        ("masters: a\nkubeadm: {cluster: {maxPods: 200}}", "belongs under `kubeadm.kubelet`"),
+    ] {
+        let warnings = valid(text).warnings();
+        assert!(warnings.len() == 1 && warnings[0].contains(words), "{text}: {warnings:?}");
+    }
+    for text in [
+        "masters: [a, b]\netcd: {endpoints: 'https://192.0.2.5:2379'}",
+        "masters: '127.0.0.1:2222'",
+        "masters: a\nsecurity: {profile: cis}",
+        "masters: a\nsecurity: off",
+        "masters: a\nkubeadm: {kubelet: {failCgroupV1: false, gone: null, featureGates: {Any: true}, evictionHard: {a.b: c}}}",
+    ] {
+        assert_eq!(valid(text).warnings(), [""; 0], "{text}");
+    }
+}
+
+#[test]
+fn pasted_values_must_agree_with_each_host() {
+    let found = |more: &str| valid(&format!("masters: [192.0.2.11, b]\nworkers: c\n{more}")).contradictions(KUBERNETES);
+    for (text, words) in [
+        ("proxy: {kind: KubeletConfiguration}", "Move it to `kubeadm.kubelet`"),
+        ("kubelet: {apiVersion: kubeadm.k8s.io/v1beta4}", "not that of a KubeletConfiguration"),
+        ("init: {nodeRegistration: {kubeletExtraArgs: {node-ip: 192.0.2.9}}}", "give 192.0.2.11"),
+        ("init: {nodeRegistration: {criSocket: 'unix:///run/crio/crio.sock'}}", "`runtime.socket`"),
+        ("join: {nodeRegistration: {name: b}}", "give c"),
+        ("join: {controlPlane: {localAPIEndpoint: {advertiseAddress: 192.0.2.12}}}", "give b"),
+        ("join: {discovery: {bootstrapToken: {apiServerEndpoint: a}}}", "makes its own"),
+    ] {
+        let found = found(&format!("kubeadm: {{{text}}}"));
+        assert!(found.len() == 1 && found[0].contains(words), "{text}: {found:?}");
+    }
+    let init = "{kind: InitConfiguration, localAPIEndpoint: {advertiseAddress: 192.0.2.11}, \
+                nodeRegistration: {criSocket: 'unix:///var/run/containerd/containerd.sock'}}";
+    assert_eq!(found(&format!("kubeadm: {{init: {init}}}")), [""; 0]);
 }
 
 #[test]
@@ -466,16 +565,20 @@ fn kubespray_inventories_are_imported() {
                 \x20   kube-master: {hosts: {node1: }}\n    kube-node:\n      hosts: {node1: }\n      children:\n\
                 \x20       gpu: {hosts: {'gpu[1:2]': }, vars: {node_labels: {gpu: a100}}}\n";
     let expected = valid(
-        "ssh: {user: ops, jump: jump@192.0.2.1}\nworkers: {host: 'gpu[1:2]', labels: {gpu: a100}}\n\
+        "network: {cni: calico}\nssh: {user: ops, jump: jump@192.0.2.1}\nworkers: {host: 'gpu[1:2]', labels: {gpu: a100}}\n\
          masters: {host: 192.0.2.11, nodename: node1, address: 198.51.100.11, schedulable: true}",
     );
     for text in [ini, yaml] {
-        let imported = from_ansible(text, None).unwrap().text;
+        let imported = from_ansible(text, None, KUBERNETES).unwrap().text;
         assert_eq!(valid(&imported), expected, "{imported}");
         assert!(!imported.contains("hunter2"));
     }
-    assert!(from_ansible("[web]\na\n", None).unwrap_err().0[0].message.contains("kube_control_plane"));
-    assert!(from_ansible("[masters]\na ansible_host=-oX\n", None).unwrap_err().0[0].message.contains("not a host"));
+    assert!(from_ansible("[web]\na\n", None, KUBERNETES).unwrap_err().0[0].message.contains("kube_control_plane"));
+    assert!(
+        from_ansible("[masters]\na ansible_host=-oX\n", None, KUBERNETES).unwrap_err().0[0]
+            .message
+            .contains("not a host")
+    );
 }
 
 #[test]

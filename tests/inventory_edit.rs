@@ -190,7 +190,7 @@ proptest! {
             Ok(source) => prop_assert!(parse(&source, &env).is_ok()),
             Err(failure) => prop_assert!(!failure.0.is_empty()),
         }
-        prop_assert!(from_ansible(&text, None).is_err() && from_terraform(&text).is_err());
+        prop_assert!(from_ansible(&text, None, kbs::artifacts::KUBERNETES).is_err() && from_terraform(&text).is_err());
     }
 
     #[test]

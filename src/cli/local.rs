@@ -2,7 +2,7 @@
 
 use super::args::{Cli, NewArgs};
 use crate::base::{Failure, InStep, Problem};
-use crate::inventory::{self, Imported, Role, Source};
+use crate::inventory::{self, Imported, Role, Source, Tool};
 use crate::ops::hosts::discover::discover;
 use crate::ops::session::app::App;
 use crate::ops::session::flags::{Format, InventoryArg};
@@ -11,7 +11,8 @@ use clap::CommandFactory;
 pub fn validate(app: &App, source: &InventoryArg) -> Result<(), Failure> {
     let inventory = app.load(source)?;
     let contradictions = inventory.contradictions(crate::artifacts::KUBERNETES).into_iter();
-    Failure::unless_empty(contradictions.map(|message| Problem::usage("inventory", message)).collect())?;
+    let mistakes = contradictions.chain(crate::host::containerd::mistakes(&inventory));
+    Failure::unless_empty(mistakes.map(|message| Problem::usage("inventory", message)).collect())?;
     if app.global.output == Format::Json {
         if !inventory::fits_in_json(&inventory) {
             let limit = inventory::limits::JSON_VALUES;
@@ -29,6 +30,7 @@ pub fn validate(app: &App, source: &InventoryArg) -> Result<(), Failure> {
     for finding in crate::cluster::control_plane::anonymous::warnings(&inventory) {
         app.warn(None, finding.text());
     }
+    inventory.warnings().into_iter().for_each(|warning| app.warn(None, warning));
     let masters = inventory.hosts.iter().filter(|host| host.role == Role::Master).count();
     app.remark(format!("The inventory is valid. Masters: {masters}. Workers: {}.", inventory.hosts.len() - masters));
     Ok(())
@@ -38,9 +40,18 @@ pub async fn new(app: &App, args: &NewArgs) -> Result<(), Failure> {
     let Imported { text, notes } = match (&args.from_ansible, &args.from_terraform, &args.from) {
         (Some(path), ..) => {
             let source = Source::read(path)?;
-            inventory::from_ansible(&source.text, path.parent().filter(|_| path.is_file()))?
+            inventory::from_ansible(
+                &source.text,
+                path.parent().filter(|_| path.is_file()),
+                crate::artifacts::KUBERNETES,
+            )
+            .map_err(|failure| inventory::misdirected(&source, Tool::Ansible).unwrap_or(failure))?
         }
-        (_, Some(path), _) => inventory::from_terraform(&Source::read(path)?.text)?,
+        (_, Some(path), _) => {
+            let source = Source::read(path)?;
+            inventory::from_terraform(&source.text)
+                .map_err(|failure| inventory::misdirected(&source, Tool::Terraform).unwrap_or(failure))?
+        }
         (.., Some(host)) => discover(app, host).await?,
         _ => Imported { text: inventory::starter(), notes: Vec::new() },
     };

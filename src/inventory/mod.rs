@@ -28,7 +28,7 @@ pub use backup::{Backup, Place, S3, age_recipient};
 pub use doubts::{Doubt, Section};
 pub use edit::{Edit, edited};
 pub use hosts::parse_hosts;
-pub use import::{Draft, Imported, Listing, from_ansible, from_terraform, starter};
+pub use import::{Draft, Imported, Listing, Tool, from_ansible, from_terraform, misdirected, starter};
 pub use keys::POD_NETWORKS;
 pub use model::*;
 pub use resolved::{fits_in_json, resolved};
@@ -69,7 +69,7 @@ pub fn parse_for(needs: Needs, source: &Source, env: Env) -> Result<Inventory, F
     match inventory {
         Some(inventory) if diagnostics.is_empty() => Ok(inventory),
         _ => Err(match import::whose_file(&source.text, &source.name()) {
-            Some(message) => Problem::usage(STEP, message).into(),
+            Some((_, message)) => Problem::usage(STEP, message).into(),
             None => diagnostics.into_failure(source),
         }),
     }

@@ -151,6 +151,19 @@ pub fn read(text: &str, diagnostics: &mut Diagnostics) -> Option<Node> {
     outcome.map_err(|(at, message)| diagnostics.at_mark(at, message)).ok()
 }
 
+/// The values and bytes that another tool's YAML comes to, with its aliases counted and not expanded. The error is a limit.
+/// Text that is no YAML here is weighed as far as it is, and left for its own reader to refuse.
+pub fn weigh(text: &str) -> Result<(usize, usize), String> {
+    let (mut reader, mut ignored) = (Reader::default(), Diagnostics::default());
+    check_size(text).map_err(|(_, why)| why)?;
+    for (event, span) in Parser::new_from_str(text).map_while(Result::ok) {
+        if reader.take(event, span, &mut ignored).is_err() {
+            break;
+        }
+    }
+    Ok((reader.total.values, reader.total.bytes))
+}
+
 /// The parser holds all the tokens of a bracketed collection before it gives an event, so it cannot be
 /// stopped from outside in time.
 fn check_size(text: &str) -> Result<(), Fatal> {

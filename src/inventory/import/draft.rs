@@ -1,8 +1,9 @@
 //! An inventory in the making, and its text.
 
+use super::budget::hosts_fit;
 use super::{Entry, refusal};
 use crate::base::merge::merge;
-use crate::base::{Failure, joined, printable};
+use crate::base::{Failure, Version, joined, printable};
 use crate::inventory::spelling::spell;
 use crate::inventory::{Source, parse, valid_nodename};
 use serde_json::{Value, json};
@@ -69,10 +70,20 @@ struct Setting {
     source: String,
 }
 
+/// Text that parses.
+struct Fitted {
+    body: String,
+    /// Whether it needed other ranges than the defaults.
+    is_moved: bool,
+    warnings: Vec<String>,
+}
+
 #[derive(Default)]
 pub struct Draft {
     pub masters: Vec<Listing>,
     pub workers: Vec<Listing>,
+    /// What a new cluster gets where `version` is left out.
+    pub default_version: Option<Version>,
     notes: Vec<String>,
     settings: Vec<Setting>,
 }
@@ -114,24 +125,27 @@ impl Draft {
 
     /// Only text that parses is given out.
     pub fn finish(mut self, origin: &str) -> Result<Imported, Failure> {
+        hosts_fit(self.masters.len() + self.workers.len()).map_err(|why| refusal(origin, &why))?;
         self.share();
         let is_unfit = |name: &String| name.parse::<IpAddr>().is_err() && valid_nodename(name).is_err();
         let unfit: Vec<_> = self.hosts().filter_map(|host| host.name.clone()).filter(is_unfit).collect();
         self.list("no node can have these names, so each takes its host's own", unfit);
 
         let mut kept = std::mem::take(&mut self.settings);
-        if self.fitted(&kept).is_err() {
+        let whole = self.fitted(&kept);
+        if whole.is_err() {
             self.fitted(&[]).map_err(|why| refusal(origin, &why))?;
-            for setting in std::mem::take(&mut kept) {
-                let source = setting.source.clone();
-                kept.push(setting);
-                if self.fitted(&kept).is_err() {
-                    kept.pop();
-                    self.note(format!("{source} is not carried over, since kbs does not take its value"));
-                }
+            // Most are wrong by themselves, which shows without reading every worker again.
+            let workers = std::mem::take(&mut self.workers);
+            kept = self.sifted(kept);
+            self.workers = workers;
+            if self.fitted(&kept).is_err() {
+                kept = self.sifted(kept);
             }
         }
-        let (body, is_moved) = self.fitted(&kept).map_err(|why| refusal(origin, &why))?;
+        let Fitted { body, is_moved, warnings } =
+            whole.or_else(|_| self.fitted(&kept)).map_err(|why| refusal(origin, &why))?;
+        warnings.iter().for_each(|warning| self.note(warning));
         is_moved.then(|| self.note("kbs's default ranges do not fit here, so `network` names others"));
         let comments: String = self.notes.iter().map(|note| comment(note)).collect();
         Ok(Imported {
@@ -140,8 +154,22 @@ impl Draft {
         })
     }
 
-    /// The text, and whether it needed other ranges than the defaults.
-    fn fitted(&self, settings: &[Setting]) -> Result<(String, bool), String> {
+    /// Those that the inventory takes. Each of the others gets a note.
+    fn sifted(&mut self, settings: Vec<Setting>) -> Vec<Setting> {
+        let mut kept = Vec::new();
+        for setting in settings {
+            let (source, version) = (setting.source.clone(), self.default_version.filter(|_| setting.key == "version"));
+            kept.push(setting);
+            if let Err(why) = self.fitted(&kept) {
+                kept.pop();
+                let instead = version.map_or("its default".into(), |version| format!("Kubernetes {version}"));
+                self.note(format!("{source} is not carried over, so kbs uses {instead}. {why}"));
+            }
+        }
+        kept
+    }
+
+    fn fitted(&self, settings: &[Setting]) -> Result<Fitted, String> {
         let checked = |ranges: &[(&str, Value)]| {
             let own = settings.iter().map(|setting| (&*setting.key, &setting.value));
             let mut all = nested(own.clone());
@@ -151,13 +179,16 @@ impl Draft {
             }
             let text = self.text(&all);
             let home = |name: &str| std::env::var(name).ok().filter(|_| name == "HOME");
-            parse(&Source::from_text(&text), &home).map(|_| (text, !ranges.is_empty()))
+            let warnings = parse(&Source::from_text(&text), &home)?.warnings();
+            Ok::<_, Failure>(Fitted { body: text, is_moved: !ranges.is_empty(), warnings })
         };
         checked(&[]).or_else(|failure| {
             let other = |(pods, services): &(&str, &str)| {
                 checked(&[("network.pods", json!(pods)), ("network.services", json!(services))]).ok()
             };
-            OTHER_RANGES.iter().find_map(other).ok_or(joined(failure.0.iter().map(|problem| &problem.message), "\n"))
+            let why = joined(failure.0.iter().map(|problem| &problem.message), "\n");
+            let may_help = failure.0.iter().all(|problem| problem.message.contains("`network."));
+            OTHER_RANGES.iter().filter(|_| may_help).find_map(other).ok_or(why)
         })
     }
 

@@ -1,13 +1,14 @@
 //! New inventories: a blank one, and ones made from other tools' files. What is not carried over is named in a note.
 
 mod ansible;
+mod budget;
 mod draft;
 mod foreign;
 mod terraform;
 
 pub use ansible::from_ansible;
 pub use draft::{Draft, Imported, Listing};
-pub use foreign::whose_file;
+pub use foreign::{Tool, misdirected, whose_file};
 pub use terraform::from_terraform;
 
 use super::{STEP, limits};

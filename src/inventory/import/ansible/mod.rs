@@ -4,8 +4,9 @@ mod jump;
 mod model;
 mod read;
 
+use super::budget::Budget;
 use super::{Draft, Entry, Imported, Listing, bounded, refusal, text_of};
-use crate::base::Failure;
+use crate::base::{Failure, Version};
 use crate::inventory::hosts::Login;
 use crate::inventory::{POD_NETWORKS, syntax};
 use model::Ansible;
@@ -36,8 +37,8 @@ const SETTINGS: [(&str, &[&str]); 9] = [
     ("kubeadm.kubelet.maxPods", &["kubelet_max_pods"]),
 ];
 
-/// `folder` holds the file, and its `group_vars` and `host_vars`.
-pub fn from_ansible(text: &str, folder: Option<&Path>) -> Result<Imported, Failure> {
+/// `folder` holds the file, and its `group_vars` and `host_vars`. `version` is the one that kbs installs by default.
+pub fn from_ansible(text: &str, folder: Option<&Path>, version: Version) -> Result<Imported, Failure> {
     let drafted = bounded(text).and_then(read::inventory).and_then(|mut ansible| {
         // Kubespray makes this group as it runs, and its sample keeps the cluster's settings there.
         if !ansible.groups.contains_key(CLUSTER)
@@ -48,7 +49,10 @@ pub fn from_ansible(text: &str, folder: Option<&Path>) -> Result<Imported, Failu
         }
         folder.inspect(|folder| read::beside(&mut ansible, folder));
         ansible.unread.extend(folder.is_none().then(|| "group_vars and host_vars (the inventory is no file)".into()));
-        draft(&ansible)
+        ansible.read.check()?;
+        let mut draft = draft(&ansible)?;
+        draft.default_version = Some(version);
+        Ok(draft)
     });
     drafted.map_err(|why| refusal(ORIGIN, &why))?.finish(ORIGIN)
 }
@@ -60,6 +64,8 @@ struct Host<'a> {
     carried: &'a RefCell<BTreeSet<String>>,
     /// What it has, and kbs cannot take.
     missed: &'a RefCell<BTreeSet<String>>,
+    /// For all hosts' copies of what they inherit.
+    budget: &'a Budget,
 }
 
 impl Host<'_> {
@@ -69,9 +75,10 @@ impl Host<'_> {
 
     /// Of Jinja, kbs knows `{{ NAME }}` alone.
     fn filled(&self, value: &Value, depth: usize) -> Option<Value> {
+        self.budget.copy(value, 1).ok()?;
         let Some((before, rest)) = value.as_str().and_then(|text| text.split_once("{{")) else {
-            return (!["{{", "{%", "$ANSIBLE_VAULT"].iter().any(|mark| value.to_string().contains(mark)))
-                .then(|| value.clone());
+            let text = value.to_string();
+            return (!["{{", "{%", "$ANSIBLE_VAULT"].iter().any(|mark| text.contains(mark))).then(|| value.clone());
         };
         let (name, after) = rest.split_once("}}").filter(|_| depth < 8)?;
         let inner = match name.trim() {
@@ -106,6 +113,7 @@ impl Host<'_> {
 
     fn login(&self) -> Result<Login, String> {
         let host = match self.text(HOST) {
+            None if self.budget.check().is_err() => self.name.into(),
             None if HOST.iter().any(|name| self.raw(name).is_some()) => {
                 return Err(format!("kbs cannot work out the ansible_host of {}. Write its address there", self.name));
             }
@@ -140,7 +148,21 @@ impl Host<'_> {
         listing.set("ssh.jump", jump.or(bastion.map(Login::to_string)));
         listing.set("labels", self.get(&["node_labels"]));
         listing.set("taints", self.get(&["node_taints"]));
+        self.budget.spend(0, bastion.map_or(0, |login| login.to_string().len()))?;
         Ok(listing)
+    }
+
+    /// Where the files are silent, Kubespray has defaults of its own. The pod network's is kept, since it enforces policies.
+    fn kubesprays_defaults(&self, draft: &mut Draft) {
+        if self.raw("kube_network_plugin").is_none() {
+            draft.set("network.cni", Some("calico"), "kube_network_plugin");
+            draft.note("kube_network_plugin is not set, so `cni` is calico, which is Kubespray's default");
+        }
+        let differing = ["kube_version", "kube_pods_subnet", "kube_service_addresses", "kube_proxy_mode"];
+        draft.list(
+            "these are not set, so kbs's defaults stand in place of Kubespray's",
+            differing.iter().filter(|name| self.raw(name).is_none()),
+        );
     }
 
     fn cluster_settings(&self, draft: &mut Draft) {
@@ -200,8 +222,14 @@ fn role<'a>(ansible: &'a Ansible, usual: &[&'a str], words: &[&str], draft: &mut
 fn draft(ansible: &Ansible) -> Result<Draft, String> {
     let (mut draft, layers) = (Draft::default(), ansible.layers()?);
     let (carried, missed) = (RefCell::new(BTreeSet::from(["ansible_group_priority".into()])), RefCell::default());
-    let host =
-        |name| Host { name, layers: layers.get(name).map_or(&[], Vec::as_slice), carried: &carried, missed: &missed };
+    let budget = &Budget::default();
+    let host = |name| Host {
+        name,
+        layers: layers.get(name).map_or(&[], Vec::as_slice),
+        carried: &carried,
+        missed: &missed,
+        budget,
+    };
     let master_groups = role(ansible, MASTERS, &["master", "controlplane", "controller"], &mut draft);
     let worker_groups = role(ansible, WORKERS, &["node", "worker"], &mut draft);
     let (masters, workers) = (ansible.members(&master_groups), ansible.members(&worker_groups));
@@ -226,8 +254,22 @@ fn draft(ansible: &Ansible) -> Result<Draft, String> {
     }
     let of_hosts = carried.borrow().clone();
     host(first).cluster_settings(&mut draft);
+    if ansible.members(&MASTERS[..3]).is_empty() {
+        let is_unset = host(first).raw("kube_network_plugin").is_none();
+        is_unset
+            .then(|| draft.note(format!("no pod network is named, so kbs installs its default, {}", POD_NETWORKS[0])));
+    } else {
+        host(first).kubesprays_defaults(&mut draft);
+    }
+    budget.check()?;
     let differs = |variable: &&String| {
-        masters.iter().chain(&workers).any(|name| host(name).raw(variable) != host(first).raw(variable))
+        let first = host(first);
+        let is_same = |own: Option<&Value>| match own.zip(first.raw(variable)) {
+            // Most hosts inherit one value, which may be large.
+            Some((own, first)) => std::ptr::eq(own, first) || own == first,
+            None => own == first.raw(variable),
+        };
+        !masters.iter().chain(&workers).all(|name| is_same(host(name).raw(variable)))
     };
     let of_cluster: Vec<_> = carried.borrow().difference(&of_hosts).cloned().collect();
     draft.list(&format!("these differ between hosts, and {first}'s are taken"), of_cluster.iter().filter(differs));
@@ -237,8 +279,12 @@ fn draft(ansible: &Ansible) -> Result<Draft, String> {
         "these hosts are neither masters nor workers, and are left out",
         layers.keys().filter(|name| !is_node(name) && Some(**name) != bastion),
     );
-    if ansible.members(&["etcd"]).iter().any(|name| !is_master.contains(name)) {
-        draft.note("some hosts of the group etcd are not masters. kbs runs etcd on the masters unless `etcd` is set");
+    let etcd = ansible.members(&["etcd"]);
+    if !etcd.is_empty() && etcd.iter().collect::<HashSet<_>>() != is_master {
+        let (theirs, ours) = (etcd.len(), masters.len());
+        draft.note(format!(
+            "the group etcd is not the masters. Unless `etcd` is set, kbs runs it on them, with {ours} members in place of {theirs}"
+        ));
     }
     let known = [&master_groups[..], &worker_groups, &["all", "ungrouped", "bastion"]].concat();
     draft.list(

@@ -2,6 +2,7 @@
 
 use crate::inventory::diagnostics::masked;
 use crate::inventory::hosts::{self, Login};
+use crate::inventory::import::budget::{Budget, hosts_fit};
 use crate::inventory::import::{Entry, first_of};
 use crate::inventory::limits;
 use std::collections::{BTreeMap, BTreeSet, HashSet};
@@ -26,7 +27,10 @@ pub struct Ansible {
     pub hosts: BTreeMap<String, Variables>,
     /// What Ansible itself passes over, or kbs cannot read.
     pub unread: Vec<String>,
-    mentions: usize,
+    /// For the files' text.
+    pub read: Budget,
+    /// For what a range of hosts repeats.
+    mentions: Budget,
 }
 
 impl Ansible {
@@ -41,9 +45,10 @@ impl Ansible {
 
     pub fn add_hosts(&mut self, group: &str, pattern: &str, variables: &Entry) -> Result<(), String> {
         let logins = hosts::logins(pattern).map_err(|why| format!("`{}` {why}", masked(pattern)))?;
-        self.mentions += logins.len() * (1 + variables.len());
-        if self.mentions > limits::VALUES {
-            return Err(format!("it is over the limit of {} values", limits::VALUES));
+        self.mentions.spend(logins.len(), 0)?;
+        for (name, value) in variables {
+            self.mentions.spend(0, name.len() * logins.len())?;
+            self.mentions.copy(value, logins.len())?;
         }
         for Login { host, port, user } in logins {
             // A port after the name counts only where the host is first named.
@@ -53,18 +58,21 @@ impl Ansible {
             known.inline.extend(variables.clone());
             self.group(group).hosts.push(host);
         }
-        if self.hosts.len() > limits::HOSTS {
-            return Err(format!("it is over the limit of {} hosts", limits::HOSTS));
-        }
-        Ok(())
+        hosts_fit(self.hosts.len())
     }
 
     /// The hosts of these groups and of their children, each once, in order.
     pub fn members<'a>(&'a self, names: &[&'a str]) -> Vec<&'a str> {
+        self.members_within(names, &Budget::default())
+    }
+
+    /// `budget` learns what the search cost.
+    fn members_within<'a>(&'a self, names: &[&'a str], budget: &Budget) -> Vec<&'a str> {
         let mut pending: Vec<&str> = names.iter().rev().copied().collect();
         let (mut visited, mut seen, mut members) = (HashSet::new(), HashSet::new(), Vec::new());
         while let Some(name) = pending.pop() {
             let Some(group) = self.groups.get(name).filter(|_| visited.insert(name)) else { continue };
+            _ = budget.spend(group.hosts.len() + group.children.len(), 0);
             members.extend(group.hosts.iter().map(String::as_str).filter(|host| seen.insert(*host)));
             pending.extend(group.children.iter().rev().map(String::as_str));
         }
@@ -92,11 +100,13 @@ impl Ansible {
     /// Each host's sets of variables, the strongest first.
     pub fn layers(&self) -> Result<BTreeMap<&str, Vec<&Entry>>, String> {
         let mut groups: BTreeMap<&str, Vec<&Variables>> = BTreeMap::new();
+        let budget = Budget::default();
         for (name, group) in self.ranked()?.into_iter().rev().filter_map(|name| Some((name, self.groups.get(name)?))) {
             if !(group.variables.inline.is_empty() && group.variables.beside.is_empty()) {
-                self.members(&[name])
+                self.members_within(&[name], &budget)
                     .into_iter()
                     .for_each(|host| groups.entry(host).or_default().push(&group.variables));
+                budget.check()?;
             }
         }
         let all = self.groups.get("all").map(|all| &all.variables);

@@ -3,9 +3,11 @@
 use super::model::Ansible;
 use crate::base::secret::pattern;
 use crate::base::yaml_1_1;
-use crate::inventory::Source;
 use crate::inventory::import::Entry;
+use crate::inventory::import::budget::Budget;
+use crate::inventory::{Source, tree};
 use serde_json::{Value, json};
+use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 
 const ENDINGS: [&str; 4] = ["", ".yml", ".yaml", ".json"];
@@ -16,8 +18,9 @@ pub fn inventory(text: &str) -> Result<Ansible, String> {
     if pattern(r"(?m)^[ \t]*\[[[:word:].-]+(:[a-z]+)?\][ \t]*([#;].*)?\r?$").is_match(text) || !text.contains(':') {
         ini(&mut ansible, text)?;
     } else {
-        let root = document(text)
-            .map_err(|why| format!("it is no INI, and {why}. Check it with `ansible-inventory --list`"))?;
+        let root = document(text, &ansible.read);
+        ansible.read.check()?;
+        let root = root.map_err(|why| format!("it is no INI, and {why}. Check it with `ansible-inventory --list`"))?;
         root.iter().for_each(|(name, _)| _ = ansible.group(name));
         root.iter().try_for_each(|(name, group)| yaml_group(&mut ansible, name, group))?;
     }
@@ -25,7 +28,9 @@ pub fn inventory(text: &str) -> Result<Ansible, String> {
     Ok(ansible)
 }
 
-fn document(text: &str) -> Result<Entry, String> {
+fn document(text: &str, budget: &Budget) -> Result<Entry, String> {
+    let (values, bytes) = tree::weigh(text)?;
+    budget.spend(values, bytes)?;
     match yaml_1_1::as_ansible_reads(text)?.into_iter().next() {
         Some(Value::Object(map)) => Ok(map),
         None | Some(Value::Null) => Ok(Entry::new()),
@@ -34,9 +39,9 @@ fn document(text: &str) -> Result<Entry, String> {
 }
 
 /// Ansible reads a value as a Python literal where it is one, which a comment may follow. These are YAML too.
-fn literal(text: &str) -> Value {
+fn literal(text: &str, budget: &Budget) -> Value {
     let bare = text.split('#').next().unwrap_or("").trim();
-    let parsed = || document(&format!("value: {text}")).ok()?.remove("value");
+    let parsed = || document(&format!("value: {text}"), budget).ok()?.remove("value");
     match bare {
         "True" | "False" => (bare == "True").into(),
         _ if bare.parse::<u64>().is_ok() => bare.into(),
@@ -46,8 +51,18 @@ fn literal(text: &str) -> Value {
 
 /// Ansible ends a host's line at any `#` outside quotes, even in a word.
 fn uncommented(line: &str) -> &str {
-    let mut heads = line.match_indices('#').map(|(at, _)| &line[..at]);
-    heads.find(|head| !head.ends_with('\\') && shell_words::split(head).is_ok()).unwrap_or(line)
+    let (mut quote, mut is_escaped) = (None, false);
+    for (at, letter) in line.char_indices() {
+        match (letter, quote) {
+            _ if is_escaped => is_escaped = false,
+            ('\\', None | Some('"')) => is_escaped = true,
+            ('#', None) => return &line[..at],
+            ('"' | '\'', None) => quote = Some(letter),
+            _ if quote == Some(letter) => quote = None,
+            _ => {}
+        }
+    }
+    line
 }
 
 fn ini(ansible: &mut Ansible, text: &str) -> Result<(), String> {
@@ -56,10 +71,12 @@ fn ini(ansible: &mut Ansible, text: &str) -> Result<(), String> {
         if line.is_empty() || line.starts_with(['#', ';']) {
             continue;
         }
-        let variable = |word: &str| {
+        ansible.read.spend(1, 0)?;
+        let variable = |word: &str, budget: &Budget| {
+            budget.spend(1, 0)?;
             let (name, value) =
                 word.split_once('=').ok_or(format!("line {number} has a word that is not NAME=VALUE"))?;
-            Ok::<_, String>((name.trim().to_owned(), literal(value.trim())))
+            Ok::<_, String>((name.trim().to_owned(), literal(value.trim(), budget)))
         };
         let header = line.strip_prefix('[').and_then(|rest| rest.split_once(']'));
         if let Some((header, _)) =
@@ -71,17 +88,17 @@ fn ini(ansible: &mut Ansible, text: &str) -> Result<(), String> {
             }
             ansible.group(group);
         } else if kind == "vars" {
-            ansible.group(group).variables.inline.extend([variable(line)?]);
+            let variable = variable(line, &ansible.read)?;
+            ansible.group(group).variables.inline.extend([variable]);
         } else {
             let words =
                 shell_words::split(uncommented(line)).map_err(|_| format!("line {number} has an unclosed quote"))?;
             match words.split_first() {
                 Some((child, _)) if kind == "children" => ansible.add_child(group, child),
-                Some((name, rest)) => ansible.add_hosts(
-                    group,
-                    name,
-                    &rest.iter().map(|word| variable(word)).collect::<Result<_, _>>()?,
-                )?,
+                Some((name, rest)) => {
+                    let variables = rest.iter().map(|word| variable(word, &ansible.read)).collect::<Result<_, _>>()?;
+                    ansible.add_hosts(group, name, &variables)?;
+                }
                 None => {}
             }
         }
@@ -136,12 +153,14 @@ pub fn first_file(folder: &Path, kind: &str, name: &str) -> Option<PathBuf> {
 pub fn beside(ansible: &mut Ansible, folder: &Path) {
     let groups = ansible.groups.iter_mut().map(|(name, group)| ("group_vars", name, &mut group.variables));
     let hosts = ansible.hosts.iter_mut().map(|(name, variables)| ("host_vars", name, variables));
-    let mut found = Vec::new();
+    let mut found = HashSet::new();
     for (kind, name, variables) in groups.chain(hosts).filter(|(_, name, _)| !name.contains('/')) {
         let first = first_file(folder, kind, name);
         found.extend(first.clone());
-        for file in first.into_iter().flat_map(|path| files(path, 0)) {
-            match Source::read(&file).map_err(|_| "it cannot be read".into()).and_then(|source| document(&source.text))
+        for file in first.into_iter().flat_map(|path| files(path, 0)).take_while(|_| ansible.read.check().is_ok()) {
+            match Source::read(&file)
+                .map_err(|_| "it cannot be read".into())
+                .and_then(|source| document(&source.text, &ansible.read))
             {
                 Ok(more) => variables.beside.extend(more),
                 Err(why) => ansible.unread.push(format!("{} ({why})", file.display())),

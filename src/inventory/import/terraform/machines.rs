@@ -1,12 +1,15 @@
 //! The machines in one output's value.
 
+use super::addresses::{address, all_in, are_of_one_machine, best, is_id, unreachable};
+use crate::inventory::diagnostics::masked;
 use crate::inventory::hosts::host_and_port;
 use crate::inventory::import::{Entry, Listing, first_of, text_of};
+use crate::inventory::limits;
 use serde_json::Value;
 use std::collections::BTreeSet;
 use std::net::IpAddr;
 
-const PUBLIC: [&str; 14] = [
+const PUBLIC: [&str; 16] = [
     "host",
     "public_ip",
     "public_address",
@@ -19,6 +22,8 @@ const PUBLIC: [&str; 14] = [
     "ipv4",
     "ip_address",
     "ipv4_address",
+    "default_ip_address",
+    "default_ipv4_address",
     "access_ip_v4",
     "address",
 ];
@@ -26,16 +31,40 @@ const PRIVATE: [&str; 7] =
     ["private_ip", "private_address", "private_ipv4", "ipv4_address_private", "private", "internal_ip", "internal"];
 const NAME: [&str; 2] = ["name", "hostname"];
 const DNS: [&str; 4] = ["fqdn", "public_dns", "dns", "hostname"];
+/// Fields whose address is another machine's, or none's.
+const OF_OTHERS: [&str; 5] = ["gateway", "gw", "mask", "dns", "nameserver"];
 
 pub fn is_address(listing: &Listing) -> bool {
     listing.host.parse::<IpAddr>().is_ok()
 }
 
+/// The host that `word` names, or why it names none. Other text may be a password, so the reason quotes only an address.
+pub fn host(word: &str) -> Result<String, Option<String>> {
+    if let Some(address) = address(word) {
+        return unreachable(address).map_or(Ok(address.to_string()), |why| Err(Some(format!("{address} ({why})"))));
+    }
+    match word {
+        "localhost" => Err(Some("localhost (loopback)".into())),
+        _ if is_id(word) => Err(Some("IDs, which are no addresses".into())),
+        // A count is never a host.
+        _ if word.parse::<f64>().is_ok() || host_and_port(word.rsplit('@').next().unwrap_or(word)).is_err() => {
+            Err(None)
+        }
+        _ => Ok(word.into()),
+    }
+}
+
 #[derive(Default)]
 pub struct Machines {
+    /// At most one more than the limit.
     pub hosts: Vec<Listing>,
     /// The fields and items that gave no host.
     pub unread: BTreeSet<String>,
+    pub guesses: BTreeSet<String>,
+}
+
+fn called(name: Option<&str>) -> String {
+    masked(name.unwrap_or("an item"))
 }
 
 impl Machines {
@@ -46,11 +75,26 @@ impl Machines {
         machines
     }
 
+    fn is_full(&self) -> bool {
+        self.hosts.len() > limits::HOSTS
+    }
+
     fn read(&mut self, value: &Value, name: Option<&str>, is_inner: bool) {
-        let is_field = |key: &String| [&PUBLIC[..], &PRIVATE, &NAME, &DNS].concat().contains(&key.as_str());
+        let is_field =
+            |key: &String| [&PUBLIC[..], &PRIVATE, &NAME, &DNS].iter().any(|all| all.contains(&key.as_str()));
         match value {
+            _ if self.is_full() => {}
+            Value::Array(items) if are_of_one_machine(items, is_inner) => match self.among_interfaces(value) {
+                Some(host) => self.hosts.push(Listing::new(host, name, None)),
+                None => _ = self.unread.insert(format!("{} (no address)", called(name))),
+            },
             Value::Array(items) => {
-                items.iter().for_each(|item| self.read(item, name.filter(|_| items.len() == 1), true))
+                let before = self.hosts.len();
+                items.iter().for_each(|item| self.read(item, name.filter(|_| items.len() == 1), true));
+                if is_inner && self.hosts.len() > before + 1 && items.iter().all(Value::is_string) {
+                    self.guesses.insert(format!("each address of {} is taken for a host", called(name)));
+                }
+                self.unread.extend((is_inner && items.is_empty()).then(|| format!("{} (empty)", called(name))));
             }
             Value::Object(fields) if fields.keys().any(is_field) => self.machine(fields, name),
             Value::Object(fields) if is_inner && fields.values().any(Value::is_string) => self.guess(fields, name),
@@ -62,43 +106,88 @@ impl Machines {
         }
     }
 
+    /// The best of one machine's addresses. The others are named.
+    fn among_interfaces(&mut self, value: &Value) -> Option<String> {
+        let all = all_in(value)?;
+        let chosen = best(&all);
+        for other in all.into_iter().filter(|other| Some(*other) != chosen) {
+            self.unread.insert(format!("{other} ({})", unreachable(other).unwrap_or("a machine's further address")));
+        }
+        chosen.map(|address| address.to_string())
+    }
+
+    fn host(&mut self, word: &str) -> Option<String> {
+        let found = host(word).map_err(|why| self.unread.extend(why)).ok()?;
+        if word.contains('/') {
+            self.guesses.insert("addresses are taken without their prefix lengths".into());
+        }
+        Some(found)
+    }
+
+    /// A field that holds a host, or one machine's addresses.
+    fn field(&mut self, value: &Value) -> Option<String> {
+        match value {
+            Value::Array(items) if are_of_one_machine(items, true) => self.among_interfaces(value),
+            _ => self.host(text_of(value)?.split(',').next()?),
+        }
+    }
+
     fn machine(&mut self, fields: &Entry, name: Option<&str>) {
-        let (private, own) = (first_of(fields, &PRIVATE), first_of(fields, &NAME));
-        let Some(host) = first_of(fields, &PUBLIC).or(private.clone()).or(first_of(fields, &DNS)) else {
+        let mut first =
+            |keys: &[&'static str]| keys.iter().find_map(|key| Some((*key, self.field(fields.get(*key)?)?)));
+        let (public, private, own) = (first(&PUBLIC), first(&PRIVATE), first_of(fields, &NAME));
+        let Some((from, host)) = public.or(private.clone()).or_else(|| first(&DNS)) else {
             return self.guess(fields, own.as_deref().or(name));
         };
+        let (private_from, private) = private.unzip();
         let is_taken = |text: String| [Some(&host), private.as_ref(), own.as_ref()].contains(&Some(&text));
-        let is_unread = |value: &Value| !value.is_null() && *value != "" && !text_of(value).is_some_and(is_taken);
-        self.unread.extend(fields.iter().filter(|(_, value)| is_unread(value)).map(|(key, _)| key.clone()));
+        let is_unread = |(key, value): &(&String, &Value)| {
+            let is_source = *key == from || Some(key.as_str()) == private_from;
+            !is_source && !value.is_null() && **value != "" && !text_of(value).is_some_and(is_taken)
+        };
+        self.unread.extend(fields.iter().filter(is_unread).map(|(key, _)| key.clone()));
         self.hosts.push(Listing::new(host, own.as_deref().or(name), private));
     }
 
     /// Of fields that kbs does not know, only an address can be a host. Other text may be a zone, or a password.
     fn guess(&mut self, fields: &Entry, name: Option<&str>) {
-        let address = |value: &Value| text_of(value).filter(|text| text.parse::<IpAddr>().is_ok());
-        let found: Vec<_> = fields.iter().filter_map(|(key, value)| Some((key, address(value)?))).collect();
-        self.unread.extend(fields.iter().filter(|(_, value)| address(value).is_none()).map(|(key, _)| key.clone()));
-        match &found[..] {
-            [] => _ = self.unread.insert(format!("{} (no address)", name.unwrap_or("an item"))),
-            [(_, host)] => self.hosts.push(Listing::new(host, name, None)),
-            several => {
-                self.unread
-                    .insert(format!("{} (each of its addresses is taken for a host)", name.unwrap_or("an item")));
-                self.hosts.extend(several.iter().map(|(key, host)| Listing::new(host, Some(key), None)));
+        let mut found: Vec<(&String, IpAddr)> = Vec::new();
+        for (key, value) in fields {
+            let is_its_own = !key
+                .split('_')
+                .any(|word| OF_OTHERS.iter().any(|other| word.trim_end_matches(['4', '6']).ends_with(other)));
+            match self.field(value).filter(|_| is_its_own).and_then(|host| host.parse().ok()) {
+                Some(address) => found.push((key, address)),
+                None => _ = self.unread.insert(key.clone()),
             }
+        }
+        let addresses: Vec<Value> = found.iter().map(|(_, address)| address.to_string().into()).collect();
+        if found.is_empty() {
+            self.unread.insert(format!("{} (no address)", called(name)));
+        } else if found.len() == 1 || are_of_one_machine(&addresses, true) {
+            let host = self.among_interfaces(&addresses.into());
+            self.hosts.extend(host.map(|host| Listing::new(host, name, None)));
+        } else {
+            self.guesses.insert(format!("each address of {} is taken for a host", called(name)));
+            let several = found.iter().take(limits::HOSTS + 1);
+            self.hosts.extend(several.map(|(key, host)| Listing::new(host.to_string(), Some(key), None)));
         }
     }
 
     fn words(&mut self, text: &str, name: Option<&str>, is_inner: bool) {
-        let words: Vec<_> = text.split([',', ' ', '\n']).filter(|word| !word.is_empty()).collect();
-        self.unread.extend((is_inner && words.is_empty()).then(|| format!("{} (empty)", name.unwrap_or("an item"))));
-        for word in &words {
-            // A count is never a host.
-            if word.parse::<f64>().is_err() && host_and_port(word.rsplit('@').next().unwrap_or(word)).is_ok() {
-                self.hosts.push(Listing::new(*word, name.filter(|_| words.len() == 1), None));
-            } else {
-                self.unread.insert(name.unwrap_or("an item").into());
-            }
+        let words = || text.split([',', ' ', '\n']).filter(|word| !word.is_empty());
+        self.unread.extend((is_inner && words().next().is_none()).then(|| format!("{} (empty)", called(name))));
+        let (before, mut is_whole) = (self.hosts.len(), true);
+        for word in words().take(limits::HOSTS + 1) {
+            is_whole &= host(word) != Err(None);
+            let found = self.host(word);
+            self.hosts.extend(found.map(|host| Listing::new(host, None, None)));
+        }
+        if let [only] = &mut self.hosts[before..] {
+            only.name = name.map(Into::into);
+        }
+        if !is_whole || words().nth(limits::HOSTS + 1).is_some() {
+            self.unread.insert(called(name));
         }
     }
 }

@@ -1,10 +1,13 @@
 //! `terraform output -json`. Outputs are known by the words in their names.
 
+mod addresses;
 mod kubeone;
 mod machines;
 
-use super::{Draft, Entry, Imported, Listing, bounded, refusal, text_of};
+use super::budget::hosts_fit;
+use super::{Draft, Imported, Listing, bounded, refusal, text_of};
 use crate::base::{Failure, joined};
+use crate::inventory::limits;
 use machines::{Machines, is_address};
 use serde_json::Value;
 use std::collections::{BTreeMap, HashSet};
@@ -17,7 +20,10 @@ const BASTION: &str = "bastion jump jumphost";
 const BALANCER: &str = "lb nlb elb loadbalancer balancer";
 const PRIVATE: &str = "private internal";
 const NAME: &str = "hostname name dn fqdn";
-const FILLER: &str = "node ip fip ipv4 v4 addr addre addresse host public external plane k8 kube kubernete cluster instance vm server list all";
+const FILLER: &str = "node ip fip ipv4 v4 addr addre addresse host public external plane k8 kube kubernete cluster instance vm server droplet list all";
+/// Alone, these say nothing of addresses, and what such an output lists may be IDs or a provider's labels.
+const MACHINE: &str = "instance vm server droplet";
+const ADDRESS: &str = "ip fip ipv4 addr addre addresse host hostname name dn fqdn";
 /// With one of these, an output lists no hosts.
 const OTHER: &str = "ingre id count cidr subnet network vip floating virtual endpoint api url gateway gw mac ipv6 v6 user port key size type";
 
@@ -26,11 +32,11 @@ pub fn from_terraform(text: &str) -> Result<Imported, Failure> {
 }
 
 /// Those that have not been carried over yet.
-struct Outputs(Entry);
+struct Outputs(BTreeMap<String, Value>);
 
 impl Outputs {
     fn take(&mut self, name: &str) -> Option<Value> {
-        self.0.shift_remove(name)?.get("value").cloned()
+        self.0.remove(name)?.get("value").cloned()
     }
 
     /// The first that is text and whose name `fits`, with that name.
@@ -82,13 +88,10 @@ struct Found {
 }
 
 impl Found {
-    fn holds(&self, host: &Listing) -> bool {
-        self.machines.hosts.iter().any(|own| own.host == host.host || own.address.as_ref() == Some(&host.host))
-    }
-
     fn absorb(&mut self, other: Self) {
         self.outputs.extend(other.outputs);
         self.machines.unread.extend(other.machines.unread);
+        self.machines.guesses.extend(other.machines.guesses);
         self.machines.hosts.extend(other.machines.hosts);
     }
 
@@ -96,7 +99,9 @@ impl Found {
     fn widest(mut all: Vec<Self>, role: &str) -> Result<Option<Self>, String> {
         all.sort_by_key(|found| found.machines.hosts.len());
         let Some(widest) = all.pop() else { return Ok(None) };
-        match all.iter().find(|other| !other.machines.hosts.iter().all(|host| widest.holds(host))) {
+        let held: HashSet<_> =
+            widest.machines.hosts.iter().flat_map(|own| own.address.iter().chain([&own.host])).collect();
+        match all.iter().find(|other| !other.machines.hosts.iter().all(|host| held.contains(&host.host))) {
             Some(other) => Err(rivalry(other, &widest, role)),
             None => Ok(Some(widest)),
         }
@@ -111,11 +116,30 @@ fn rivalry(one: &Found, other: &Found, role: &str) -> String {
 /// One list of hosts for each pool. Lists of the same length give them private addresses and names.
 fn pools(outputs: &Outputs, role: &str, fits: impl Fn(&Words) -> bool) -> Result<BTreeMap<String, Found>, String> {
     let mut kinds: BTreeMap<String, [Vec<Found>; 3]> = BTreeMap::new();
+    // A pool may come as three lists.
+    let mut listed = 0;
     for (name, output) in &outputs.0 {
-        let (words, machines) = (Words::of(name), Machines::of(&output["value"]));
+        let words = Words::of(name);
+        if !fits(&words) || [OTHER, BALANCER, BASTION].iter().any(|list| words.has(list)) {
+            continue;
+        }
+        let mut machines = Machines::of(&output["value"]);
+        listed += machines.hosts.len();
+        hosts_fit(machines.hosts.len().max(listed / 3))?;
+        let is_bare = |listing: &Listing| !listing.host.contains(['.', ':']);
+        if machines.hosts.iter().any(is_bare) {
+            if words.has(MACHINE) && !words.has(ADDRESS) {
+                machines.hosts.retain(|listing| !is_bare(listing));
+                machines.unread.insert("IDs or labels, which are no addresses".into());
+            } else {
+                machines
+                    .guesses
+                    .insert("words with no dot are taken for hosts' names, which ssh must be able to find".into());
+            }
+        }
         let is_plain = words.pool().chars().all(|c| c.is_ascii_digit());
         let is_list = !machines.hosts.is_empty() && (is_plain || machines.hosts.iter().all(is_address));
-        if is_list && fits(&words) && ![OTHER, BALANCER, BASTION].iter().any(|list| words.has(list)) {
+        if is_list {
             let kind = if words.has(NAME) { 2 } else { usize::from(words.has(PRIVATE)) };
             kinds.entry(words.pool()).or_default()[kind].push(Found { outputs: vec![name.clone()], machines });
         }
@@ -162,6 +186,7 @@ fn claim(found: Found, role: &str, outputs: &mut Outputs, draft: &mut Draft) -> 
         draft.list(&format!("these outputs are taken for the {role}"), &found.outputs);
     }
     draft.list(&format!("these parts of {} are not carried over", found.outputs.join(", ")), &found.machines.unread);
+    found.machines.guesses.iter().for_each(|guess| draft.note(format!("in {}, {guess}", found.outputs.join(", "))));
     found.machines.hosts
 }
 
@@ -187,6 +212,10 @@ fn read_hosts(outputs: &mut Outputs, draft: &mut Draft) -> Result<(), String> {
         draft.masters.iter().flat_map(|master| master.address.iter().chain([&master.host])).cloned().collect();
     workers.machines.hosts.retain(|host| seen.insert(host.host.clone()));
     draft.workers = claim(workers, "workers", outputs, draft);
+    if draft.workers.is_empty() {
+        let what = "there are no workers, since these outputs hold no address to log in at";
+        draft.list(what, outputs.0.keys().filter(|name| Words::of(name).has(WORKER)));
+    }
     Ok(())
 }
 
@@ -207,15 +236,23 @@ fn read_settings(outputs: &mut Outputs, draft: &mut Draft) {
             && words.are(&[BALANCER, MASTER, FILLER, NAME, "api apiserver load aw"])
             && (!words.has("name") || words.has("dn"))
     };
-    let api = outputs.take_text(is_endpoint).or_else(|| outputs.take_text(is_balancer));
-    if let Some((name, text)) = api {
-        draft.set("api.external", Some(text), &name);
+    // A balancer whose name does not say what is behind it may be an application's.
+    let is_the_apis = |words: &Words| is_balancer(words) && (words.has("api apiserver") || words.has(MASTER));
+    match outputs.take_text(is_endpoint).or_else(|| outputs.take_text(is_the_apis)) {
+        Some((name, text)) => {
+            draft.note(format!("{name} is taken for the address of the Kubernetes API, in `api.external`"));
+            draft.set("api.external", Some(addresses::address(&text).map_or(text, |address| address.to_string())), &name);
+        }
+        None => draft.list(
+            "these balancers may be an application's, and are left out. If one is in front of the masters, put it in `api.external`",
+            outputs.0.keys().filter(|name| is_balancer(&Words::of(name))),
+        ),
     }
 
     let is_bastion = |name: &&String| Words::of(name).has(BASTION) && Words::of(name).are(&[BASTION, FILLER]);
     let read = |name: &String| (name.clone(), Machines::of(&outputs.0[name]["value"]));
     let found = outputs.0.keys().filter(is_bastion).map(read).find(|(_, machines)| !machines.hosts.is_empty());
-    if let Some((name, Machines { hosts, unread })) = found {
+    if let Some((name, Machines { hosts, unread, .. })) = found {
         draft.list(&format!("these parts of {name} are not carried over"), unread);
         let user = outputs
             .take_text(|words| words.has(BASTION) && words.has("user"))
@@ -230,13 +267,34 @@ fn read_settings(outputs: &mut Outputs, draft: &mut Draft) {
     }
 }
 
+/// Counted before any is kept, since a value takes many times its text.
+fn values_in(json: &str) -> usize {
+    let (mut count, mut is_quoted, mut is_escaped) = (0, false, false);
+    for byte in json.bytes() {
+        match byte {
+            _ if is_escaped => is_escaped = false,
+            b'\\' => is_escaped = true,
+            b'"' => is_quoted = !is_quoted,
+            b',' | b'[' | b'{' if !is_quoted => count += 1,
+            _ => {}
+        }
+    }
+    count
+}
+
 fn draft(text: &str) -> Result<Draft, String> {
+    if values_in(text) > limits::VALUES {
+        return Err(format!(
+            "it is over the limit of {} values. Keep only the outputs that list hosts",
+            limits::VALUES
+        ));
+    }
     let mut outputs = Outputs(serde_json::from_str(text).map_err(|error| {
         format!("line {} is not the JSON that `terraform output -json` prints. Save that to a file", error.line())
     })?);
-    let (mut draft, seen) = (Draft::default(), joined(outputs.0.keys(), ", "));
+    let (mut draft, seen) = (Draft::default(), joined(outputs.0.keys().take(limits::PROBLEMS), ", "));
     if outputs.0.contains_key("kubeone_hosts") {
-        kubeone::read(&mut outputs, &mut draft);
+        kubeone::read(&mut outputs, &mut draft)?;
     } else {
         read_hosts(&mut outputs, &mut draft).map_err(|why| format!("{why}. The outputs are: {seen}"))?;
         read_settings(&mut outputs, &mut draft);
