@@ -13,6 +13,7 @@ use crate::cluster::health::Health;
 use crate::cluster::up::{self, Request};
 use crate::facts::Facts;
 use crate::graph::Plan;
+use crate::host::fields;
 use crate::model::World;
 use clap::Args;
 use std::time::Duration;
@@ -110,6 +111,17 @@ async fn encrypted(
     Ok((facts, plan))
 }
 
+/// Comes before every round, since each may give the inventory's settings to a kubelet or a control plane.
+pub async fn vet_fields(session: &Session<'_>, facts: &Facts) -> Result<(), Failure> {
+    let world = session.world(facts);
+    if facts.identity.is_some() {
+        fields::misplaced(&world)?;
+    }
+    let Some(question) = fields::Question::for_member(&world) else { return Ok(()) };
+    let said = session.fleet.remotes[question.host].read_slowly(&question.script).await.in_step("fields")?;
+    Ok(question.verdict(&said)?)
+}
+
 /// Masters that are down get a round of their own first; returns the facts after it.
 pub async fn revived(
     session: &Session<'_>,
@@ -136,6 +148,7 @@ pub async fn up(app: &App, args: &UpArgs) -> Result<(), Failure> {
     let path = kubeconfig::destination(session.inventory(), &args.write)?;
     let facts = session.survey(&|index| request.covers(index)).await?;
     request.only = args.limit.scope(&session, &session.world(&facts))?.0;
+    vet_fields(&session, &facts).await?;
     let facts = revived(&session, facts, &|index| request.covers(index)).await?;
     // Beside the planning, in case that nothing changes.
     let early = async { kubeconfig::build(&session, &facts, facts.cluster.as_ref()?.via, None).await.ok() };
@@ -163,6 +176,7 @@ pub async fn plan(app: &App, args: &UpArgs, check: bool) -> Result<Exit, Failure
     let facts = session.look().await;
     session.check_name(&facts)?;
     request.only = args.limit.scope(&session, &session.world(&facts))?.0;
+    vet_fields(&session, &facts).await?;
     for (index, host) in facts.reached().filter(|(_, host)| !host.busy.is_empty()) {
         let message = format!("another run is at work here ({}), so this plan may not last", host.busy.join(", "));
         app.warn(Some(&session.inventory().hosts[index].host), message);

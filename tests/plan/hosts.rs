@@ -2,6 +2,7 @@
 
 mod distributions;
 mod firewall;
+mod keys;
 
 use crate::simulation::Site;
 use crate::{refused, values, warns};

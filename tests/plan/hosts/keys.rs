@@ -1,0 +1,90 @@
+//! Settings that a program would take without a word, and that do harm or nothing.
+
+use crate::simulation::Site;
+use crate::{refused, step, values};
+use kbs::base::{Exit, Version};
+use kbs::facts::CONTAINERD_CONFIG;
+use kbs::host::fields::Question;
+
+const MISSPELT: &str =
+    "kubeadm: {kubelet: {systemReserve: {cpu: 100m}}, proxy: {mode: ipvs}, join: {timeouts: {discovery: 1m}}}";
+
+fn runtime(config: &str) -> String {
+    format!("runtime:\n  config: |\n    {config}")
+}
+
+#[test]
+fn a_members_containerd_keeps_its_places() {
+    for (config, words) in [
+        ("root = '/data'", "`root` from /var/lib/containerd to /data"),
+        ("state = '/data'", "`state`"),
+        ("plugins.'io.containerd.grpc.v1.cri'.containerd.snapshotter = 'zfs'", "overlayfs to zfs"),
+        ("plugins.'io.containerd.snapshotter.v1.overlayfs'.root_path = '/data'", "its default to /data"),
+    ] {
+        let mut site = Site::running(1, 1, "");
+        site.configure(&runtime(config));
+        let survey = site.survey();
+        refused(survey.up(), Exit::Refused, words);
+        refused(survey.up(), Exit::Refused, "`kbs drain 10.0.0.2 --no-save`");
+        refused(survey.upgrade(survey.setting()), Exit::Refused, words);
+
+        let mut site = Site::running(1, 1, &runtime(config));
+        site.hosts[1].noted.insert("file binary /usr/local/bin/containerd".into());
+        site.settle();
+        assert_eq!(site.survey().up().unwrap().changes().count(), 0, "{config}");
+        site.hosts[1].system.files.remove(CONTAINERD_CONFIG);
+        step(&site.survey().up().unwrap(), 1, "containerd");
+        site.configure(&runtime("oom_score = 1"));
+        refused(site.survey().up(), Exit::Refused, "would lose the containers");
+    }
+    let mut site = Site::running(1, 1, "");
+    site.configure(&runtime("root = '/var/lib/containerd/'"));
+    step(&site.survey().up().unwrap(), 1, "containerd");
+}
+
+#[test]
+fn what_would_undo_another_key_is_refused_on_any_host() {
+    let cri = "plugins.'io.containerd.grpc.v1.cri'";
+    for (config, words) in [
+        (
+            format!("{cri}.registry.mirrors.'docker.io'.endpoint = ['https://a.example.com']"),
+            "`registry.mirrors` table",
+        ),
+        (format!("{cri}.registry.configs.a.tls.insecure_skip_verify = true"), "tls` table"),
+        (format!("{cri}.registry.config_path = '/etc/docker/certs.d'"), "`config_path`"),
+        (format!("{cri}.containerd.runtimes.runc.options.SystemdCgroup = false"), "cgroup driver"),
+        ("disabled_plugins = ['cri']".into(), "which the kubelet needs"),
+        ("grpc.address = '/run/k3s/containerd.sock'".into(), "socket"),
+    ] {
+        let settings = format!("registry: {{mirrors: {{quay.io: 'https://b.example.com'}}}}\n{}", runtime(&config));
+        refused(Site::fresh(1, 0, &settings).survey().up(), Exit::Refused, words);
+    }
+}
+
+#[test]
+fn a_key_that_a_host_has_at_0644_only_gets_its_mode() {
+    let file = |mode: &str| format!("files: [{{path: /etc/a.key, content: '-----BEGIN PRIVATE KEY-----', {mode}}}]");
+    let mut site = Site::running(1, 0, &file("mode: '0644'"));
+    site.configure(&file(""));
+    assert!(values(&site.survey().up().unwrap(), 0, "files").starts_with("600 mode "));
+}
+
+#[test]
+fn only_kubeadms_own_word_refuses_a_field() {
+    let mut site = Site::fresh(1, 1, "kubeadm: {kubelet: {maxPods: 50}}");
+    site.version = Version::new(1, 30, 0);
+    site.settle();
+    assert!(Question::for_member(&site.survey().world()).is_none());
+    site.configure(MISSPELT);
+    let question = Question::for_member(&site.survey().world()).unwrap();
+    assert_eq!((question.host, question.script.value("documents").unwrap().lines().count()), (0, 2));
+    assert_eq!(question.verdict(""), Ok(()));
+    let said = "0 strict decoding error: unknown field \"timeouts\"\n1 strict decoding error: unknown field \"systemReserve\"\n";
+    let problem = question.verdict(said).unwrap_err();
+    assert_eq!(problem.exit, Exit::Refused);
+    for words in
+        ["1.30.0 has no field `timeouts` in `kubeadm.join`. It came with a later", "Did you mean `systemReserved`?"]
+    {
+        assert!(problem.message.contains(words), "{problem}");
+    }
+}
