@@ -189,6 +189,19 @@ pids_of() {
   done
 }
 
+# etcd_has_open FILE [own]: sets $etcd_pid. With `own`, FILE is a path in etcd's container.
+# shellcheck disable=SC3013
+etcd_has_open() {
+  for etcd_pid in $(pids_of etcd); do
+    for open in "/proc/$etcd_pid"/fd/*; do
+      [ ! "$open" -ef "${2:+/proc/$etcd_pid/root}$1" ] || return 0
+    done
+  done
+  return 1
+}
+# An etcd whose data was moved or deleted goes on with the old file, and loses all of it at its next start.
+etcd_runs_on_its_data() { [ -z "$(pids_of etcd)" ] || within 2 etcd_has_open "$(etcd_data_dir)/member/snap/db" own; }
+
 # newest_log POD: POD is a pattern for a folder in /var/log/pods. A log's name counts the container's restarts.
 # shellcheck disable=SC2012,SC2086
 newest_log() { ls -t /var/log/pods/$1/*/*.log 2>/dev/null | head -n 1 | grep .; }

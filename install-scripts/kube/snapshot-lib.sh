@@ -4,13 +4,37 @@
 # A piece in JSON on each line.
 snapshot_pieces() { etcd_curl -d '{}' "$(own_etcd)/v3/maintenance/snapshot"; }
 
+# etcd reads a snapshot partly from the file that it has open, and partly from the one at that path.
+need_sound_etcd() {
+  etcd_runs_on_its_data ||
+    die "etcd's data has been moved or deleted while it runs, so its snapshot would be corrupt. \`kbs status\` says what to do"
+}
+
+# is_readable PATH: walks the whole database with the etcdutl of etcd's own image, where that has one.
+is_readable() {
+  etcd_pid=
+  etcd_has_open "$(etcd_data_dir)/member/snap/db" || return 0
+  for reader in "/proc/$etcd_pid/root/usr/local/bin/etcdutl" "/proc/$etcd_pid/root/usr/bin/etcdutl"; do
+    if "$reader" version >/dev/null 2>&1; then
+      timeout 900 "$reader" snapshot status "$1" >/dev/null 2>&1
+      return
+    fi
+  done
+  note "etcd's image has no etcdutl that runs here, so only \`kbs restore --verify\` reads the snapshot's pages"
+}
+
 # save_snapshot PATH
 save_snapshot() {
+  need_sound_etcd
   snapshot_pieces | grep -o '"blob": *"[^"]*' | cut -d '"' -f 4 | base64 -d | put 600 "$1.new"
   # etcd ends a snapshot with the SHA-256 of the rest.
   if [ "$(head -c -32 "$1.new" | sha256sum)" != "$(tail -c 32 "$1.new" | od -An -v -tx1 | tr -d ' \n')  -" ]; then
     rm "$1.new"
     die "etcd's snapshot is incomplete"
+  fi
+  if ! is_readable "$1.new"; then
+    rm "$1.new"
+    die "etcd's database on this master is damaged, so its snapshot was not kept"
   fi
   # Keys that were kept beside an earlier snapshot of this name are not this one's.
   rm -f "$1.encryption.yaml"

@@ -2,6 +2,9 @@
 
 use crate::base::Version;
 use crate::base::secret::Secret;
+use crate::cluster::timers::backups::KEYS;
+use crate::facts::{Certificate, ENCRYPTION_FLAG};
+use crate::model::spec::api_flag;
 use anyhow::{Result, anyhow, ensure};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -32,6 +35,15 @@ struct Stored {
 }
 
 impl Contents {
+    /// The files that a control plane needs, and that this does not hold.
+    pub fn lacking(&self) -> impl Iterator<Item = &str> {
+        let needed = KEYS.into_iter().chain(api_flag(&self.cluster_config, ENCRYPTION_FLAG));
+        needed.filter(|path| match self.files.get(*path) {
+            Some(pem) if path.ends_with(".crt") => Certificate::parse(pem.expose()).is_none(),
+            found => found.is_none_or(|text| text.expose().is_empty()),
+        })
+    }
+
     pub(super) fn to_json(&self) -> Result<Vec<u8>> {
         check_paths(self.files.keys())?;
         let Self { kubernetes, cluster_id, cluster_config, kubelet_config, proxy_config, settings, files } =

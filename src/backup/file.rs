@@ -1,10 +1,9 @@
 //! Writes and reads the archive.
 
 use super::Contents;
+use super::database::Reader as Database;
 use crate::artifacts::archive::{self, Format};
 use crate::artifacts::{Blob, Home};
-use crate::facts::{CA_CERTIFICATE, Certificate, ENCRYPTION_FLAG};
-use crate::model::spec::api_flag;
 use anyhow::{Context, Result, ensure};
 use sha2::{Digest, Sha256};
 use std::io::{Read, Write};
@@ -85,26 +84,17 @@ pub(super) fn read(home: &Home, shown: &str) -> Result<(Contents, Blob)> {
     Ok((contents, entry(SNAPSHOT)?.clone()))
 }
 
-/// What a restore would find out only on a master.
-pub fn verify(contents: &Contents, snapshot: &Blob) -> Result<()> {
-    const BOLT_MAGIC: [u8; 4] = 0xED0C_DAED_u32.to_le_bytes();
-    let (mut tally, mut reader) = (Tally::new(snapshot.size.saturating_sub(TRAILER)), snapshot.reader()?);
-    let mut buffer = Vec::new();
-    let mut is_a_database = None;
+/// Reads all of the snapshot, as etcd would only on a master.
+pub fn verify(snapshot: &Blob) -> Result<()> {
+    let mut tally = Tally::new(snapshot.size.saturating_sub(TRAILER));
+    let (mut reader, mut database, mut buffer) = (snapshot.reader()?, Database::default(), Vec::new());
     while (&mut reader).take(1 << 20).read_to_end(&mut buffer)? > 0 {
-        is_a_database.get_or_insert(buffer.get(16..20) == Some(&BOLT_MAGIC));
         tally.add(&buffer);
+        database.add(&buffer);
         buffer.clear();
     }
-    ensure!(tally.was_whole() && is_a_database == Some(true), "its {SNAPSHOT} is not a whole snapshot of etcd");
-    let keys = ["ca.key", "sa.key", "sa.pub", "front-proxy-ca.key", "etcd/ca.crt", "etcd/ca.key"];
-    let keys = keys.map(|name| format!("/etc/kubernetes/pki/{name}"));
-    let mut needed = keys.iter().map(String::as_str).chain(api_flag(&contents.cluster_config, ENCRYPTION_FLAG));
-    if let Some(path) = needed.find(|path| !contents.files.contains_key(*path)) {
-        anyhow::bail!("it lacks {path}");
-    }
-    let ca = contents.files.get(CA_CERTIFICATE).and_then(|pem| Certificate::parse(pem.expose()));
-    ca.map(drop).with_context(|| format!("it has no readable {CA_CERTIFICATE}"))
+    let is_whole = tally.was_whole().then_some(()).context("its checksum does not match");
+    is_whole.and_then(|()| database.finish()).with_context(|| format!("its {SNAPSHOT} is not a whole snapshot of etcd"))
 }
 
 #[cfg(test)]
@@ -170,6 +160,23 @@ mod tests {
         }
         assert_eq!(fs::read(&path).unwrap(), older);
         assert_eq!(fs::read_dir(&folder).unwrap().count(), 1);
+    }
+
+    #[test]
+    fn a_damaged_page_is_found_under_checksums_that_are_right() {
+        let (folder, real) = (tempfile::tempdir().unwrap(), super::super::database::tests::snapshot());
+        let verified = |database: &[u8]| {
+            let path = folder.path().join("backup");
+            let mut writer = Writer::new(fs::File::create(&path).unwrap(), &contents(), database.len() as u64).unwrap();
+            writer.write(&[database, &Sha256::digest(database)[..]].concat()).unwrap();
+            writer.finish().unwrap();
+            verify(&open(&path).unwrap().1)
+        };
+        let mut database = real[..real.len() - 32].to_vec();
+        verified(&database).unwrap();
+        let root = usize::from(database[32]);
+        database[root * 4096..][..4096].fill(0);
+        assert!(format!("{:#}", verified(&database).unwrap_err()).contains(&format!("its page {root} is damaged")));
     }
 
     #[test]

@@ -2,12 +2,13 @@
 
 use super::s3::{Bucket, Upload};
 use super::sealing::Sealed;
-use super::{Contents, Writer};
+use super::{Contents, Writer, database};
 use crate::artifacts::archive::Pending;
-use crate::base::Progress;
+use crate::base::{Problem, Progress};
+use crate::cluster::timers::backups::WITHOUT_KEY;
 use crate::facts::ClusterFacts;
 use crate::kube::{Kube, etcd};
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use std::cell::RefCell;
 use std::io::{self, Write};
 use std::path::Path;
@@ -100,6 +101,9 @@ async fn stream(
         settings: cluster.settings.clone(),
         files: kube.shared_files().await?,
     };
+    if let Some(path) = contents.lacking().next() {
+        bail!(Problem::refused("", format!("{path} {WITHOUT_KEY}")));
+    }
     let mut snapshot = etcd::Snapshot::start(kube.master()).await?;
     let first = snapshot.next().await?.context("etcd sent no snapshot")?;
     let total = first.bytes.len() as u64 + first.remaining;
@@ -114,13 +118,17 @@ async fn stream(
         sink.write(&bytes).await.context(NOT_WRITTEN)
     };
     let mut writer = Writer::new(Sealed::new(Outbox(&outbox), recipients)?, &contents, total)?;
-    let mut next = Some(first);
+    let (mut next, mut database) = (Some(first), database::Reader::default());
     while let Some(piece) = next {
+        database.add(&piece.bytes);
         writer.write(&piece.bytes)?;
         send().await?;
         next = snapshot.next().await?;
     }
-    writer.finish()?.finish()?;
+    let archive = writer.finish()?;
+    // The archive's end is still in the outbox, so what has been sent opens as no backup.
+    database.finish().context("etcd's database on this master is damaged, so no backup was written")?;
+    archive.finish()?;
     send().await?;
     Ok(size)
 }

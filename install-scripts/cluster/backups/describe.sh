@@ -1,5 +1,7 @@
 #!/bin/sh
 # Writes $work/cluster.json, with the files at $paths.
+need_key() { [ -f "$1" ] || die "$1 $without_key"; }
+each need_key "$needed_keys"
 
 # as_json CONFIGMAP KEY: kubectl is the one program on every master that reads YAML.
 as_json() {
