@@ -89,7 +89,9 @@ end_membership() {
   [ -z "$after_join" ] || record_add pending after_join
   # What kubeadm wrote must be on disk before the record says so.
   find /etc/kubernetes /var/lib/kubelet/pki /var/lib/kubelet/config.yaml /var/lib/kubelet/kubeadm-flags.env -type f -exec sync -d {} +
+  record_drop unsettled
   record_set state member
+  record_drop restoring
 }
 
 refuse_if_member() {

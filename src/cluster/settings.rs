@@ -17,7 +17,6 @@ use crate::kube::Component;
 use crate::kube::documents::document;
 use crate::model::spec::{api_flag, settings_hash, zeros};
 use crate::model::{Finding, Machine, World, quorum};
-use crate::remote::script;
 use anyhow::Result;
 use serde_json::{Value, json};
 use std::collections::BTreeMap;
@@ -205,13 +204,9 @@ pub fn roll_out(
     }
     // kubeadm patches the configuration that it reads from the cluster, so this comes after the upload.
     for (machine, _) in members.iter().filter(|(machine, _)| kubeadm::patches_differ(world, machine, true)) {
-        let script = script!("host/kubelet/kubelet-config").var("text", "").var("declared", "");
+        let script = kubelet::configuring(world, machine, "", "");
         let summary = "apply the kubelet's patches; restart the kubelet";
-        roll.add(
-            plan,
-            world,
-            Step::script(machine.index, "kubelet-patches", summary, kubeadm::running(world, machine, script)),
-        );
+        roll.add(plan, world, Step::script(machine.index, "kubelet-patches", summary, script));
     }
     reconfigured
 }

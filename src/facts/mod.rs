@@ -18,7 +18,7 @@ pub use host::*;
 pub use identity::Identity;
 pub use paths::*;
 pub use probe::{Questions, now};
-pub use record::{Membership, PATH as RECORD, READDRESS, Record, witnesses as record_witnesses};
+pub use record::{Membership, PATH as RECORD, READDRESS, Record, UNSETTLED, witnesses as record_witnesses};
 pub use vitals::{Process, Vitals};
 
 use crate::base::{Exit, Problem};
@@ -81,16 +81,30 @@ impl Facts {
                 "the cluster runs, and kbs changes nothing until it can read that"
             }
             _ if self.reached().any(has_moved) => "a master's address has changed. Run `kbs readdress`",
+            _ if self.reached().any(|(_, host)| host.record.get(UNSETTLED).is_some()) => {
+                "a change of settings was cut off. Run `kbs up`, which takes it back"
+            }
             true => "an API server works, so the cluster's data is there. Fix that cause; `kbs doctor` may say more",
             false if self.etcd_has_a_majority() => {
                 "a majority of etcd is healthy, so the cluster's data is there. `kbs doctor` says what is wrong with each \
                  API server, and `kbs up` puts back what the inventory declares"
+            }
+            false if self.has_only_lost_its_api_server() => {
+                "the only master's etcd is healthy. `kbs doctor` says what is wrong with its API server, and `kbs up` puts \
+                 back what the inventory declares"
             }
             false => {
                 "bring back a majority of the masters; `kbs doctor` says what is wrong with each. If they are lost for good, \
                       `kbs restore --from HOST` rebuilds the cluster from a master that has its data"
             }
         }
+    }
+
+    /// An etcd that has lost its data is healthy and alone too, but then its API server runs.
+    fn has_only_lost_its_api_server(&self) -> bool {
+        let masters: Vec<_> = self.reached().map(|(_, host)| host).filter(|host| host.is_control_plane()).collect();
+        let is_it = |only: &HostFacts| only.etcd_healthy && !only.vitals.is_well(crate::kube::Component::ApiServer);
+        matches!(masters[..], [only] if is_it(only)) && self.unreachable().next().is_none()
     }
 
     /// By the word of the masters' own etcd, which needs no API. A member is healthy only inside a quorum.

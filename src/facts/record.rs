@@ -7,6 +7,8 @@ use crate::base::HEADER;
 pub const FORMAT: u32 = 1;
 /// The key of the lines that say how far a move to a new address has got.
 pub const READDRESS: &str = "readdress";
+/// The key of the line that names the components which a change of settings is restarting.
+pub const UNSETTLED: &str = "unsettled";
 pub const PATH: &str = "/var/lib/kbs/record";
 
 /// How far this host's own `init`, `join` or reset got.

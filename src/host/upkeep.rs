@@ -1,5 +1,7 @@
 //! What has changed under a node since it joined, or will go wrong at its next boot.
 
+pub mod journal;
+
 use super::{balancer, firewall, kernel};
 use crate::base::joined;
 use crate::facts::{HostFacts, READDRESS, RECORD};
@@ -28,6 +30,7 @@ pub fn findings(world: &World) -> Vec<Finding> {
         ]
         .into_iter()
         .flatten()
+        .chain(cut_off(machine))
         .chain(unread_files(machine, true));
         let route =
             service_routes(world, machine).into_iter().map(|finding| super::preflight::excused(finding, machine));
@@ -35,6 +38,16 @@ pub fn findings(world: &World) -> Vec<Finding> {
         all.map(|finding| finding.on(&machine.host.host)).collect::<Vec<_>>()
     };
     world.machines.iter().filter(|machine| is_settled(machine)).flat_map(of).collect()
+}
+
+fn cut_off(machine: &Machine) -> impl Iterator<Item = Finding> {
+    let record = &machine.facts.record;
+    let all = [
+        journal::unsettled(machine)
+            .map(|_| Finding::warning("Unfinished", "a change of its settings was cut off", "run `kbs up`")),
+        record.has("pending", "restore").then(|| Finding::error("Restore", "a restore is unfinished", "run `kbs up`")),
+    ];
+    all.into_iter().flatten()
 }
 
 /// What kbs cannot fix, and cannot work around.
@@ -50,7 +63,7 @@ pub fn warnings(world: &World, machine: &Machine) -> Vec<Finding> {
     damaged.into_iter().chain(firewall::unmanaged(machine)).chain(undone_at_boot(world, machine)).collect()
 }
 
-fn moved(world: &World, machine: &Machine) -> Option<Finding> {
+pub fn moved(world: &World, machine: &Machine) -> Option<Finding> {
     let name = &machine.name;
     if machine.facts.record.get(READDRESS).is_some() && is_settled(machine) {
         let message = format!("the move of {name} to a new address is unfinished");

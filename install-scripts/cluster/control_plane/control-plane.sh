@@ -1,7 +1,7 @@
 #!/bin/sh
 # Restarts each of $restarting in turn, and rolls this master back if one does not come up.
 # $wanted has, for each, its new manifest if that changes, the arguments that it must run with, and its probes' URLs.
-new=$work/new
+new=$kept/new
 unpack_files "$wanted" "$new/"
 
 if [ -n "$new_names" ]; then
@@ -40,6 +40,7 @@ give_up() {
   pod_log "$1"
   for component in $touched; do pids_of "$component" >"$work/$component.pids"; done
   roll_back
+  commit
   if [ -n "${on_change:-}" ]; then
     each owe_commands "$followed"
     run_on_change
@@ -83,8 +84,7 @@ done
 controllers_run() { is_running kube-controller-manager && is_running kube-scheduler; }
 case $touched in *etcd* | *kube-apiserver*) within 25 controllers_run || systemctl restart kubelet ;; esac
 
-# shellcheck disable=SC2034
-undone=needless
+commit
 if [ -n "$applied" ]; then
   install_patches
   record_set patches-control-plane "$control_plane_patches"

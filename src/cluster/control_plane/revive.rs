@@ -1,26 +1,37 @@
-//! The round before any other when masters are down: fix them, then give them time to answer.
+//! The round before any other when masters are down, or a change of settings was cut off: fix them, then give them time to answer.
 
 use crate::cluster::control_plane;
 use crate::cluster::membership::prepare::Preparer;
 use crate::facts::{API_MANIFEST, ETCD_MANIFEST, Identity};
 use crate::graph::{Plan, Step};
-use crate::host::upkeep;
+use crate::host::upkeep::{self, journal};
 use crate::model::standing::Standing;
-use crate::model::{Machine, World};
+use crate::model::{Machine, World, quorum};
 use crate::remote::script;
 use std::time::Duration;
 
 /// How long a master may stay silent before it counts as outside a healthy majority.
 pub const GRACE: Duration = Duration::from_secs(90);
 
+fn can_start(world: &World, machine: &Machine) -> bool {
+    let identities = Identity::of(machine.facts).zip(world.facts.identity.as_ref());
+    identities.is_some_and(|(own, cluster)| own.agrees_with(cluster)) && upkeep::obstacles(world, machine).is_empty()
+}
+
 fn is_down(world: &World, machine: &Machine) -> bool {
     let facts = machine.facts;
-    let ours =
-        Identity::of(facts).zip(world.facts.identity.as_ref()).is_some_and(|(own, cluster)| own.agrees_with(cluster));
     let silent_etcd = facts.files.contains_key(ETCD_MANIFEST) && facts.etcd_data && !facts.etcd_healthy;
-    let worth_it = world.cluster.is_none() || machine.standing == Standing::Outside && silent_etcd;
-    let can_start = upkeep::obstacles(world, machine).is_empty();
-    machine.is_master() && ours && can_start && facts.files.contains_key(API_MANIFEST) && worth_it
+    machine.is_master()
+        && facts.files.contains_key(API_MANIFEST)
+        && can_start(world, machine)
+        && (world.cluster.is_none() || machine.standing == Standing::Outside && silent_etcd)
+}
+
+fn take_back(world: &World, machine: &Machine) -> Option<Step> {
+    let stops_a_voter =
+        journal::unsettled(machine)?.split(' ').any(|name| name == "etcd") && machine.facts.etcd_healthy;
+    let is_safe = !stops_a_voter || quorum::restart_obstacle(&world.etcd()).is_none();
+    journal::take_back(world, machine).filter(|_| is_safe && can_start(world, machine))
 }
 
 /// `None` when there is nothing to wait for.
@@ -35,16 +46,29 @@ pub fn plan(world: &World, may_change: &dyn Fn(usize) -> bool) -> Option<Plan> {
     if world.cluster.is_none() && down.len() * 2 <= known && known <= masters {
         return None;
     }
-    for machine in down {
+    for machine in &world.machines {
         let mend = may_change(machine.index) && machine.standing != Standing::Unfinished;
-        let mut mended =
-            if mend { Preparer::default().prepare(&mut plan, world, machine, false, None).steps } else { Vec::new() };
+        let taken_back = take_back(world, machine).filter(|_| mend).map(|step| plan.add(step));
+        if !is_down(world, machine) {
+            taken_back
+                .filter(|_| machine.is_master())
+                .map(|step| plan.add(await_master(machine, "await-master", patience, false).needs([step])));
+            continue;
+        }
+        let mut mended = if mend {
+            Preparer::default().prepare(&mut plan, world, machine, false, taken_back).steps
+        } else {
+            Vec::new()
+        };
+        mended.extend(taken_back);
         // Masters go side by side here, so where there are several, only what has started and exited may restart.
         let vitals = &machine.facts.vitals;
         let may_restart = |component| {
             masters == 1 || !vitals.processes.contains_key(&component) && vitals.restarts.contains_key(&component)
         };
-        if let Some(change) = control_plane::change(world, machine, None, &may_restart).filter(|_| mend) {
+        if let Some(change) =
+            control_plane::change(world, machine, None, &may_restart).filter(|_| mend && taken_back.is_none())
+        {
             mended = vec![plan.add(change.step.needs(mended))];
         }
         plan.add(await_master(machine, "await-master", patience, false).needs(mended));

@@ -6,10 +6,11 @@ use crate::facts::{CA_CERTIFICATE, ClusterFacts, KUBELET_CONFIG, KUBELET_FLAGS, 
 use crate::graph::Step;
 use crate::graph::converge::config_diff;
 use crate::host::kubeadm;
+use crate::host::upkeep::journal;
 use crate::kube::{Component, MANIFESTS};
 use crate::model::spec::{Spec, zeros};
 use crate::model::{Finding, Machine, World};
-use crate::remote::script;
+use crate::remote::{Script, script};
 use serde_json::{Map, Value, json};
 
 /// kubeadm sets these for each node.
@@ -74,10 +75,17 @@ fn with_declared(world: &World, machine: &Machine, mut config: Value) -> Value {
     config
 }
 
+/// With no `text`, kubeadm writes the cluster's settings under this host's patches.
+pub fn configuring(world: &World, machine: &Machine, text: &str, declared: &str) -> Script {
+    // A file that was lost or unreadable is not worth having back.
+    let old = current(machine).map(|_| KUBELET_CONFIG);
+    let script = script!("host/kubelet/kubelet-config").var("text", text).var("declared", declared);
+    kubeadm::running(world, machine, script.behind(journal::begin(old, old.map_or("", |_| "kubelet"))))
+}
+
 fn step(world: &World, machine: &Machine, what: &str, config: &Value) -> Step {
     let declared = crate::base::secret::masked(&world.inventory.kubeadm.kubelet.clone().into());
-    let script = script!("host/kubelet/kubelet-config").var("text", yaml(config)).var("declared", declared);
-    let script = kubeadm::running(world, machine, script);
+    let script = configuring(world, machine, &yaml(config), &declared.to_string());
     Step::script(machine.index, "kubelet-config", format!("{what}; restart the kubelet"), script)
 }
 

@@ -1,12 +1,7 @@
 #!/bin/sh
-# Keeps all that the scripts after it replace, and puts it back if one of them fails.
-kept=$work/before
-mkdir "$kept"
-keep() { if [ -f "$1" ]; then cp -p --parents "$1" "$kept"; fi; }
-each keep "$replacing"
-keep "$RECORD"
-keep_original() { keep "$STATE/originals$1"; }
-each keep_original "${removing:-}"
+# Comes before the scripts that undo a change of settings, from the copies in $kept. It only defines things.
+# shellcheck disable=SC2034
+JOURNAL=$STATE/unsettled
 
 put_back() {
   if [ ! -f "$kept$1" ]; then
@@ -20,10 +15,11 @@ claim_again() {
   if grep -qsxF "file files $1" "$kept$RECORD"; then record_add file "files $1"; fi
   [ ! -f "$kept$STATE/originals$1" ] || put_back "$STATE/originals$1"
 }
-undone=
 roll_back() {
-  undone=yes
   each put_back "$replacing"
   each claim_again "${removing:-}"
 }
-trap '[ -n "$undone" ] || roll_back; rm -rf "$work"' EXIT
+settle() {
+  record_drop unsettled
+  rm -rf "$JOURNAL"
+}

@@ -1,0 +1,31 @@
+//! Copies of the files that a change of settings replaces, from which it is undone: at once, or after a power cut.
+
+use crate::facts::UNSETTLED;
+use crate::graph::Step;
+use crate::host::kubeadm;
+use crate::model::{Machine, World};
+use crate::remote::{Script, script};
+use std::fmt::Display;
+
+/// The components that a change which was cut off was to restart.
+pub fn unsettled<'a>(machine: &Machine<'a>) -> Option<&'a str> {
+    machine.facts.record.get(UNSETTLED)
+}
+
+/// Comes before the scripts that make the change. With no `components`, a power cut leaves it as it stands.
+pub fn begin<T: Display>(replacing: impl IntoIterator<Item = T>, components: &str) -> Script {
+    let begin = script!("host/journal/begin").list("replacing", replacing).var("unsettled", components);
+    begin.behind(script!("host/journal/journal-lib"))
+}
+
+/// Nobody saw the change work, and it may be why the API is down. If the inventory still has it, the next round applies it.
+pub fn take_back(world: &World, machine: &Machine) -> Option<Step> {
+    let components = unsettled(machine)?;
+    let followed = machine.settings.files.iter().filter(|file| !file.on_change.is_empty()).map(|file| &file.path);
+    let script = script!("host/journal/take-back")
+        .var("unsettled", components)
+        .list("followed", followed)
+        .behind(script!("host/journal/journal-lib"));
+    let summary = format!("take back a change that was cut off; restart {}", components.replace(' ', ", "));
+    Some(Step::script(machine.index, "take-back", summary, kubeadm::with_static_pods(world, machine, script)))
+}
