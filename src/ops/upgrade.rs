@@ -1,5 +1,6 @@
 //! `kbs upgrade`.
 
+use super::security::secrets;
 use super::session::app::App;
 use super::session::flags::{InventoryArg, RollArgs};
 use super::session::limit::Limit;
@@ -111,7 +112,9 @@ pub async fn upgrade(app: &App, args: &UpgradeArgs) -> Result<(), Failure> {
         app.print("Afterwards, the rest of the inventory is applied as by `kbs up`.");
         return Ok(());
     }
-    session.ask(plan.consent()).await?;
+    // The last round's refusals about encryption may end with the upgrade, but its question must not come after it.
+    let last_round = secrets::planned(&session, &facts, false, &|index| request.scope.covers(index)).await;
+    session.ask(plan.consent().chain(last_round.iter().flat_map(Plan::consent))).await?;
     session.apply(&facts, &checked).await?;
     session.apply(&facts, &plan).await?;
     for version in later {

@@ -8,7 +8,7 @@ use crate::cluster::health::gate::Gate;
 use crate::cluster::roll::Roll;
 use crate::cluster::{control_plane, defrag, settings};
 use crate::facts::{API_MANIFEST, ClusterFacts, ENCRYPTION_CONFIG, ENCRYPTION_FLAG};
-use crate::graph::{Plan, Step};
+use crate::graph::{Consent, Plan, Step};
 use crate::host::kubeadm;
 use crate::inventory::Role;
 use crate::kube::{Component, static_pod};
@@ -177,14 +177,12 @@ fn left_out(world: &World, request: &Request) -> Vec<String> {
     absent.chain(limited).chain(outside).map(|host| host.host.clone()).chain(unlisted).collect()
 }
 
-/// The key that Secrets end up under. A rotation that has made its key keeps it.
+/// The key that Secrets end up under. A rotation that has begun makes its key once, whichever command goes on with it.
 fn target(cluster: &ClusterFacts, known: &[Key], rotate: bool, fresh: &Secret) -> (Key, Option<String>) {
     let named = || known.iter().filter(|key| **key != Key::Identity);
     let newest = named().filter(|key| key.generation().is_some()).max_by_key(|key| key.generation()).or(named().next());
     match newest {
-        Some(key) if !rotate || cluster.noted(ROTATING_FROM).is_some_and(|from| from != key.name()) => {
-            (key.clone(), None)
-        }
+        Some(key) if cluster.noted(ROTATING_FROM).map_or(!rotate, |from| from != key.name()) => (key.clone(), None),
         old => (Key::after(known, fresh.clone()), old.map(|key| key.name().into())),
     }
 }
@@ -258,6 +256,10 @@ pub fn plan(world: &World, readings: &Readings, request: &Request) -> Result<Pla
         );
         return Err(Problem::refused("plan", message));
     }
+    let decrypts = !on && !is_rewritten && known.iter().any(|key| *key != Key::Identity);
+    let consent = decrypts
+        .then(|| Consent::new("decrypt", "every Secret", ", so that etcd and its backups hold them in plain text"));
+    steps[0].consent.extend(consent);
     steps.into_iter().for_each(|step| _ = roll.add(&mut plan, world, step));
     roll.check(&mut plan, Gate::between(world, &[]));
     Ok(plan)

@@ -7,6 +7,7 @@ use crate::graph::Plan;
 use crate::ops::session::Session;
 use crate::ops::session::app::App;
 use crate::ops::session::flags::InventoryArg;
+use crate::ops::up;
 
 pub async fn planned(
     session: &Session<'_>,
@@ -29,7 +30,8 @@ pub async fn planned(
 pub async fn rotate(app: &App, source: &InventoryArg) -> Result<(), Failure> {
     let session = Session::new(app, app.load(source)?)?;
     app.extend_field("changes", []);
-    let facts = session.survey(&|_| false).await?;
+    // After a power cut, a master may still be on its way up.
+    let facts = up::revived(&session, session.survey(&|_| false).await?, &|_| false).await?;
     session.world(&facts).running().map_err(Failure)?;
     session.apply(&facts, &planned(&session, &facts, true, &|_| true).await?).await?;
     app.remark("Every Secret is stored under the new key, and the old one is gone. Older backups still hold theirs.");

@@ -129,6 +129,9 @@ fn every_master_reads_every_secret_wherever_a_run_is_cut_off() {
                 assert!(
                     (0..2).all(|master| cluster.keys(master).iter().all(|key| key == only || *key == Key::Identity))
                 );
+                if wish == Wish::Rotate && cut > 0 && next != Wish::Off {
+                    assert_ne!(only.name(), "kbs-1", "a rotation that was cut at {cut} ended under the old key");
+                }
                 if next == wish && !is_done && wish != Wish::Off {
                     assert_eq!(only.name(), if wish == Wish::On { "kbs-1" } else { "kbs-2" }, "a rerun made a new key");
                 }
@@ -138,6 +141,13 @@ fn every_master_reads_every_secret_wherever_a_run_is_cut_off() {
             }
         }
     }
+}
+
+#[test]
+fn only_decryption_asks() {
+    let asks = |cluster: Cluster, wish| cluster.plan(wish, &[]).unwrap().consent().count();
+    assert_eq!(asks(Cluster::encrypted(), Wish::Off), 1);
+    assert_eq!(asks(Cluster::encrypted(), Wish::Rotate) + asks(Cluster::plain(), Wish::On), 0);
 }
 
 #[test]
