@@ -2,17 +2,38 @@
 # Comes before the scripts that read or replace etcd's data.
 # The control plane's manifests wait here while its data is replaced.
 HELD=/etc/kubernetes/kbs-held
-manifests=$MANIFESTS
-[ ! -f $HELD/etcd.yaml ] || manifests=$HELD
+# A run that was cut off may have left some in each place.
+manifests=$work/manifests
+mkdir "$manifests"
+for manifest in "$HELD"/*.yaml "$MANIFESTS/etcd.yaml" "$MANIFESTS/kube-apiserver.yaml"; do
+  [ ! -f "$manifest" ] || cp "$manifest" "$manifests/"
+done
+mkdir -p "$STATE/cache"
+
+# etcd's goes first and comes back last, so that no cluster answers while one is held.
+hold_manifests() {
+  mkdir -p $HELD
+  for component in etcd kube-apiserver kube-controller-manager kube-scheduler; do
+    [ ! -f "$MANIFESTS/$component.yaml" ] || mv "$MANIFESTS/$component.yaml" $HELD/
+  done
+  sync "$MANIFESTS" $HELD
+}
+free_manifests() {
+  for component in kube-scheduler kube-controller-manager kube-apiserver etcd; do
+    [ ! -f $HELD/$component.yaml ] || mv $HELD/$component.yaml "$MANIFESTS/"
+  done
+  [ ! -d $HELD ] || rmdir --ignore-fail-on-non-empty $HELD
+}
+
 as_held() (MANIFESTS=$manifests && "$@")
 data=$(as_held etcd_data_dir)
-mkdir -p "$STATE/cache"
 
 etcdutl() {
   if [ -f "$release" ]; then
     tar --strip-components=1 -xzf "$release" -C "${release%/*}" && "${release%/*}/etcdutl" "$@"
   else
-    ctr -n k8s.io run --rm --net-host --mount "type=bind,src=$STATE/cache,dst=$STATE/cache,options=rbind:rw" "$image" "kbs-restore-$$" etcdutl "$@"
+    # A power cut leaves the container's name taken.
+    ctr -n k8s.io run --rm --net-host --mount "type=bind,src=$STATE/cache,dst=$STATE/cache,options=rbind:rw" "$image" "kbs-restore-${work##*.}" etcdutl "$@"
   fi
 }
 need_etcdutl() {
@@ -50,3 +71,12 @@ find_data() {
 }
 
 revision_of() { etcdutl snapshot status "$1" -w json | sed -n 's/.*"revision":\([0-9]*\).*/\1/p'; }
+
+# note_revoked DATABASE: a user whom it knows, and the running cluster does not, has been revoked since.
+note_revoked() {
+  users=$(kube get serviceaccounts -n kbs-users --request-timeout=20s -o name) ||
+    die "cannot read the cluster's users, so kbs cannot tell who must stay revoked"
+  grep -aoE '/registry/serviceaccounts/kbs-users/[a-z0-9-]+' "$1" | sort -u | while read -r key; do
+    case $users$NL in *"/${key##*/}$NL"*) ;; *) record_add revoked "${key##*/}" ;; esac
+  done
+}

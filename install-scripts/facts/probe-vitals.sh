@@ -87,6 +87,13 @@ report_static_pod() {
   log=$(newest_log "kube-system_$1-*") && log=${log##*/} && value restarts "$1 ${log%.log}"
 }
 
+report_etcd_data() {
+  [ -z "$etcd_is_up" ] || etcd_runs_on_its_data && return
+  in_use=
+  for aside in /var/lib/etcd*; do etcd_has_open "$aside/member/snap/db" && in_use=$aside; done
+  value etcd-astray "$in_use"
+}
+
 report_proxy() {
   case $(local_curl -m 3 -w ' %{http_code}' "$(proxy_health)") in
     *' 200') if said=$(local_curl -f -m 3 "$(proxy_metrics)") && ! has_synced "$said"; then value unsynced kube-proxy; fi ;;
@@ -118,6 +125,7 @@ if [ -f /etc/kubernetes/kubelet.conf ] || exists "$MANIFESTS"/*; then
     [ -z "$proxy" ] || report_proxy
   fi
   [ -z "$etcd_alarms" ] || value alarms "$etcd_alarms"
+  report_etcd_data
   report_bridge
   report_dns
 fi

@@ -1,8 +1,10 @@
 //! The backup file: etcd's snapshot, and all else that rebuilding a control plane takes.
 
 mod contents;
+mod database;
 pub mod etcd_data;
 mod file;
+mod refusals;
 pub mod restore;
 mod s3;
 pub mod sealing;

@@ -1,10 +1,10 @@
 //! The first round of `restore`: stop the other masters, then bring one up on the restored data.
 //! The round after it is an ordinary `up`, which rejoins the others.
 
-use super::Contents;
 use super::etcd_data::{Found, InspectEtcd, RestoreEtcd, VetSurvivor, WithEtcdutl};
+use super::{Contents, refusals};
 use crate::artifacts::Blob;
-use crate::base::{Exit, Failure, Problem};
+use crate::base::{Failure, Problem};
 use crate::cluster::control_plane::revive;
 use crate::cluster::health::gate::Gate;
 use crate::cluster::health::ready::AwaitHeartbeats;
@@ -12,15 +12,17 @@ use crate::cluster::membership::destroy::{Depth, reset};
 use crate::cluster::membership::invitation::secret_lines;
 use crate::cluster::membership::join::init_script;
 use crate::cluster::membership::prepare::Preparer;
+use crate::cluster::timers::backups::KEYS;
 use crate::facts::{
     API_MANIFEST, CA_CERTIFICATE, Certificate, ClusterFacts, ENCRYPTION_FLAG, ETCD_MANIFEST, Identity, Membership,
+    READDRESS,
 };
 use crate::graph::{Consent, Plan, Step, StepId};
-use crate::host::{balancer, kubeadm, preflight, upkeep};
-use crate::inventory::{Endpoint, Role};
+use crate::host::{balancer, kubeadm, upkeep};
+use crate::inventory::Endpoint;
 use crate::model::spec::api_flag;
 use crate::model::standing::Standing;
-use crate::model::{Finding, Machine, Severity, World};
+use crate::model::{Machine, World, restoring};
 use crate::remote::{Script, script};
 use std::path::Path;
 
@@ -85,10 +87,12 @@ fn is_intact(machine: &Machine) -> bool {
     // A restore that was cut off may have left the manifests where it holds them.
     let has =
         |path: &str| facts.files.contains_key(path) || facts.files.contains_key(&path.replace("manifests", "kbs-held"));
-    has(API_MANIFEST) && has(ETCD_MANIFEST) && facts.record.membership().is_none_or(|state| state == Membership::Member)
+    let has_moved = facts.lost_address().is_some() || facts.record.get(READDRESS).is_some();
+    let is_member = facts.record.membership().is_none_or(|state| state == Membership::Member);
+    has(API_MANIFEST) && has(ETCD_MANIFEST) && is_member && !has_moved
 }
 
-fn identity(world: &World, source: &Source) -> Option<Identity> {
+pub(super) fn identity(world: &World, source: &Source) -> Option<Identity> {
     match source {
         Source::Backup(contents, _) => {
             let ca = Certificate::parse(contents.files.get(CA_CERTIFICATE)?.expose())?.key_hash;
@@ -99,54 +103,6 @@ fn identity(world: &World, source: &Source) -> Option<Identity> {
             .or_else(|| world.facts.identity.clone())
             .or_else(|| world.machines.iter().find_map(|machine| Identity::of(machine.facts))),
     }
-}
-
-fn refusals(plan: &mut Plan, world: &World, source: &Source, force: bool) -> Vec<Problem> {
-    let wanted = identity(world, source);
-    let mut problems = Vec::new();
-    for machine in &world.machines {
-        let own = Identity::of(machine.facts);
-        let agrees = own.as_ref().zip(wanted.as_ref()).is_some_and(|(own, wanted)| own.agrees_with(wanted));
-        let same_id = world
-            .cluster
-            .zip(wanted.as_ref().and_then(|wanted| wanted.id.as_ref()))
-            .is_none_or(|(running, id)| running.id == *id);
-        // Where an ID is missing, only the running cluster can tell a stranger that shares its CA.
-        let disowned = world.cluster.is_some() && matches!(machine.standing, Standing::Foreign(_));
-        match machine.standing {
-            Standing::Fresh => {}
-            Standing::Unfinished if own.is_none() => {}
-            _ if agrees && !disowned && (same_id || !machine.is_member()) => {}
-            _ => problems
-                .push(machine.refusal("it belongs to another cluster than the one to restore, so kbs leaves it alone")),
-        }
-        let strays = upkeep::stray_manifests(machine.facts).into_iter();
-        problems.extend(strays.map(|finding| finding.on(&machine.host.host).problem(Exit::Refused)));
-        if let (Source::Backup(contents, _), Some(running)) =
-            (source, machine.facts.api_version().filter(|running| running.minor != world.spec.version.minor))
-        {
-            problems.push(machine.refusal(format!(
-                "it runs {running}, and the backup is of {}. Run `kbs down`, then restore",
-                contents.kubernetes
-            )));
-        }
-    }
-    let absent = world
-        .absent
-        .iter()
-        .filter(|(index, ..)| world.inventory.hosts[*index].role == Role::Master)
-        .filter_map(|(_, why, _)| why.host.as_deref());
-    let unlisted =
-        world.unlisted().into_iter().filter(|node| node.role() == Role::Master).map(|node| node.name.as_str());
-    for master in absent.chain(unlisted) {
-        if force {
-            plan.warn(Some(master), "was not stopped. Keep this host off until it is wiped: it holds the old data");
-        } else {
-            let message = "this master cannot be stopped, and could return with a quorum of its own. Keep it off, and pass --force";
-            problems.push(Problem::refused("plan", message).on(master));
-        }
-    }
-    problems
 }
 
 fn holds_data(machine: &Machine) -> bool {
@@ -195,11 +151,42 @@ fn vet(plan: &mut Plan, world: &World, source: &Source, seed: &Machine) -> StepI
     plan.add(Step::new(seed.index, "vet", summary, action).unchanging().needs(inspected))
 }
 
-pub fn plan(world: &World, source: &Source, force: bool) -> Result<Plan, Failure> {
+/// With no `command`, the note is dropped, and with `frees` the control plane runs on what it has.
+fn mark(world: &World, machine: &Machine, source: &Source, command: &str, frees: bool) -> Step {
+    let script = script!("backup/restore-mark").var("command", command).flag("frees", frees);
+    let summary = if command.is_empty() { "end the earlier restore" } else { "note that a restore has begun" };
+    Step::script(machine.index, "mark", summary, reading_data(world, machine, source, script).script)
+}
+
+/// Where etcd has a majority, `--from` has nothing to restore. `None` goes on all the same.
+fn beside_a_majority(world: &World, seed: &Machine, source: &Source) -> Option<Result<Vec<Step>, Problem>> {
+    let is_marked = restoring::is_marked(seed.facts);
+    // A restore that was cut off after this round has left the survivor as the only member.
+    let is_alone = seed.is_member() && world.cluster.is_some_and(|cluster| cluster.etcd.len() == 1);
+    let healthy = world.etcd().into_iter().filter(|member| member.healthy);
+    let why = match world.cluster {
+        None if !world.facts.etcd_has_a_majority() => return None,
+        _ if is_alone && is_marked && !is_intact(seed) => return None,
+        _ if is_marked && seed.facts.etcd_healthy => return Some(Ok(vec![mark(world, seed, source, "", true)])),
+        _ if is_alone => return Some(Ok(Vec::new())),
+        None => format!("there is nothing to restore: {}", world.facts.advice_on_silence()),
+        Some(_) => format!(
+            "a majority of etcd is healthy ({}), so there is nothing to restore. Run `kbs up`, which joins a master that fell out",
+            crate::base::joined(healthy.map(|member| member.label().to_owned()), ", ")
+        ),
+    };
+    Some(Err(seed.refusal(why)))
+}
+
+/// `command` is the one that would finish this restore, should it be cut off.
+pub fn plan(world: &World, source: &Source, force: bool, command: &str) -> Result<Plan, Failure> {
     let mut plan = Plan { without_majority: true, ..Plan::default() };
     let masters: Vec<_> = world.machines.iter().filter(|machine| machine.is_master()).collect();
     let seed = match source {
-        Source::Backup(..) => masters.iter().find(|machine| is_intact(machine)).or(masters.first()),
+        // The one that speaks for a running cluster knows whom that has revoked.
+        Source::Backup(..) => masters.iter().min_by_key(|machine| {
+            (!is_intact(machine), world.cluster.is_some_and(|cluster| cluster.via != machine.index))
+        }),
         Source::Survivor(index, _) => masters.iter().find(|machine| machine.index == *index),
     };
     let Some(seed) = seed else {
@@ -207,19 +194,11 @@ pub fn plan(world: &World, source: &Source, force: bool) -> Result<Plan, Failure
         let reason = Problem::refused("plan", message);
         return Err(Failure(world.absent.iter().map(|(_, why, _)| (*why).clone()).chain([reason]).collect()));
     };
-    let mut problems = refusals(&mut plan, world, source, force);
-    if let (Source::Survivor(_, None), Some(cluster)) = (source, world.cluster) {
-        // A restore that was cut off after this round has left the survivor as the only member.
-        if seed.is_member() && cluster.etcd.len() == 1 {
-            return Failure::unless_empty(problems).map(|()| Plan { via: seed.index, ..plan });
-        }
-        let healthy =
-            crate::base::joined(world.etcd().iter().filter(|member| member.healthy).map(|member| member.label()), ", ");
-        problems.push(seed.refusal(format!(
-            "a majority of etcd is healthy ({healthy}), so there is nothing to restore. Run `kbs up`, which joins a master that fell out"
-        )));
-    } else if matches!(source, Source::Survivor(_, None)) && world.facts.etcd_has_a_majority() {
-        problems.push(seed.refusal(format!("there is nothing to restore: {}", world.facts.advice_on_silence())));
+    let mut problems = refusals::of_hosts(&mut plan, world, source, force);
+    match beside_a_majority(world, seed, source).filter(|_| matches!(source, Source::Survivor(_, None))) {
+        Some(Ok(steps)) => return Failure::unless_empty(problems).map(|()| Plan { via: seed.index, steps, ..plan }),
+        Some(Err(problem)) => problems.push(problem),
+        None => {}
     }
     Failure::unless_empty(problems)?;
     // An API server that does not read the keys of the backup's time cannot read its Secrets.
@@ -232,12 +211,8 @@ pub fn plan(world: &World, source: &Source, force: bool) -> Result<Plan, Failure
         Source::Survivor(..) => true,
     };
     let in_place = is_intact(seed) && has_same_keys;
-    if !in_place {
-        let found = preflight::findings(world, &[seed], &[]).into_iter();
-        let errors = found.filter(|finding| finding.severity == Severity::Error);
-        let problem = |one: Finding| Problem { host: one.host.clone(), ..Problem::failed("preflight", one.text()) };
-        Failure::unless_empty(errors.map(problem).collect())?;
-    }
+    let of_joins = refusals::of_joins(world, source, (!in_place).then_some(*seed));
+    Failure::unless_empty([refusals::of_keys(world, source, in_place.then_some(*seed)), of_joins].concat())?;
     plan.via = seed.index;
 
     let (snapshot, files) = match source {
@@ -245,14 +220,23 @@ pub fn plan(world: &World, source: &Source, force: bool) -> Result<Plan, Failure
         Source::Survivor(..) => (None, Vec::new()),
     };
     let peer = Endpoint { host: seed.address().map(|address| address.to_string()).unwrap_or_default(), port: 2380 };
-    let script = script!("backup/restore-etcd").var("peer_url", format!("https://{peer}")).list("shared_files", files);
+    let is_brought = |path: &str| matches!(source, Source::Backup(contents, _) if contents.files.contains_key(path));
+    let script = script!("backup/restore-etcd")
+        .var("peer_url", format!("https://{peer}"))
+        .list("shared_files", files)
+        .list("needed_keys", KEYS.into_iter().filter(|path| in_place && masters.len() > 1 && !is_brought(path)))
+        .flag("in_place", in_place)
+        .flag("answers", world.cluster.is_some_and(|cluster| cluster.via == seed.index));
     let restore = |check_only| {
         RestoreEtcd(reading_data(world, seed, source, script.clone().flag("check_only", check_only)), snapshot.clone())
     };
     // A cluster that still works loses no master to a restore that could not have succeeded.
     let check = Step::new(seed.index, "check", "try the restore beside etcd's data", restore(true)).unchanging();
     let vetted = snapshot.is_none().then(|| vet(&mut plan, world, source, seed));
-    let checked = is_intact(seed).then(|| plan.add(check.needs(vetted))).or(vetted);
+    let mut checked = is_intact(seed).then(|| plan.add(check.needs(vetted))).or(vetted);
+    plan.chain(&mut checked, mark(world, seed, source, command, false));
+    let earlier = masters.iter().filter(|other| other.index != seed.index && restoring::is_marked(other.facts));
+    plan.side_by_side(&mut checked, earlier.map(|other| mark(world, other, source, "", false)));
 
     let used = masters
         .iter()
@@ -287,18 +271,20 @@ pub fn plan(world: &World, source: &Source, force: bool) -> Result<Plan, Failure
         plan.chain(&mut last, Step::script(seed.index, "init", summary, script.var("ignored", ignored)));
     }
     plan.chain(&mut last, revive::await_master(seed, "health", world.setting.timeouts.wait, true));
+    let proof = reading_data(world, seed, source, script!("backup/restore-prove")).script;
+    plan.chain(&mut last, Step::script(seed.index, "prove", "check which data etcd has open", proof).unchanging());
     Ok(plan)
 }
 
 /// The last round: the restored Nodes say Ready whether or not they are, so each kubelet must be heard anew.
 pub fn hear_from_nodes(world: &World) -> Plan {
     let mut plan = Plan { via: world.cluster.map_or(0, |cluster| cluster.via), ..Plan::default() };
-    let names = world.members().map(|machine| machine.name.clone()).collect();
+    let in_reach = || world.members().filter(|machine| upkeep::moved(world, machine).is_none());
+    let names = in_reach().map(|machine| machine.name.clone()).collect();
     let heard = Step::new(None, "heartbeats", "wait to hear from every kubelet", AwaitHeartbeats(names));
     let heard = plan.add(heard.unchanging());
-    crate::cluster::timers::backups::resume(world).map(|step| plan.add(step));
     let has_network = world.spec.has_own_network() || world.nodes().any(|node| node.ready);
-    let members: Vec<_> = world.members().filter(|_| has_network).map(|machine| (machine, None)).collect();
+    let members: Vec<_> = in_reach().filter(|_| has_network).map(|machine| (machine, None)).collect();
     plan.add(Gate::last(world, &members).step().needs([heard]));
     plan
 }

@@ -50,6 +50,11 @@ impl Name {
         })
     }
 
+    /// In seconds since 1970.
+    pub fn seconds(&self) -> Option<i64> {
+        humantime::parse_rfc3339(&self.time).ok()?.duration_since(UNIX_EPOCH).ok()?.as_secs().try_into().ok()
+    }
+
     fn has_the_owner_of(&self, other: &Self) -> bool {
         (&self.cluster, &self.id) == (&other.cluster, &other.id)
     }
@@ -76,23 +81,23 @@ pub fn surplus<'s>(all: &'s [Stored], made: &Name, keep: u32) -> Vec<&'s Name> {
     newest_first.skip(keep as usize).filter(|name| keep > 0 && *name != made).collect()
 }
 
-/// The newest of the cluster called `cluster`. `running` is its ID, where the hosts still know that.
-pub fn newest<'s>(shelf: &Shelf, all: &'s [Stored], cluster: &str, running: Option<&str>) -> Result<&'s Stored> {
+/// The newest of the cluster called `cluster`. That one of several runs now says nothing: it may be the empty new one.
+pub fn newest<'s>(shelf: &Shelf, all: &'s [Stored], cluster: &str) -> Result<&'s Stored> {
     let own = all.iter().filter(|stored| stored.name.cluster == cluster);
     let by_id: BTreeMap<_, _> = own.map(|stored| (&*stored.name.id, stored)).collect();
-    let paths = || joined(by_id.values().map(|stored| shelf.path_of(stored)), "\n  ");
-    match (running.and_then(|id| by_id.get(short_id(id))), by_id.first_key_value()) {
-        (Some(stored), _) => Ok(stored),
-        (None, Some((_, stored))) if by_id.len() == 1 => Ok(stored),
-        (None, Some(_)) => {
-            bail!("several clusters named {cluster} have backups there. Name the newest of one:\n  {}", paths())
+    let mut newest: Vec<_> = by_id.into_values().collect();
+    newest.sort();
+    match (&newest[..], all.last()) {
+        ([only], _) => Ok(only),
+        ([], Some(other)) => {
+            bail!("{shelf} has no backup of a cluster named {cluster}. Its newest is {}", shelf.path_of(other))
         }
-        (None, None) => match all.last() {
-            Some(other) => {
-                bail!("{shelf} has no backup of a cluster named {cluster}. Its newest is {}", shelf.path_of(other))
-            }
-            None => bail!("{shelf} holds no backup"),
-        },
+        ([], None) => bail!("{shelf} holds no backup"),
+        (several, _) => {
+            let choice = |one: &&Stored| format!("{}, of {}", shelf.path_of(one), one.name.time);
+            let choices = joined(several.iter().map(choice), "\n  ");
+            bail!("several clusters named {cluster} have backups there. Name the newest of one:\n  {choices}")
+        }
     }
 }
 
@@ -252,11 +257,12 @@ mod tests {
     fn the_newest_is_not_guessed_among_clusters_of_one_name() {
         let (shelf, all) =
             (Shelf::Local("/b".into()), [stored(1, "prod", "a"), stored(2, "prod", "a"), stored(3, "prod", "b")]);
-        assert_eq!(newest(&shelf, &all[..2], "prod", None).unwrap(), &all[1]);
-        assert_eq!(newest(&shelf, &all, "prod", Some("a-1")).unwrap(), &all[1]);
-        assert!(newest(&shelf, &all, "prod", None).unwrap_err().to_string().contains("several clusters"));
+        assert_eq!(newest(&shelf, &all[..2], "prod").unwrap(), &all[1]);
+        let several = newest(&shelf, &all, "prod").unwrap_err().to_string();
         assert!(
-            newest(&shelf, &all, "test", None).unwrap_err().to_string().contains("no backup of a cluster named test")
+            several.contains("several clusters") && several.contains("-prod-a.backup.age, of 1970-01-03"),
+            "{several}"
         );
+        assert!(newest(&shelf, &all, "test").unwrap_err().to_string().contains("no backup of a cluster named test"));
     }
 }

@@ -11,6 +11,7 @@ pub mod membership;
 pub mod network;
 pub mod readdress;
 pub mod reboot;
+pub mod restored;
 pub mod roll;
 pub mod security;
 pub mod serving;

@@ -1,6 +1,7 @@
 //! `kbs doctor`: gathers what the ordinary survey does not, and hands it to the checks.
 
 mod archive;
+pub mod backups;
 mod gather;
 pub mod logs;
 mod machine;
@@ -18,7 +19,7 @@ use crate::base::Activity;
 use crate::cluster::control_plane::{Renderings, anonymous};
 use crate::cluster::health::{Health, checkup};
 use crate::cluster::security::encryption;
-use crate::cluster::timers::backups;
+use crate::cluster::timers;
 use crate::facts::{Facts, Fleet, Questions, now};
 use crate::host::upkeep;
 use crate::inventory::Inventory;
@@ -40,10 +41,11 @@ pub fn ask(mut questions: Questions) -> Questions {
 }
 
 /// All that the ordinary survey can tell, which is what `status` reports.
-pub async fn checkup(fleet: &Fleet, world: &World<'_>) -> Vec<Finding> {
+pub async fn checkup(fleet: &Fleet, world: &World<'_>, backup: backups::Newest) -> Vec<Finding> {
     let mut found = upkeep::findings(world);
     found.extend(checkup::findings(world.inventory, world.facts, now()));
-    found.extend(encryption::findings(world).into_iter().chain(backups::findings(world)));
+    found.extend(encryption::findings(world).into_iter().chain(timers::backups::findings(world, backup.time)));
+    found.extend(backup.unseen);
     found.extend(
         crate::cluster::health::wait::explained(fleet, world.cluster.map(|cluster| cluster.via), world.health()).await,
     );
@@ -58,7 +60,7 @@ pub async fn examine(
     probe_image: Option<&str>,
 ) -> Vec<Finding> {
     let facts = world.facts;
-    let mut found = checkup(fleet, world).await;
+    let mut found = checkup(fleet, world, backups::newest(fleet, world).await).await;
     found.extend(hosts(&fleet.inventory, facts));
     found.extend(anonymous::warnings(world.inventory));
     found.extend(crate::cluster::settings::hand_edits(world, world.members(), renderings));

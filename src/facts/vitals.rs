@@ -22,6 +22,8 @@ pub struct Vitals {
     pub kubelet_drop_ins: BTreeMap<String, String>,
     /// Whether the API server turns away a caller with no certificate, as the kubelet's probes are.
     pub refuses_anonymous: bool,
+    /// Where etcd's open database is, if not in its folder. Empty where kbs cannot find it.
+    pub etcd_astray: Option<String>,
     /// Each of etcd's alarms: the member's ID, and the alarm's name.
     pub alarms: Vec<(String, String)>,
     /// The cluster's DNS Service, if this host cannot connect to it.
@@ -98,6 +100,7 @@ impl Vitals {
                 "kubelet-drop-in" => {
                     vitals.kubelet_drop_ins.extend(rest.rsplit_once(':').map(|(file, key)| (key.into(), file.into())))
                 }
+                "etcd-astray" => vitals.etcd_astray = Some(rest.into()),
                 "refuses" => vitals.refuses_anonymous = true,
                 "alarms" => vitals.alarms = alarms(rest),
                 "unreached-dns" => vitals.unreached_dns = Some(rest.into()),

@@ -8,6 +8,7 @@ pub mod notes;
 pub mod proxy;
 pub mod quorum;
 mod remembered;
+pub mod restoring;
 mod scope;
 pub mod spec;
 pub mod standing;

@@ -5,7 +5,7 @@ use super::nodes::AbsentNodes;
 use super::remembered::Remembered;
 use super::spec::Spec;
 use super::standing::{self, Standing};
-use super::{address, proxy, quorum};
+use super::{address, proxy, quorum, restoring};
 use crate::artifacts::Arch;
 use crate::base::{Exit, Problem, Version};
 use crate::facts::{ClusterFacts, Condition, Facts, HostFacts};
@@ -227,7 +227,9 @@ impl<'a> World<'a> {
             let absent_masters =
                 self.absent.iter().filter(|(index, ..)| self.inventory.hosts[*index].role == Role::Master);
             let mut problems: Vec<_> = absent_masters.map(|(_, why, _)| (*why).clone()).collect();
-            if let Some(silence) = &self.facts.silence {
+            if let Some(restore) = restoring::unfinished(self.inventory, self.facts) {
+                problems.push(restore.problem(Exit::Refused));
+            } else if let Some(silence) = &self.facts.silence {
                 let advice = self.facts.advice_on_silence();
                 problems.push(Problem {
                     host: silence.host.clone(),

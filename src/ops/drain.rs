@@ -129,7 +129,7 @@ pub async fn cordon(app: &App, args: &CordonArgs, on: bool) -> Result<(), Failur
 }
 
 pub async fn down(app: &App, source: &InventoryArg, force: bool) -> Result<(), Failure> {
-    let session = Session::for_removals(app, app.load(source)?)?;
+    let session = Session::for_removals(app, app.load(source)?)?.ending_a_restore();
     let facts = session.survey(&|_| !force).await?;
     let plan = down::plan(&session.world(&facts), force)?;
     session.apply(&facts, &plan).await?;

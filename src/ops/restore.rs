@@ -14,11 +14,14 @@ use crate::base::{Activity, Failure, InStep, Problem};
 use crate::cluster::security::users;
 use crate::cluster::up::Request;
 use crate::facts::Facts;
+use crate::graph::Consent;
+use crate::host::upkeep;
 use crate::inventory::Place;
 use crate::model::spec::Spec;
 use crate::model::{World, some_of};
 use anyhow::Context;
 use clap::Args;
+use std::collections::BTreeSet;
 use std::io::IsTerminal;
 use std::path::{Path, PathBuf};
 
@@ -39,7 +42,7 @@ pub struct RestoreArgs {
     /// With --from, use the data in this folder there, such as one that was set aside, even if it is older
     #[arg(long, value_name = "FOLDER", requires = "from", conflicts_with = "backup")]
     pub data: Option<String>,
-    /// Go on although a master cannot be reached. Keep that host off
+    /// Go on although a master cannot be reached, which must then stay off, or a move to new addresses is unfinished
     #[arg(long)]
     pub force: bool,
     #[command(flatten)]
@@ -100,15 +103,7 @@ async fn from_shelf(session: &Session<'_>, location: &Location, shelf: &Shelf<'_
     if let Some((bucket, key)) = object.filter(|_| all.is_empty() && !is_declared) {
         return Ok((shelf::download(bucket, key).await.in_step("backup")?, shelf.to_string()));
     }
-    let name = session.inventory().name();
-    let newest = match shelf::newest(shelf, &all, name, None) {
-        Err(_) if all.iter().any(|stored| stored.name.cluster == name) => {
-            let running = session.look().await.identity.and_then(|identity| identity.id);
-            shelf::newest(shelf, &all, name, running.as_deref())
-        }
-        newest => newest,
-    };
-    let newest = newest.map_err(|error| usage(format!("{error:#}")))?;
+    let newest = shelf::newest(shelf, &all, session.inventory().name()).map_err(|error| usage(format!("{error:#}")))?;
     Ok((shelf.fetch(newest).await.in_step("backup")?, shelf.path_of(newest)))
 }
 
@@ -118,12 +113,36 @@ async fn opened(app: &App, path: &Path, identities: &[PathBuf]) -> Result<(Conte
     let (home, shown) = fetched(app, path).await?;
     app.field("backup", shown.as_str());
     let (contents, snapshot) = sealing::open(&home, &shown, &identities).map_err(unusable)?;
+    verify(&snapshot).map_err(|error| usage(format!("{shown} would not restore: {error:#}")))?;
     Ok((contents, snapshot, shown))
+}
+
+/// With its time, where its name has that.
+fn dated(shown: &str) -> String {
+    let name = shown.rsplit('/').next().and_then(Name::parse);
+    name.map_or_else(|| shown.into(), |name| format!("{shown}, taken at {}", name.time))
+}
+
+/// The same restore, from any folder, and from the same backup though a newer one may have come.
+fn command(args: &RestoreArgs, shown: Option<&str>) -> String {
+    let whole = |path: &Path| path.canonicalize().unwrap_or(path.into()).display().to_string();
+    let is_piped = args.backup.as_deref() == Some(Path::new("-"));
+    let mut words = vec!["kbs".into(), "restore".into()];
+    words.extend(shown.map(|shown| if is_piped { "-".into() } else { whole(Path::new(shown)) }));
+    let identities = args.identity.iter().map(|path| ("--identity", Some(whole(path))));
+    for (flag, value) in [("--from", args.from.clone()), ("--data", args.data.clone())].into_iter().chain(identities) {
+        words.extend(value.into_iter().flat_map(|value| [flag.into(), value]));
+    }
+    words.extend(args.force.then(|| "--force".into()));
+    // The record has one line for it.
+    shell_words::join(words).replace(char::is_control, "?")
 }
 
 /// Logs in nowhere, so it works with every host lost, and with no inventory.
 fn prove(app: &App, contents: &Contents, snapshot: &Blob, shown: &str) -> Result<(), Failure> {
-    verify(contents, snapshot).map_err(|error| usage(format!("{shown} would not restore: {error:#}")))?;
+    if let Some(path) = contents.lacking().next() {
+        return Err(usage(format!("{shown} would not restore: it lacks {path}")).into());
+    }
     let path = app.inventory_path(&InventoryArg::default());
     if path != Path::new("inventory.yaml") || path.exists() {
         let (inventory, described) = (app.load(&InventoryArg::default())?, restore::described(contents));
@@ -147,18 +166,20 @@ pub async fn restore(app: &App, args: &RestoreArgs) -> Result<(), Failure> {
     if let Some((contents, snapshot, shown)) = backup.as_ref().filter(|_| args.verify) {
         return prove(app, contents, snapshot, shown);
     }
-    let mut session = Session::for_backups(app, app.load(&InventoryArg::default())?)?;
+    let mut session = Session::for_backups(app, app.load(&InventoryArg::default())?)?.ending_a_restore();
     let path = kubeconfig::destination(session.inventory(), &args.write)?;
     app.extend_field("changes", []);
     let facts = session.survey(&|_| false).await?;
 
-    let plan = match &backup {
+    let shown = backup.as_ref().map(|(.., shown)| shown.as_str());
+    let command = command(args, shown);
+    let mut plan = match &backup {
         Some((contents, snapshot, _)) => {
             let (inventory, described) = (session.inventory(), restore::described(contents));
             let spec = Spec::new(inventory, &facts, Some(&described), contents.kubernetes);
             Failure::unless_empty(spec.refusals(inventory, &described))?;
             let world = World::with_spec(inventory, &facts, spec, session.setting(contents.kubernetes));
-            restore::plan(&world, &Source::Backup(contents, snapshot), args.force)?
+            restore::plan(&world, &Source::Backup(contents, snapshot), args.force, &command)?
         }
         None => {
             let (world, name) = (session.world(&facts), args.from.as_deref().unwrap_or(""));
@@ -169,15 +190,25 @@ pub async fn restore(app: &App, args: &RestoreArgs) -> Result<(), Failure> {
             let installed = facts.host(survivor).and_then(|host| host.version_of("kubeadm"));
             let version = facts.running_version().or(installed).unwrap_or(world.spec.version);
             let world = World::new(session.inventory(), &facts, session.setting(version));
-            restore::plan(&world, &Source::Survivor(survivor, args.data.as_deref()), args.force)?
+            restore::plan(&world, &Source::Survivor(survivor, args.data.as_deref()), args.force, &command)?
         }
     };
+    if let Some(step) = plan.steps.iter_mut().find(|step| step.name == "restore") {
+        step.consent.extend(shown.map(|shown| Consent::new("go back to", dated(shown), "")));
+    }
     session.apply(&facts, &plan).await?;
+    let knew_the_users = facts.cluster.is_some();
 
     // From here on the restored cluster decides the version, and hosts that are away are left for `up`.
     session.fleet.inventory.version = None;
-    let reached = facts.reached().map(|(index, _)| index).collect();
+    let reached: Vec<_> = facts.reached().map(|(index, _)| index).collect();
     let facts = session.survey(&|_| false).await?;
+    let world = session.world(&facts);
+    let has_moved = |index: &usize| world.machine(*index).is_some_and(|one| upkeep::moved(&world, one).is_some());
+    let (moved, reached): (BTreeSet<_>, _) = reached.into_iter().partition(has_moved);
+    for index in moved {
+        app.warn(Some(&session.inventory().hosts[index].host), "is left out, since it has moved. Run `kbs readdress`");
+    }
     let (facts, rejoin) = up::prepared(&session, facts, &Request { only: Some(reached), ..Request::default() }).await?;
     session.apply(&facts, &rejoin).await?;
     let facts = session.survey(&|_| false).await?;
@@ -189,7 +220,7 @@ pub async fn restore(app: &App, args: &RestoreArgs) -> Result<(), Failure> {
         .map(|grant| grant.name)
         .collect();
     names.dedup();
-    if backup.is_some() && !names.is_empty() {
+    if backup.is_some() && !knew_the_users && !names.is_empty() {
         app.warn(
             None,
             format!(
@@ -199,5 +230,6 @@ pub async fn restore(app: &App, args: &RestoreArgs) -> Result<(), Failure> {
         );
     }
     app.remark("The cluster is restored.");
+    shown.inspect(|shown| app.remark(format!("It holds the state of {}.", dated(shown))));
     Ok(kubeconfig::write(&session, &facts, rejoin.via, &path).await.map(drop)?)
 }

@@ -7,7 +7,7 @@ use super::session::flags::InventoryArg;
 use super::session::limit::Limit;
 use crate::base::{Failure, table};
 use crate::cluster::health::Health;
-use crate::cluster::timers::backups::{self, Schedule};
+use crate::cluster::timers::backups;
 use crate::kube::Component;
 use crate::model::{Severity, World, owners};
 use serde_json::{Value, json};
@@ -52,15 +52,8 @@ fn components(app: &App, world: &World, is_shown: &dyn Fn(Option<&str>) -> bool)
     app.field("components", entries.collect::<Vec<_>>());
 }
 
-fn last_backup(app: &App, world: &World) {
-    let schedule = Schedule::noted(world.cluster);
-    let to = Some(schedule.to).filter(|_| schedule.every > 0).or(world
-        .inventory
-        .backup
-        .to
-        .as_ref()
-        .map(ToString::to_string));
-    let last = world.cluster.and_then(backups::last);
+fn last_backup(app: &App, world: &World, last: Option<i64>) {
+    let to = backups::destination(world);
     let age = last.map(|time| backups::spoken(backups::seconds_since(world, time)));
     let row = json!({"to": to, "last": last.and_then(timestamp), "age": age});
     show(app, "backup", &["to", "last", "age"], to.iter().map(|_| row.clone()).collect());
@@ -102,13 +95,14 @@ pub async fn status(app: &App, source: &InventoryArg, limit: &Limit) -> Result<(
             },
         );
     show(app, "certificates", &["host", "name", "expires"], soonest.collect());
-    last_backup(app, &world);
+    let backup = crate::doctor::backups::newest(&session.fleet, &world).await;
+    last_backup(app, &world, backup.time);
     app.field("version", json!(facts.running_version()));
 
     if facts.reached().next().is_none() {
         return Err(Failure(facts.unreachable().map(|(_, why)| why.clone()).collect()));
     }
-    let mut findings = crate::doctor::checkup(&session.fleet, &world).await;
+    let mut findings = crate::doctor::checkup(&session.fleet, &world, backup).await;
     findings.retain(|finding| is_shown(finding.host.as_deref()));
     for finding in findings.iter().filter(|finding| finding.severity == Severity::Warning) {
         app.warn(finding.host.as_deref(), finding.text());

@@ -14,6 +14,7 @@ mod safety;
 mod simulation;
 mod snapshots;
 mod timeouts;
+mod unfinished;
 mod upkeep;
 
 use kbs::base::{Exit, Failure};

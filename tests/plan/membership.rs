@@ -182,7 +182,7 @@ fn restore_stops_no_stranger_that_shares_the_ca() {
         let other = site.found();
         (0..2).for_each(|host| site.enrol(0, host, true, ours_recorded));
         site.enrol(other, 2, true, theirs_recorded);
-        let plan = restore::plan(&site.survey().world(), &restore::Source::Survivor(0, None), true);
+        let plan = restore::plan(&site.survey().world(), &restore::Source::Survivor(0, None), true, "kbs restore");
         refused(plan, Exit::Refused, "another cluster");
     }
 }

@@ -123,13 +123,15 @@ fn planned(site: &Site, survey: &Survey, command: &Command, force: bool, snapsho
             survey.upgrade(Setting { version, ..survey.setting() })
         }
         Command::Down => down::plan(&world, force),
-        Command::Restore(Some(survivor)) => restore::plan(&world, &restore::Source::Survivor(*survivor, None), force),
+        Command::Restore(Some(survivor)) => {
+            restore::plan(&world, &restore::Source::Survivor(*survivor, None), force, "kbs restore")
+        }
         Command::Restore(None) => {
             let contents = backup_of(site);
             let spec =
                 Spec::new(&survey.inventory, &survey.facts, Some(&restore::described(&contents)), contents.kubernetes);
             let world = World::with_spec(&survey.inventory, &survey.facts, spec, survey.setting());
-            restore::plan(&world, &restore::Source::Backup(&contents, snapshot), force)
+            restore::plan(&world, &restore::Source::Backup(&contents, snapshot), force, "kbs restore")
         }
     }
 }

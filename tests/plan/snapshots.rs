@@ -100,7 +100,7 @@ pub fn plans() -> Vec<(&'static str, Plan)> {
         ("upgrade", healthy.upgrade(Setting { version: next, ..healthy.setting() }).unwrap()),
         ("certs_renew", certs::plan(&world, &Default::default()).unwrap()),
         ("revive", revive::plan(&silent, &|_| true).unwrap()),
-        ("restore", restore::plan(&silent, &restore::Source::Survivor(0, None), false).unwrap()),
+        ("restore", restore::plan(&silent, &restore::Source::Survivor(0, None), false, "kbs restore").unwrap()),
         ("hardened", up(Site::fresh(1, 0, HARDENED))),
         ("down", down::plan(&world, false).unwrap()),
     ]

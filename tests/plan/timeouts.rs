@@ -36,7 +36,7 @@ fn a_short_timeout_cuts_a_hook_and_nothing_that_is_unsafe_to_cut() {
     site.hosts[..3].iter_mut().for_each(|host| host.halt());
     let halted = site.survey();
     let world = World::new(&halted.inventory, &halted.facts, hurried(halted.version));
-    let restore = restore::plan(&world, &restore::Source::Survivor(0, None), false).unwrap();
+    let restore = restore::plan(&world, &restore::Source::Survivor(0, None), false, "kbs restore").unwrap();
     let down = down::plan(&world, false).unwrap();
 
     let unsafe_to_cut = [

@@ -10,13 +10,28 @@ keep_keys() {
   done
 }
 
+place_of() { stat -c %d "$1" && findmnt -no TARGET -T "$1"; }
+
+# move_whole FROM TO: between two disks a move is a copy. Wherever that is cut off, what has either name is whole.
+move_whole() {
+  if [ "$(place_of "$1")" = "$(place_of "${2%/*}")" ]; then
+    mv -T "$1" "$2"
+    return
+  fi
+  rm -rf "$1.partial" "$2.partial" || return
+  if ! { cp -a "$1" "$2.partial" && sync -f "$2.partial" && mv -T "$2.partial" "$2" && sync "${2%/*}"; }; then
+    rm -rf "$2.partial" || return
+    return 1
+  fi
+  mv -T "$1" "$1.partial" && rm -rf --one-file-system "$1.partial"
+}
+
 # set_aside DATA KEYS: moves DATA/member, and the folder that keep_keys filled, to a new folder $aside.
 set_aside() {
   aside=/var/lib/etcd-aside-$(date +%Y%m%d-%H%M%S)
   mkdir -m 700 "$aside" || die "cannot make $aside, so etcd's data stays where it is"
   [ ! -d "$2" ] || cp -a "$2/." "$aside/"
-  # Between two disks a move is a copy, which must not pass for whole if it is cut short.
-  mv "$1/member" "$aside/member.partial" || die "cannot move etcd's data to $aside, so it stays where it is"
-  mv "$aside/member.partial" "$aside/member"
+  find "$aside" -exec sync {} +
+  move_whole "$1/member" "$aside/member" || die "cannot move etcd's data to $aside, so it stays where it is"
   note "etcd's old data is in $aside"
 }

@@ -5,7 +5,7 @@ use crate::facts::{ClusterFacts, Facts, HostFacts};
 use crate::host::clock;
 use crate::inventory::{Host, Inventory, Role};
 use crate::kube::etcd::Member;
-use crate::model::{Finding, Owners, is_foreign, node_of, owners};
+use crate::model::{Finding, Owners, is_foreign, node_of, owners, restoring};
 
 /// What the survey must ask about.
 pub const UNITS: [&str; 4] = ["kubelet.service", "containerd.service", "kbs-balancer.service", "kbs-vip.service"];
@@ -31,8 +31,10 @@ pub fn findings(inventory: &Inventory, facts: &Facts, now: i64) -> Vec<Finding> 
         };
         found.extend(own.into_iter().map(|finding| finding.on(&host.host)));
     }
+    let restoring = restoring::unfinished(inventory, facts);
     match &facts.cluster {
         Some(cluster) => {
+            found.extend(restoring);
             let owners = owners(inventory, facts, cluster);
             found.extend(missing_nodes(inventory, facts, cluster));
             found.extend(unlisted(cluster, &owners));
@@ -40,7 +42,7 @@ pub fn findings(inventory: &Inventory, facts: &Facts, now: i64) -> Vec<Finding> 
             found.extend(dns(cluster));
             found.extend(versions(inventory, facts, cluster, &owners));
         }
-        None => found.push(absence(inventory, facts)),
+        None => found.push(restoring.unwrap_or_else(|| absence(inventory, facts))),
     }
     found.extend(clock::findings(inventory, facts));
     found

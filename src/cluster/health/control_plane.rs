@@ -42,7 +42,7 @@ fn on_host(cluster: Option<&ClusterFacts>, master: &Subject, facts: &HostFacts, 
         return Some(Fault::new(check(component), message, "run `kbs up`"));
     }
     let complaint = match component {
-        Component::Etcd if facts.etcd_healthy => return alarm(master, facts),
+        Component::Etcd if facts.etcd_healthy => return astray(master, facts).or(alarm(master, facts)),
         Component::Etcd if !vitals.alarms.is_empty() => return alarm(master, facts).or(Some(halted())),
         Component::Etcd if facts.etcd_members.is_empty() => "does not answer",
         Component::Etcd => "has no quorum",
@@ -90,6 +90,22 @@ fn in_cluster(cluster: &ClusterFacts, master: &Subject, component: Component) ->
     let mirror = master.pods(Some(cluster)).iter().find(|pod| pod.name == format!("{name}-{}", master.name));
     let unready = mirror.filter(|pod| master.facts.is_none() && !pod.ready)?;
     Some(Fault { replaceable: None, ..Fault::of_pod(check(component), name, unready, None) })
+}
+
+fn astray(master: &Subject, facts: &HostFacts) -> Option<Fault> {
+    let restore = |folder| format!("run `kbs restore --from {} --data {}`", master.host, shell_words::quote(folder));
+    let fix = match facts.vitals.etcd_astray.as_deref()? {
+        _ if facts.etcd_members.len() > 1 => {
+            "the other members have the data. Run `pkill -x etcd` on the host, and then `kbs up`".into()
+        }
+        "" => format!(
+            "restart nothing. Copy the `db` in `ls -l /proc/$(pgrep -x etcd)/fd` to /var/lib/etcd-saved/member/snap/db, and {}",
+            restore("/var/lib/etcd-saved")
+        ),
+        folder => restore(folder),
+    };
+    let message = "etcd's data has been moved or deleted while it runs, so it loses what it holds at its next start";
+    Some(Fault::new("EtcdMember", message, fix))
 }
 
 fn refused_probes(facts: &HostFacts) -> Option<Fault> {

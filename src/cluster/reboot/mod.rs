@@ -7,18 +7,17 @@ use super::health::Health;
 use super::health::gate::Gate;
 use super::membership::evict::is_held;
 use super::roll::{Pace, Roll, visit};
-use super::settings;
+use super::{restored, settings};
 use crate::base::{Failure, sha256, timestamp};
 use crate::graph::{Consent, Plan, Step};
 use crate::kube::Component;
+use crate::model::notes::REBOOTING;
 use crate::model::{Machine, Scope, World, some_of};
 pub use cycle::Reboot;
 use std::collections::BTreeMap;
 use std::time::{Duration, SystemTime};
 use updates::Needs;
 
-/// The note of the runs that are unfinished: when each began, by the hash of its `--limit`.
-const REBOOTING: &str = "rebooting";
 /// After so long, a command means a new reboot, and not the end of an old one.
 const FORGOTTEN: Duration = Duration::from_secs(7 * 86_400);
 
@@ -42,7 +41,8 @@ struct Run {
 
 impl Run {
     fn of(world: &World, request: &Request) -> Self {
-        let noted = world.cluster.and_then(|cluster| cluster.noted(REBOOTING));
+        let noted =
+            world.cluster.and_then(|cluster| cluster.noted(REBOOTING)).filter(|_| restored::seed(world).is_none());
         let mut others: BTreeMap<String, String> =
             noted.and_then(|text| serde_json::from_str(text).ok()).unwrap_or_default();
         others.retain(|_, began| *began > timestamp(request.now - FORGOTTEN));

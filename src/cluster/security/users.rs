@@ -5,6 +5,7 @@ use crate::base::secret::Secret;
 use crate::base::{Problem, sha256};
 use crate::cluster::membership::invitation::random_word;
 use crate::kube::Kube;
+use crate::remote::{Script, script};
 use anyhow::{Context, Result, ensure};
 use k8s_openapi::api::{authentication::v1::TokenRequest, core::v1::ServiceAccount};
 use serde::{Deserialize, Serialize};
@@ -95,10 +96,13 @@ pub async fn all(kube: &Kube) -> Result<Vec<Grant>> {
 }
 
 /// The bindings go first: the API server remembers a token for ten seconds, and a rerun finds the user by its accounts.
-pub async fn revoke(kube: &Kube, user: &str) -> Result<()> {
+/// Returns the script with which a master notes them, so that no restore brings them back.
+pub async fn revoke(kube: &Kube, user: &str) -> Result<Script> {
     let selector = format!("--selector={USER}={}", label(user));
     kube.run(&["delete", "clusterrolebindings,rolebindings", "--all-namespaces", &selector], "").await?;
-    kube.run(&["delete", "serviceaccounts", "-n", NAMESPACE, &selector], "").await.map(drop)
+    let deleted = kube.run(&["delete", "serviceaccounts", "-n", NAMESPACE, &selector, "-o", "name"], "").await?;
+    let accounts = deleted.lines().filter_map(|line| line.strip_prefix("serviceaccount/"));
+    Ok(script!("cluster/security/note-revoked").list("accounts", accounts))
 }
 
 #[cfg(test)]

@@ -4,13 +4,12 @@ use super::{Job, Timer, behind_library};
 use crate::base::{Problem, joined};
 use crate::cluster::settings;
 use crate::cluster::up::Placed;
-use crate::facts::{ClusterFacts, now};
-use crate::graph::{Context, Plan, Step, StepId, Work};
+use crate::facts::{CA_CERTIFICATE, ClusterFacts, now};
+use crate::graph::{Plan, Step, StepId};
 use crate::host::install;
 use crate::inventory::{Backup, Inventory, Place, S3};
 use crate::model::{Finding, Machine, World};
 use crate::remote::{Script, script};
-use anyhow::Result;
 use serde::{Deserialize, Serialize};
 use std::time::Duration;
 
@@ -18,11 +17,25 @@ const TIMER: Timer = Timer { name: "backup", part: "backup-timer", description: 
 /// Notes in kbs's ConfigMap. A timer whose schedule is not the noted one does nothing.
 const SCHEDULE: &str = "backup";
 pub const LAST: &str = "backup-last";
-const SINCE: &str = "backup-since";
+pub const SINCE: &str = "backup-since";
 const ERROR: &str = "backup-error";
 const AGE: &str = "install age, which encrypts the backups; the RHEL family has it in EPEL";
 pub const EXTERNAL_ETCD: &str =
     "this cluster's etcd is external. Back it up with `etcdctl snapshot save`, and keep /etc/kubernetes/pki with it";
+/// No control plane can be built again without these.
+pub const KEYS: [&str; 8] = [
+    CA_CERTIFICATE,
+    "/etc/kubernetes/pki/ca.key",
+    "/etc/kubernetes/pki/sa.key",
+    "/etc/kubernetes/pki/sa.pub",
+    "/etc/kubernetes/pki/front-proxy-ca.crt",
+    "/etc/kubernetes/pki/front-proxy-ca.key",
+    "/etc/kubernetes/pki/etcd/ca.crt",
+    "/etc/kubernetes/pki/etcd/ca.key",
+];
+/// Follows the path of one.
+pub const WITHOUT_KEY: &str = "is not on this master, and a backup without it would not restore. Put it there. If it must \
+    stay away, save etcd alone with `etcdctl snapshot save`";
 
 /// `backup`, with what runs in place of the keys that are left out.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -104,7 +117,7 @@ pub fn taking(world: &World, machine: &Machine, schedule: &Schedule, place: &Pla
     let steps = [
         begin,
         script!("kube/shared-paths"),
-        script!("cluster/backups/describe"),
+        script!("cluster/backups/describe").list("needed_keys", KEYS).var("without_key", WITHOUT_KEY),
         snapshot,
         script!("cluster/backups/store"),
     ];
@@ -185,22 +198,13 @@ pub fn add(plan: &mut Plan, world: &World, masters: &[Placed], may_reschedule: b
     }
 }
 
-/// Restored data knows only of older backups, and has the turn with the master that took it.
-pub fn resume(world: &World) -> Option<Step> {
-    (Schedule::noted(world.cluster).every > 0)
-        .then(|| Step::new(None, "backups", "resume the scheduled backups", Resume).unchanging())
+/// Where the cluster's backups go.
+pub fn destination(world: &World) -> Option<String> {
+    let schedule = Schedule::noted(world.cluster);
+    (schedule.every > 0).then_some(schedule.to).or(world.inventory.backup.to.as_ref().map(ToString::to_string))
 }
 
-struct Resume;
-
-impl Work for Resume {
-    async fn perform(&self, cx: &Context<'_>) -> Result<()> {
-        cx.kube().run(&["-n", "kube-system", "delete", "lease", "kbs-backup", "--ignore-not-found"], "").await?;
-        cx.note_setting(SINCE, &cx.facts()?.time.to_string()).await
-    }
-}
-
-/// In seconds since 1970.
+/// When the last one was taken, in seconds since 1970. It may be gone since.
 pub fn last(cluster: &ClusterFacts) -> Option<i64> {
     cluster.noted(LAST)?.parse().ok()
 }
@@ -216,12 +220,18 @@ pub fn spoken(seconds: u64) -> String {
     joined(humantime::format_duration(Duration::from_secs(seconds)).to_string().split(' ').take(2), " ")
 }
 
-pub fn findings(world: &World) -> Option<Finding> {
+/// `newest` is the time of the last backup that is really there.
+pub fn findings(world: &World, newest: Option<i64>) -> Option<Finding> {
     let (cluster, schedule) = (world.cluster?, Schedule::noted(world.cluster));
-    let resumed = cluster.noted(SINCE).and_then(|time| time.parse().ok());
     let age = |time| seconds_since(world, time);
-    let is_missed = last(cluster).max(resumed).is_none_or(|time| age(time) > 2 * schedule.every + schedule.tick());
-    let newest = last(cluster).map_or("there is none".into(), |time| format!("the last is {} old", spoken(age(time))));
+    let is_late = |time: Option<i64>| time.is_none_or(|time| age(time) > 2 * schedule.every + schedule.tick());
+    // After a restore, the first backup is not due at once.
+    let is_missed = is_late(newest.max(cluster.noted(SINCE).and_then(|time| time.parse().ok())));
+    let newest = newest.map_or("there is none".into(), |time| format!("the last is {} old", spoken(age(time))));
+    if is_missed && !is_late(last(cluster)) && schedule.every > 0 {
+        let message = format!("the newest backups are gone from {}, and now {newest}", schedule.to);
+        return Some(Finding::error("Backup", message, "find out what deletes them, and run `kbs backup`"));
+    }
     let fix = "fix that, and run `kbs up`. `journalctl -u kbs-backup` on a master has the log";
     let message = match (is_missed, cluster.noted(ERROR)) {
         (true, error) => format!(

@@ -12,7 +12,7 @@ use super::membership::prepare::Preparer;
 use super::membership::remove::{self, Removal};
 use super::security::{oidc, pod_security};
 use super::timers::renewal;
-use super::{network, settings};
+use super::{network, restored, settings};
 use crate::base::{Exit, Failure, Problem, joined};
 use crate::facts::Membership;
 use crate::graph::converge::gap;
@@ -23,6 +23,7 @@ use crate::model::{Machine, Severity, World};
 use crate::remote::script;
 use anyhow::Result;
 use finish::{finish, follow_up};
+pub use refusals::of_inventory;
 use refusals::refusals;
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
@@ -59,6 +60,8 @@ pub fn plan(world: &World, request: &Request) -> Result<Plan, Failure> {
         Some(cluster) => cluster.via,
         None => joining.first().map_or(0, |seeder| seeder.index),
     };
+
+    restored::add(&mut plan, world);
 
     let pruned =
         request.prune.map(|removal| remove::prunable(world, &joining, removal)).transpose()?.unwrap_or_default();

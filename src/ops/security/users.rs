@@ -4,7 +4,7 @@ use crate::base::{Failure, InStep, Problem, table, timestamp};
 use crate::cluster::security::users::{self, Grant};
 use crate::inventory::Role;
 use crate::kube::Kube;
-use crate::model::some_of;
+use crate::model::{World, some_of};
 use crate::ops::session::Session;
 use crate::ops::session::app::App;
 use crate::ops::session::flags::InventoryArg;
@@ -38,21 +38,36 @@ pub async fn users(app: &App, args: &UsersArgs) -> Result<(), Failure> {
     let kube = session.fleet.kube(session.world(&facts).running().map_err(Failure)?.via);
     let grants = users::all(&kube).await.in_step("users")?;
     match &args.action {
-        Some(Action::Revoke { name }) => revoke(app, &kube, &grants, name.trim()).await?,
+        Some(Action::Revoke { name }) => revoke(&session, &session.world(&facts), &kube, &grants, name.trim()).await?,
         None => list(app, grants),
     }
     Ok(())
 }
 
 /// A name that is not there is an error: after a typo, the real user would keep access unnoticed.
-async fn revoke(app: &App, kube: &Kube, grants: &[Grant], name: &str) -> Result<(), Problem> {
+async fn revoke(
+    session: &Session<'_>,
+    world: &World<'_>,
+    kube: &Kube,
+    grants: &[Grant],
+    name: &str,
+) -> Result<(), Problem> {
+    let app = session.app;
+    session.check_name(world.facts)?;
     if grants.iter().all(|grant| grant.name != name) {
         let mut names: Vec<_> = grants.iter().map(|grant| &grant.name).collect();
         names.dedup();
         let others = if names.is_empty() { "none".into() } else { some_of(names) };
         return Err(Problem::usage("users", format!("`{name}` has no kubeconfig to revoke. The users are: {others}")));
     }
-    users::revoke(kube, name).await.in_step("users")?;
+    let note = users::revoke(kube, name).await.in_step("users")?;
+    let tell = async |index: usize| {
+        let remote = &session.fleet.remotes[index];
+        if let Err(error) = remote.change(&note, &|_| {}).await {
+            app.warn(Some(remote.name()), format!("could not note it, so a restore may bring {name} back: {error:#}"));
+        }
+    };
+    session.fleet.each(world.members().map(|machine| machine.index), tell).await;
     app.field("revoked", name);
     app.remark(format!("The kubeconfigs of {name} no longer work."));
     Ok(())

@@ -39,6 +39,7 @@ pub struct Session<'a> {
     agreed: RefCell<BTreeSet<Consent>>,
     /// Whether the inventory's name has been found to fit, or may replace the cluster's.
     is_named: Cell<bool>,
+    ends_a_restore: bool,
     /// What this command's surveys add to the probe.
     extra_probe: Option<Script>,
 }
@@ -82,6 +83,7 @@ impl<'a> Session<'a> {
             lock: Mutex::default(),
             agreed: RefCell::default(),
             is_named: false.into(),
+            ends_a_restore: false,
             extra_probe: None,
         })
     }

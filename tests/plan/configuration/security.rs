@@ -92,12 +92,14 @@ fn status_fails_once_two_periods_have_passed_without_a_backup() {
     note(&mut site, "backup-last", "0");
     site.configure("backup: {recipients: age1ql3z7hjy54pw3hyww5ayyfg7zqgvc7w3j2elw8zmrj2kg5sfn9aqmcac8p}");
     refused(site.survey().up(), Exit::Refused, "change only with `backup.to`");
-    let mut severity = |time, error| {
+    let mut severity = |time, error, newest| {
         site.hosts[0].system.time = time;
         note(&mut site, "backup-error", error);
-        backups::findings(&site.survey().world()).map(|finding| finding.severity)
+        backups::findings(&site.survey().world(), newest).map(|finding| finding.severity)
     };
-    assert_eq!(severity(7200, ""), None);
-    assert_eq!(severity(7200, "no space"), Some(Severity::Warning));
-    assert_eq!(severity(7501, ""), Some(Severity::Error));
+    assert_eq!(severity(7200, "", Some(0)), None);
+    assert_eq!(severity(7200, "no space", Some(0)), Some(Severity::Warning));
+    assert_eq!(severity(7501, "", Some(0)), Some(Severity::Error));
+    // The note says that there is one.
+    assert_eq!(severity(60, "", None), Some(Severity::Error));
 }

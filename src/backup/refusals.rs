@@ -1,0 +1,116 @@
+//! Why a restore may not begin. What would refuse its later rounds counts too, since by then the data is replaced.
+
+use super::restore::{Source, described, identity};
+use crate::base::{Exit, Problem};
+use crate::cluster::settings::keys;
+use crate::cluster::timers::backups;
+use crate::cluster::{security, up};
+use crate::facts::{CA_CERTIFICATE, Identity};
+use crate::graph::Plan;
+use crate::host::{kubeadm, preflight, upkeep};
+use crate::inventory::Role;
+use crate::model::standing::Standing;
+use crate::model::standing::kinship::{FRONT_PROXY_CA, Kin};
+use crate::model::{Finding, Machine, Severity, World, restoring};
+
+pub fn of_hosts(plan: &mut Plan, world: &World, source: &Source, force: bool) -> Vec<Problem> {
+    let wanted = identity(world, source);
+    let kin = wanted.as_ref().map(|identity| match source {
+        Source::Backup(contents, _) => {
+            Kin { identity, front_proxy_ca: contents.files.get(FRONT_PROXY_CA).map(|pem| pem.expose()) }
+        }
+        Source::Survivor(..) => Kin::among_masters(identity, world.inventory, world.facts),
+    });
+    let mut problems = Vec::new();
+    for machine in &world.machines {
+        let own = Identity::of(machine.facts);
+        let agrees = kin.as_ref().is_some_and(|kin| kin.has(machine.facts, world.inventory, world.facts, &world.spec));
+        let same_id = world
+            .cluster
+            .zip(wanted.as_ref().and_then(|wanted| wanted.id.as_ref()))
+            .is_none_or(|(running, id)| running.id == *id);
+        // Where an ID is missing, only the running cluster can tell a stranger that shares its CA.
+        let disowned = world.cluster.is_some() && matches!(machine.standing, Standing::Foreign(_));
+        match machine.standing {
+            Standing::Fresh => {}
+            Standing::Unfinished if own.is_none() => {}
+            _ if agrees && !disowned && (same_id || !machine.is_member()) => {}
+            _ => problems.push(machine.refusal(
+                "it belongs to another cluster than the one to restore, so kbs leaves it alone. To put the backup's \
+                 cluster in its place, run `kbs down` first",
+            )),
+        }
+        let moved = upkeep::moved(world, machine).filter(|_| !force).map(|moved| Finding {
+            fix: format!("{}. If that cannot work until the data is restored, pass --force", moved.fix),
+            ..moved
+        });
+        let obstacles = upkeep::stray_manifests(machine.facts).into_iter().chain(moved);
+        problems.extend(obstacles.map(|finding| finding.on(&machine.host.host).problem(Exit::Refused)));
+        if let (Source::Backup(contents, _), Some(running)) =
+            (source, machine.facts.api_version().filter(|running| running.minor != world.spec.version.minor))
+        {
+            problems.push(machine.refusal(format!(
+                "it runs {running}, and the backup is of {}. Run `kbs down`, then restore",
+                contents.kubernetes
+            )));
+        }
+    }
+    let absent = world
+        .absent
+        .iter()
+        .filter(|(index, ..)| world.inventory.hosts[*index].role == Role::Master)
+        .filter_map(|(_, why, _)| why.host.as_deref());
+    let unlisted =
+        world.unlisted().into_iter().filter(|node| node.role() == Role::Master).map(|node| node.name.as_str());
+    for master in absent.chain(unlisted) {
+        if force {
+            plan.warn(Some(master), "was not stopped. Keep this host off until it is wiped: it holds the old data");
+        } else {
+            let message = "this master cannot be stopped, and could return with a quorum of its own. Keep it off, and pass --force";
+            problems.push(Problem::refused("plan", message).on(master));
+        }
+    }
+    problems
+}
+
+/// `rebuilt` is the master that starts the control plane anew, if one does.
+pub fn of_joins(world: &World, source: &Source, rebuilt: Option<&Machine>) -> Vec<Problem> {
+    let is_bare = |machine: &&Machine| {
+        machine.standing == Standing::Fresh && rebuilt.is_none_or(|seed| seed.index != machine.index)
+    };
+    let joining: Vec<_> = rebuilt.into_iter().chain(world.machines.iter().filter(is_bare)).collect();
+    let errors = preflight::findings(world, &joining, &[]).into_iter().filter(|one| one.severity == Severity::Error);
+    let problem = |one: Finding| Problem { host: one.host.clone(), ..Problem::new(one.exit, "preflight", one.text()) };
+    let mut problems: Vec<_> = errors.map(problem).collect();
+    if let (Source::Backup(contents, _), Some(_)) = (source, rebuilt) {
+        let own = kubeadm::own_files(world.inventory);
+        let lacking = contents.lacking().find(|path| own.iter().all(|(given, _)| given != path));
+        let message = |path| format!("the backup lacks {path}, so no control plane can be built from it. Use another");
+        problems.extend(lacking.map(|path| Problem::refused("plan", message(path))));
+    }
+    problems
+}
+
+/// What `up` would refuse on the restored cluster. Of the masters, only one that is `kept` stays as it is.
+pub fn of_keys(world: &World, source: &Source, kept: Option<&Machine>) -> Vec<Problem> {
+    let stays = |index: usize| {
+        world.machine(index).is_some_and(|machine| {
+            let is_kept = !machine.is_master() || kept.is_some_and(|seed| seed.index == index);
+            is_kept && !restoring::is_marked(machine.facts) && upkeep::moved(world, machine).is_none()
+        })
+    };
+    let mut problems = security::refusals(&mut Plan::default(), world, &stays);
+    problems.extend(backups::refusal(world));
+    match source {
+        Source::Backup(contents, _) => {
+            let ca = contents.files.get(CA_CERTIFICATE).filter(|_| world.members().next().is_none());
+            let authority = ca.and_then(|ca| keys::of_authority(world.inventory, ca.expose()));
+            problems.extend(authority.map(|why| Problem::refused("plan", why)));
+            problems.extend(up::of_inventory(world, &described(contents), &stays));
+        }
+        Source::Survivor(..) => {
+            problems.extend(world.cluster.iter().flat_map(|cluster| up::of_inventory(world, cluster, &stays)))
+        }
+    }
+    problems
+}

@@ -1,0 +1,40 @@
+//! What restored data is owed. It holds users who have been revoked since, and work that has been finished since.
+
+use super::membership::evict::{Uncordon, is_held};
+use super::roll::workloads::EVICTED;
+use super::settings::Patch;
+use super::timers::backups;
+use crate::graph::{Plan, Step};
+use crate::model::notes::REBOOTING;
+use crate::model::{Machine, World};
+use crate::remote::script;
+use serde_json::json;
+use std::collections::BTreeSet;
+
+/// The master whose data was restored, until these steps have run.
+pub fn seed<'w, 'a>(world: &'w World<'a>) -> Option<&'w Machine<'a>> {
+    world.members().find(|machine| world.cluster.is_some() && machine.facts.record.has("pending", "restore"))
+}
+
+/// They wait for nothing else, so that a revoked user is back for as short a time as can be.
+pub fn add(plan: &mut Plan, world: &World) {
+    let Some(seed) = seed(world) else { return };
+    let accounts: BTreeSet<_> = world.machines.iter().flat_map(|machine| machine.facts.record.all("revoked")).collect();
+    let revoke = script!("cluster/security/revoke-accounts").list("accounts", &accounts);
+    let revoke = Step::script(seed.index, "users", "revoke again the users who were revoked", revoke);
+    let held = || world.nodes().filter(|node| is_held(node));
+    let patch = json!({"metadata": {"annotations": {EVICTED: null}}});
+    let forget = Patch {
+        patches: held().map(|node| (vec!["node".into(), node.name.clone()], patch.clone())).collect(),
+        notes: vec![(REBOOTING.into(), String::new()), (backups::SINCE.into(), seed.facts.time.to_string())],
+    };
+    let notes = Step::new(None, "note", "forget the work of the backup's time", forget);
+    let uncordons = held().map(|node| {
+        let summary = format!("end the turn that {} had at the backup's time", node.name);
+        Step::new(None, "uncordon", summary, Uncordon { node: node.name.clone(), only_ours: true })
+    });
+    let mut last = None;
+    plan.side_by_side(&mut last, (!accounts.is_empty()).then_some(revoke).into_iter().chain([notes]).chain(uncordons));
+    let end = script!("cluster/timers/end-turns");
+    plan.chain(&mut last, Step::script(seed.index, "restored", "free the timers' turns", end));
+}

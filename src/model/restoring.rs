@@ -1,0 +1,31 @@
+//! A restore that was cut off. Until it is finished, the masters' data is not what it seems to any other command.
+
+use super::Finding;
+use super::standing::member_on;
+use crate::facts::{Facts, HostFacts};
+use crate::inventory::Inventory;
+
+/// In the record of the master that is restored: the command that finishes it.
+pub const RESTORING: &str = "restoring";
+const HELD: &str = "/etc/kubernetes/kbs-held/";
+
+pub fn is_marked(host: &HostFacts) -> bool {
+    host.record.get(RESTORING).is_some() || host.files.keys().any(|path| path.starts_with(HELD))
+}
+
+pub fn unfinished(inventory: &Inventory, facts: &Facts) -> Option<Finding> {
+    // A cluster that has gone on without that master only needs to join it again.
+    let counts = |host: &HostFacts| {
+        facts.cluster.as_ref().is_none_or(|cluster| host.etcd_healthy && member_on(host, cluster).is_some())
+    };
+    let (index, host) = facts.reached().find(|(_, host)| is_marked(host) && counts(host))?;
+    let name = &inventory.hosts[index].host;
+    let own_data = format!("kbs restore --from {name}");
+    let fix = match host.record.get(RESTORING) {
+        Some(command) if host.etcd_data && !command.starts_with("kbs restore --from") => {
+            format!("run `{command}` to finish it. To keep the data that this master has now, run `{own_data}`")
+        }
+        command => format!("run `{}` to finish it", command.unwrap_or(&own_data)),
+    };
+    Some(Finding::error("Restore", "a restore is unfinished", fix).on(name))
+}
