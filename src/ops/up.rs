@@ -11,7 +11,7 @@ use crate::cluster::addons;
 use crate::cluster::control_plane::revive;
 use crate::cluster::health::Health;
 use crate::cluster::up::{self, Request};
-use crate::facts::Facts;
+use crate::facts::{Condition, Facts};
 use crate::graph::Plan;
 use crate::host::fields;
 use crate::model::World;
@@ -122,13 +122,20 @@ pub async fn vet_fields(session: &Session<'_>, facts: &Facts) -> Result<(), Fail
     Ok(question.verdict(&said)?)
 }
 
+/// A cluster that only kbs cannot read or ask is not down, and keeps its guards.
+fn revival(world: &World, may_change: &dyn Fn(usize) -> bool) -> Option<Plan> {
+    let condition = world.facts.condition();
+    let plan = revive::plan(world, may_change).filter(|_| condition != Condition::Unreadable)?;
+    Some(Plan { without_majority: plan.without_majority && condition != Condition::Unasked, ..plan })
+}
+
 /// Masters that are down get a round of their own first; returns the facts after it.
 pub async fn revived(
     session: &Session<'_>,
     facts: Facts,
     may_change: &dyn Fn(usize) -> bool,
 ) -> Result<Facts, Failure> {
-    let Some(plan) = revive::plan(&session.world(&facts), may_change) else { return Ok(facts) };
+    let Some(plan) = revival(&session.world(&facts), may_change) else { return Ok(facts) };
     session.apply(&facts, &plan).await?;
     // An API server that has its etcd back is ready before each of its own connections has been made again.
     let deadline = Instant::now() + session.fleet.timeouts.wait.min(revive::GRACE);
@@ -181,7 +188,7 @@ pub async fn plan(app: &App, args: &UpArgs, check: bool) -> Result<Exit, Failure
         let message = format!("another run is at work here ({}), so this plan may not last", host.busy.join(", "));
         app.warn(Some(&session.inventory().hosts[index].host), message);
     }
-    let plan = match revive::plan(&session.world(&facts), &|index| request.covers(index))
+    let plan = match revival(&session.world(&facts), &|index| request.covers(index))
         .filter(|plan| plan.changes().next().is_some())
     {
         Some(mending) => {
