@@ -9,6 +9,7 @@ use crate::facts::{ClusterFacts, KUBELET_CONFIG};
 use crate::graph::Plan;
 use crate::host::{install, kubelet, upkeep};
 use crate::inventory::{Endpoint, InstallMethod, Role};
+use crate::kube::Component;
 use crate::kube::static_pod::Setting;
 use crate::model::{Machine, World};
 
@@ -102,9 +103,11 @@ pub fn refuse_repointing(world: &World, cluster: &ClusterFacts) -> Option<Proble
 }
 
 /// Whether a part of a manifest that differs from kubeadm's can only have been set by hand.
-fn is_by_hand(field: &str, same_release: bool) -> bool {
+fn is_by_hand(component: Component, field: &str, same_release: bool) -> bool {
+    // An upgrade may have passed etcd over, and left it what an older kubeadm wrote.
+    let may_be_old = component == Component::Etcd && (field == "ports" || field.contains(".httpGet."));
     // Another release of kubeadm writes other defaults, but the same resources. The last follows `timeouts` at a join.
-    field.starts_with("resources") || same_release && field != "startupProbe.failureThreshold"
+    field.starts_with("resources") || same_release && !may_be_old && field != "startupProbe.failureThreshold"
 }
 
 /// kubeadm writes a master's manifests afresh. One that is midway has passed this check, and may hold both versions.
@@ -130,7 +133,7 @@ pub fn refuse_hand_edits(plan: &mut Plan, world: &World, machine: &Machine, rend
         }
         let same_release = machine.facts.version_of("kubeadm") == machine.facts.api_version();
         let fields = comparison.merged.kept.iter().filter_map(|(setting, is_there)| match setting {
-            Setting::Field(field) if *is_there && is_by_hand(field, same_release) => Some(field),
+            Setting::Field(field) if *is_there && is_by_hand(comparison.component, field, same_release) => Some(field),
             _ => None,
         });
         let fields = joined(fields, ", ");
