@@ -202,15 +202,31 @@ etcd_has_open() {
 # An etcd whose data was moved or deleted goes on with the old file, and loses all of it at its next start.
 etcd_runs_on_its_data() { [ -z "$(pids_of etcd)" ] || within 2 etcd_has_open "$(etcd_data_dir)/member/snap/db" own; }
 
-# newest_log POD: POD is a pattern for a folder in /var/log/pods. A log's name counts the container's restarts.
-# shellcheck disable=SC2012,SC2086
-newest_log() { ls -t /var/log/pods/$1/*/*.log 2>/dev/null | head -n 1 | grep .; }
+# logs_by_start POD: POD is a pattern for a folder in /var/log/pods. A container that is stopping may be the last to write.
+logs_by_start() {
+  # shellcheck disable=SC2231
+  for pod_log in /var/log/pods/$1/*/*.log; do
+    [ -f "$pod_log" ] || continue
+    read -r log_start _ <"$pod_log" || log_start=$(date -r "$pod_log" +%Y-%m-%dT%H:%M:%S.%N) || continue
+    printf '%s %s\n' "$log_start" "$pod_log"
+  done | sort | cut -d ' ' -f 2-
+}
+# A log's name counts the container's restarts.
+newest_log() { logs_by_start "$1" | tail -n 1 | grep .; }
 
-# last_errors POD: its latest try may have written nothing yet, so the earlier ones count too.
+# last_errors POD: of its latest container.
 last_errors() {
   last_log=$(newest_log "$1") || return 0
-  # shellcheck disable=SC2012
-  last_lines=$(ls -tr "${last_log%/*}"/*.log | while read -r try; do tail -n 400 "$try"; done | cut -d ' ' -f 4-)
+  if [ ! -s "$last_log" ]; then
+    # One that has only just started needs a moment to say why it fails.
+    if within 3 test -s "$last_log"; then
+      sleep 1
+    else
+      last_log=$(logs_by_start "$1" | grep -vxF "$last_log" | tail -n 1 | grep .) || return 0
+      echo "nothing yet. The container before it said:"
+    fi
+  fi
+  last_lines=$(tail -n 400 "$last_log" | cut -d ' ' -f 4-)
   { printf '%s\n' "$last_lines" | grep -E '^[EF][0-9]{4} |rror|ERROR|fatal|panic|flag provided|invalid value' ||
     printf '%s\n' "$last_lines"; } | tail -n 2 | cut -c 1-400
 }
