@@ -116,8 +116,10 @@ pub fn stray_manifests(host: &HostFacts) -> Vec<Finding> {
         let name = Component::CONTROL_PLANE.into_iter().find(is_it)?.name();
         let message =
             format!("{path} is another manifest of {name}. The kubelet reads every file there, and may run this one");
-        let fix =
-            format!("run `mv {} /etc/kubernetes/ && systemctl restart kubelet` on the host", shell_words::quote(path));
+        let fix = format!(
+            "run `mv {} /etc/kubernetes/ && systemctl restart kubelet` on the host",
+            crate::base::shell_word(path)
+        );
         Some(Finding::error("StrayManifest", message, fix))
     };
     others.filter_map(stray).collect()

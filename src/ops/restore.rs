@@ -135,7 +135,7 @@ fn command(args: &RestoreArgs, shown: Option<&str>) -> String {
     }
     words.extend(args.force.then(|| "--force".into()));
     // The record has one line for it.
-    shell_words::join(words).replace(char::is_control, "?")
+    crate::base::shell_line(words).replace(char::is_control, "?")
 }
 
 /// Logs in nowhere, so it works with every host lost, and with no inventory.

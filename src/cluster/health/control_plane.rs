@@ -93,7 +93,8 @@ fn in_cluster(cluster: &ClusterFacts, master: &Subject, component: Component) ->
 }
 
 fn astray(master: &Subject, facts: &HostFacts) -> Option<Fault> {
-    let restore = |folder| format!("run `kbs restore --from {} --data {}`", master.host, shell_words::quote(folder));
+    let restore =
+        |folder| format!("run `kbs restore --from {} --data {}`", master.host, crate::base::shell_word(folder));
     let fix = match facts.vitals.etcd_astray.as_deref()? {
         _ if facts.etcd_members.len() > 1 => {
             "the other members have the data. Run `pkill -x etcd` on the host, and then `kbs up`".into()
