@@ -1,14 +1,69 @@
-//! CoreDNS's pods all go to the first node that turns Ready, and would be lost with it.
+//! CoreDNS's pods: where they run, and which resolvers they have.
 
-use crate::graph::{Context, Work, retry};
-use crate::kube::Pod;
+use crate::graph::{Context, Step, Work, retry};
+use crate::host::kubelet::POD_RESOLVERS;
+use crate::kube::{Pod, replicas};
+use crate::model::{Machine, World};
 use anyhow::{Result, ensure};
+use k8s_openapi::api::apps::v1::Deployment;
 use std::convert::Infallible;
 use std::time::Duration;
 
 const PODS: &str = "/api/v1/namespaces/kube-system/pods?labelSelector=k8s-app=kube-dns";
+const DEPLOYMENT: &str = "/apis/apps/v1/namespaces/kube-system/deployments/coredns";
 
-/// Once this node can take pods, moves a CoreDNS pod if all are on one node.
+/// A pod keeps the resolvers that it was made with, however often its container restarts.
+fn has_old_resolvers(world: &World, machine: &Machine, pod: &Pod) -> bool {
+    let (wanted, facts) = (&machine.remembered, machine.facts);
+    let Some(started) = pod.started.filter(|_| pod.node == machine.name && !pod.stopping) else { return false };
+    if let Some(path) = wanted.args.get("resolv-conf") {
+        return facts.kubelet_flag("resolv-conf") != Some(path);
+    }
+    if wanted.upstream.is_empty() {
+        let named = |config: &serde_json::Value| config["resolvConf"].as_str().map(str::to_owned);
+        return world.cluster.is_some_and(|cluster| named(&cluster.kubelet_config) != named(&world.spec.kubelet));
+    }
+    let listed = facts.text(POD_RESOLVERS).unwrap_or("").lines().filter_map(|line| line.strip_prefix("nameserver "));
+    let is_written = listed.eq(wanted.upstream.iter().map(ToString::to_string));
+    // A time in the future would be true of every new pod.
+    let is_newer = |modified: f64| (started as f64) < modified && modified <= facts.vitals.time;
+    !is_written || facts.files.get(POD_RESOLVERS).is_some_and(|file| is_newer(file.modified))
+}
+
+/// For after the kubelets of `machines` have their settings.
+pub fn replace<'m>(world: &World, mut machines: impl Iterator<Item = &'m Machine<'m>>) -> Option<Step> {
+    let pods = &world.cluster.filter(|cluster| cluster.dns.is_some())?.dns_pods;
+    let is_due = machines.any(|machine| pods.iter().any(|pod| has_old_resolvers(world, machine, pod)));
+    is_due.then(|| Step::new(None, "dns", "replace CoreDNS's pods, which have the old resolvers", ReplaceDns))
+}
+
+/// The Deployment rolls, so with resolvers that do not work an old pod goes on serving.
+struct ReplaceDns;
+
+impl Work for ReplaceDns {
+    async fn perform(&self, cx: &Context<'_>) -> Result<()> {
+        let old: Vec<Pod> = retry(cx.patience(), async || cx.kube().list(PODS).await).await?;
+        let restart = ["-n", "kube-system", "rollout", "restart", "deployment/coredns"];
+        retry(cx.patience(), async || cx.kube().run(&restart, "").await).await?;
+        let settled = async || {
+            let (deployment, pods) =
+                tokio::try_join!(cx.kube().get::<Deployment>(DEPLOYMENT), cx.kube().list::<Pod>(PODS))?;
+            let (stale, new): (Vec<_>, Vec<_>) =
+                pods.iter().partition(|pod| old.iter().any(|one| one.name == pod.name));
+            let has_rolled = stale.iter().all(|pod| pod.stopping || pod.started.is_none())
+                && new.iter().filter(|pod| pod.ready).count() >= replicas(&deployment).1 as usize;
+            // The wait for health says why one fails.
+            ensure!(
+                has_rolled || new.iter().any(|pod| pod.keeps_failing()),
+                "CoreDNS's pods are not all replaced. `kubectl -n kube-system describe pods -l k8s-app=kube-dns` says why"
+            );
+            Ok(())
+        };
+        retry(cx.patience(), settled).await
+    }
+}
+
+/// They all go to the first node that turns Ready, and would be lost with it. Once this node can take pods, moves one.
 pub struct SpreadDns(pub String);
 
 impl Work for SpreadDns {

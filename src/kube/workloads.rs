@@ -20,6 +20,8 @@ pub struct Pod {
     pub ready: bool,
     pub stopping: bool,
     pub restarts: u64,
+    /// When its kubelet took it on, in seconds since 1970. `None` before that, and once it has ended for good.
+    pub started: Option<i64>,
     /// Why it is not ready, in Kubernetes' words.
     pub trouble: String,
     /// Whether it waits after a failure, rather than for its turn.
@@ -38,6 +40,13 @@ fn proven_at(container: &v1::ContainerStatus) -> Option<i64> {
     (container.restart_count > 1 && lasted < SOON).then_some(started + lasted + MARGIN)
 }
 
+impl Pod {
+    /// Whether it is meant to run, has tried, and does not. That holds during each new try too.
+    pub fn keeps_failing(&self) -> bool {
+        self.started.is_some() && !self.ready && !self.stopping && (self.backing_off || self.restarts > 0)
+    }
+}
+
 impl From<v1::Pod> for Pod {
     fn from(v1::Pod { metadata, spec, status }: v1::Pod) -> Self {
         let (status, labels) = (status.unwrap_or_default(), metadata.labels.unwrap_or_default());
@@ -49,6 +58,7 @@ impl From<v1::Pod> for Pod {
         let is_starting = |reason: &str| matches!(reason, "ContainerCreating" | "PodInitializing");
         let unmet = conditions().find(|one| one.status != "True" && one.message.is_some());
         let words = cause.clone().or(unmet.map(|one| [one.reason.clone(), one.message.clone()]));
+        let has_ended = matches!(status.phase.as_deref(), Some("Succeeded" | "Failed"));
         Self {
             namespace: metadata.namespace.unwrap_or_default(),
             name: metadata.name.unwrap_or_default(),
@@ -58,6 +68,7 @@ impl From<v1::Pod> for Pod {
             ready: conditions().any(|one| one.type_ == "Ready" && one.status == "True"),
             stopping: metadata.deletion_timestamp.is_some(),
             restarts: containers().map(|one| one.restart_count.unsigned_abs().into()).max().unwrap_or(0),
+            started: status.start_time.as_ref().filter(|_| !has_ended).map(|time| time.0.as_second()),
             trouble: joined(words.unwrap_or([status.phase.clone(), None]).iter().flatten(), ": "),
             backing_off: cause.is_some_and(|[reason, _]| !reason.as_deref().is_some_and(is_starting)),
             proven_at: status.container_statuses.iter().flatten().filter_map(proven_at).max(),

@@ -133,7 +133,17 @@ pub fn examine(expected: &Expected, cluster: Option<&ClusterFacts>, subjects: &[
 }
 
 fn coredns(cluster: &ClusterFacts, subjects: &[Subject]) -> Option<Fault> {
-    let (_, wanted) = cluster.dns.filter(|(available, wanted)| *available == 0 && *wanted > 0)?;
+    let (available, wanted) = cluster.dns.filter(|(available, wanted)| available < wanted)?;
+    let message = format!("CoreDNS has {available} of {wanted} pods available");
+    let of_pod = |pod: &Pod| {
+        let home = subjects.iter().find(|subject| subject.name == pod.node && !subject.is_away());
+        Fault::of_pod("CoreDNS", &format!("{message}. It"), pod, home.and_then(|subject| subject.index))
+    };
+    if available > 0 {
+        // One on a node that is down is that node's fault.
+        let has_node = |pod: &&Pod| cluster.nodes.get(&pod.node).is_some_and(|node| node.ready);
+        return cluster.dns_pods.iter().filter(has_node).find(|pod| pod.keeps_failing()).map(of_pod);
+    }
     let tolerated = [CONTROL_PLANE, "CriticalAddonsOnly"];
     let has_room = |node: &Node| {
         let repels = |taint: &crate::inventory::Taint| {
@@ -143,7 +153,6 @@ fn coredns(cluster: &ClusterFacts, subjects: &[Subject]) -> Option<Fault> {
         };
         !node.cordoned && !node.taints.iter().any(repels)
     };
-    let message = format!("CoreDNS has 0 of {wanted} pods available");
     if let Some(node) =
         cluster.nodes.values().find(|node| node.cordoned).filter(|_| !cluster.nodes.values().any(has_room))
     {
@@ -155,6 +164,5 @@ fn coredns(cluster: &ClusterFacts, subjects: &[Subject]) -> Option<Fault> {
         let fix = "`kubectl -n kube-system describe replicasets -l k8s-app=kube-dns` says why";
         return Some(Fault::new("CoreDNS", message, fix));
     };
-    let home = subjects.iter().find(|subject| subject.name == pod.node && !subject.is_away());
-    Some(Fault::of_pod("CoreDNS", &format!("{message}. It"), pod, home.and_then(|subject| subject.index)))
+    Some(of_pod(pod))
 }

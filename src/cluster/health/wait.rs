@@ -199,6 +199,8 @@ pub async fn wait(cx: &Context<'_>, gate: &Gate) -> Result<()> {
     let mut likely = Box::pin(ready::nodes_and_dns(cx, &names, gate.versions, dns).fuse());
     let mut waiter = Waiter { cx, gate, hosts, dns, facts: BTreeMap::new(), settled: BTreeSet::new() };
     let (began, mut seen, mut told) = (Instant::now(), BTreeMap::new(), String::new());
+    let dns_pods = cx.run.facts.cluster.iter().flat_map(|cluster| &cluster.dns_pods);
+    let mut old_dns_pods: BTreeSet<_> = dns_pods.map(|pod| pod.name.clone()).collect();
     loop {
         match likely.is_terminated() {
             true => sleep(POLL).await,
@@ -230,7 +232,10 @@ pub async fn wait(cx: &Context<'_>, gate: &Gate) -> Result<()> {
         seen.retain(|key, _| pending.iter().any(|state| state.key() == *key));
         let mut is_hopeless = false;
         for (state, fault) in pending.iter().filter_map(|state| Some((state, state.fault.as_ref()?))) {
-            if !seen.contains_key(&state.key()) && is_old(state) {
+            // CoreDNS is one component with several pods, which show one after another.
+            let old_dns =
+                fault.backing_off && fault.replaceable.as_ref().is_some_and(|(_, name)| old_dns_pods.remove(name));
+            if (old_dns || !seen.contains_key(&state.key())) && is_old(state) {
                 waiter.hasten(fault).await;
             }
             is_hopeless |= seen.entry(state.key()).or_insert(Seen::first(fault)).is_hopeless(fault, now);
