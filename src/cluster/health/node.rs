@@ -1,7 +1,7 @@
 //! A node's kubelet, kube-proxy and pod network.
 
 use super::{Expected, Subject};
-use crate::cluster::network::Examiner;
+use crate::cluster::network::{Examiner, rules};
 use crate::facts::{CNI_CONFIGS, ClusterFacts, HostFacts};
 use crate::kube::{Component, DaemonSet, Node, Pod};
 use crate::model::{Fault, Kind, State};
@@ -32,6 +32,7 @@ pub fn states(
         let proxy = |_: &Node| {
             daemon("KubeProxy", "kube-proxy", cluster, &proxies, subject, true)
                 .or_else(|| proxy_on_host(cluster, subject))
+                .or_else(|| proxy_rules(expected, cluster, subject.facts?))
         };
         states.push(subject.state(Component::Proxy, unless_silent(&proxy)));
     }
@@ -113,6 +114,11 @@ fn proxy_on_host(cluster: &ClusterFacts, subject: &Subject) -> Option<Fault> {
         log: subject.index.map(|index| (index, format!("kube-system_{}_*", pod.name))),
         ..Fault::new("KubeProxy", format!("kube-proxy {complaint}"), fix)
     })
+}
+
+fn proxy_rules(expected: &Expected, cluster: &ClusterFacts, facts: &HostFacts) -> Option<Fault> {
+    rules::proxy_has_lost(cluster, &expected.pods, facts)
+        .then(|| Fault::new("KubeProxy", "the iptables rules that kube-proxy wrote are gone", "run `kbs up`"))
 }
 
 fn network_on_host(expected: &Expected, examiner: Option<&Examiner>, node: &Node, facts: &HostFacts) -> Option<Fault> {

@@ -1,7 +1,7 @@
 //! `cni: bridge`: a bridge on each node, and a route to every other node's range.
 //! A new node's range is known only once it has joined.
 
-use super::{Examiner, PodNetwork};
+use super::{Examiner, PodNetwork, rules};
 use crate::cluster::up::Placed;
 use crate::facts::{ClusterFacts, HostFacts, ROUTE_TABLE};
 use crate::graph::converge::{filled_in, gap};
@@ -115,6 +115,8 @@ impl PodNetwork for Bridged {
                 Some(format!("/opt/cni/bin/{plugin} is missing"))
             } else if let Some(range) = routes.missing_on(host) {
                 Some(format!("it has no route to the pods in {range}"))
+            } else if let Some(range) = rules::unserved_range(host) {
+                Some(format!("the iptables rules that let the pods in {range} out are gone"))
             } else if host.files.get(ROUTE_TABLE).is_some_and(|table| table.sha256 != routes.table.sha256) {
                 Some("its routes are not those of the cluster's nodes".into())
             } else {
@@ -135,7 +137,10 @@ fn stranded_pods(ranges: &[IpNet], host: &HostFacts) -> Option<String> {
         outside.map(|address| format!("a pod has the address {address}, from a range that the node no longer has"));
     // Only kbs's own bridge is known to be cni0.
     let is_ours = host.files.contains_key(BRIDGE_CONFIG);
-    stale.or_else(|| host.vitals.bridge_is_down.then(|| "the bridge cni0 is gone or down".into())).filter(|_| is_ours)
+    stale
+        .or_else(|| host.vitals.bridge_is_down.then(|| "the bridge cni0 is gone or down".into()))
+        .or_else(|| rules::portless(host).next().map(|_| "the iptables rules of a pod's hostPort are gone".into()))
+        .filter(|_| is_ours)
 }
 
 /// A node's bridge, apart from its own ranges.
@@ -171,7 +176,11 @@ pub fn bridge_part(
         name: "pod-network",
         files: vec![config(ranges, *mtu).private_where_it_is(host)],
         before: Some(before.list("ranges", ranges).list("cluster", cluster)),
-        activate: Some(script!("cluster/network/pod-addresses").list("stale", stale_addresses(ranges, host))),
+        activate: Some(
+            script!("cluster/network/pod-addresses")
+                .list("stale", stale_addresses(ranges, host))
+                .list("portless", rules::portless(host)),
+        ),
         fault: stranded_pods(ranges, host).map(|_| "start the pods that are cut off again".into()),
         ..Part::default()
     }
@@ -216,7 +225,10 @@ impl Routes {
             name: "pod-routes",
             files: vec![self.table.clone(), apply, File::new(format!("/etc/systemd/system/{UNIT}"), unit)],
             activate: Some(script!("cluster/network/pod-routes").flag("first_time", !known)),
-            fault: host.unit_fault(UNIT).or_else(|| Some(format!("route {}", self.missing_on(host)?))),
+            fault: host
+                .unit_fault(UNIT)
+                .or_else(|| Some(format!("route {}", self.missing_on(host)?)))
+                .or_else(|| Some(format!("put back the iptables rules for {}", rules::unserved_range(host)?))),
             ..Part::default()
         }
     }

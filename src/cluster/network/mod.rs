@@ -5,6 +5,7 @@ pub mod calico;
 pub mod cilium;
 pub mod flannel;
 pub mod mtu;
+pub mod rules;
 
 use super::up::Placed;
 use crate::base::merge::{merged, stacked};

@@ -1,7 +1,7 @@
 //! The end of `up`: labels, the pod network, hooks, and the wait for health.
 
 use super::{Placed, Request};
-use crate::cluster::dns::SpreadDns;
+use crate::cluster::dns::{self, SpreadDns};
 use crate::cluster::health::Health;
 use crate::cluster::health::gate::Gate;
 use crate::cluster::membership::decoration;
@@ -32,6 +32,7 @@ pub fn finish(
         network::mtu::step(world, machine)
             .filter(|_| !request.joins_only)
             .map(|step| plan.add(step.needs(networked).needs(api)));
+        network::rules::repair_proxy(world, machine).filter(|_| joined.is_none()).map(|step| plan.add(step.needs(api)));
         let owed = !machine.is_member() || machine.facts.record.has("pending", "after_join");
         // A hook may wait for its node to turn Ready, so it must not hold the place that the pod network needs.
         let hook = install::hook(world, machine, Hook::AfterJoin, "").filter(|_| owed);
@@ -39,6 +40,11 @@ pub fn finish(
         awaited.push((*machine, networked.or(*joined)));
     }
     network::connect(plan, world, placed, &[], None);
+    let resolving =
+        awaited.iter().map(|(machine, _)| *machine).filter(|machine| machine.is_member() && !request.joins_only);
+    // Its new pods need all else to work.
+    let earlier = 0..plan.steps.len();
+    dns::replace(world, resolving).map(|step| plan.add(step.needs(api).after(earlier)));
 
     let unchanged = plan.changes().next().is_none();
     serving::step(world, placed, reconfigured).map(|step| plan.add(step.needs(api)));

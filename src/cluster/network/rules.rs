@@ -1,0 +1,53 @@
+//! The iptables rules that pods and Services need, as the kernel has them.
+
+use crate::facts::{ClusterFacts, HostFacts};
+use crate::graph::{Context, Step, Work, retry};
+use crate::kube::Component;
+use crate::model::{Machine, World};
+use crate::remote::{Script, script};
+use anyhow::Result;
+use ipnet::IpNet;
+
+pub fn probe() -> Script {
+    script!("cluster/network/probe-rules")
+}
+
+fn lacking<'h>(host: &'h HostFacts, whose: &'static str) -> impl Iterator<Item = &'h str> {
+    let lines = host.extra.get("rules").into_iter().flat_map(|text| text.lines());
+    lines.filter_map(move |line| line.strip_prefix(whose)?.strip_prefix(' '))
+}
+
+/// A pod range whose packets the host does not forward or masquerade.
+pub fn unserved_range(host: &HostFacts) -> Option<&str> {
+    lacking(host, "pods").next()
+}
+
+/// The sandboxes whose `hostPort` leads nowhere. Only a new sandbox gets those rules again.
+pub fn portless(host: &HostFacts) -> impl Iterator<Item = &str> {
+    lacking(host, "host-port")
+}
+
+/// Whether kube-proxy takes its rules for written, and they are gone. It may not look again for an hour.
+pub fn proxy_has_lost(cluster: &ClusterFacts, pods: &[IpNet], host: &HostFacts) -> bool {
+    let is_used = |tool: &str| pods.iter().any(|range| range.addr().is_ipv4() == (tool == "iptables"));
+    let uses_iptables = !cluster.proxy_config.is_null() && cluster.proxy_config["mode"] != "nftables";
+    let has_written = host.vitals.is_well(Component::Proxy) && !host.vitals.proxy_is_unsynced;
+    uses_iptables && has_written && lacking(host, "proxy").any(is_used)
+}
+
+pub fn repair_proxy(world: &World, machine: &Machine) -> Option<Step> {
+    let cluster = world.cluster.filter(|cluster| proxy_has_lost(cluster, &world.spec.pods, machine.facts))?;
+    let set = cluster.daemon_sets.iter().find(|set| set.is_proxy())?;
+    let pod = cluster.host_pods.get(&machine.name)?.iter().find(|pod| set.owns(pod))?;
+    let summary = "restart kube-proxy, whose iptables rules are gone";
+    Some(Step::new(machine.index, "kube-proxy", summary, ReplaceProxy(pod.name.clone())))
+}
+
+struct ReplaceProxy(String);
+
+impl Work for ReplaceProxy {
+    async fn perform(&self, cx: &Context<'_>) -> Result<()> {
+        let arguments = ["-n", "kube-system", "delete", "pod", "--ignore-not-found", "--wait=false", "--", &self.0];
+        retry(cx.patience(), async || cx.kube().run(&arguments, "").await).await.map(drop)
+    }
+}
