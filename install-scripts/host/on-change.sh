@@ -7,10 +7,10 @@ run_owed() {
   owed_command=$(printf %s "${1%% *}" | base64 -d)
   run_yours "$owed_command" "an on_change command of ${1#* }"
 }
-settle_owed() { record_drop pending "on_change $1"; }
+settle_owed() { record_drop pending "on_change ${1#* }"; }
 run_on_change() {
   has_run=
   each run_owed "$on_change"
-  each settle_owed "$followed"
+  each settle_owed "$on_change"
 }
 run_on_change

@@ -2,7 +2,7 @@
 
 pub mod journal;
 
-use super::{balancer, firewall, kernel};
+use super::{balancer, firewall, kernel, storage};
 use crate::base::joined;
 use crate::facts::{HostFacts, READDRESS, RECORD};
 use crate::inventory::Role;
@@ -31,6 +31,7 @@ pub fn findings(world: &World) -> Vec<Finding> {
         .into_iter()
         .flatten()
         .chain(cut_off(machine))
+        .chain(storage::obstacles::missing_mounts(machine.settings, machine.facts))
         .chain(unread_files(machine, true));
         let route =
             service_routes(world, machine).into_iter().map(|finding| super::preflight::excused(finding, machine));

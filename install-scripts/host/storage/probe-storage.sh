@@ -16,19 +16,20 @@ if [ -n "$storage_iscsi" ]; then
   fi
 fi
 
-# findmnt reads the kernel's table, so a dead server cannot hold it up.
 report_mount() {
-  mounted=$(findmnt -ln --nocanonicalize -o SOURCE --mountpoint "$1" | tail -n 1)
+  mounted=$(mounted_at "$1")
   [ -z "$mounted" ] || report mounted "$1" "$mounted"
+  report beneath "$1" "$(content_beneath "$1")"
 }
 each report_mount "$storage_mounts"
 
 # A folder may lie on a dead server.
 report_folder() {
-  resolved=$(timeout -s KILL 5 realpath -m "$1") || return 0
-  report resolved "$1" "$resolved"
-  if entry=$(timeout -s KILL 5 find "$1/" -mindepth 1 -maxdepth 1 -print -quit); then
-    report folder "$1" "${entry:+filled}"
+  if resolved=$(timeout -s KILL 5 realpath -m "$1"); then
+    report resolved "$1" "$resolved"
+    report folder "$1" "$(content_of "$1")"
+  else
+    report folder "$1" unread
   fi
 }
 each report_folder "$storage_folders"

@@ -21,6 +21,6 @@ END
     *) mkfs.ext4 -q -L "$label" -U "$uuid" "$device" ;;
   esac </dev/null || die "cannot format $device as $filesystem. Check that it is writable and large enough"
   # The mount waits for udev's link to the new UUID.
-  [ ! -b "$device" ] || udevadm trigger --action=change "$device" || true
+  [ ! -b "$device" ] || { udevadm trigger --action=change "$device" && udevadm settle --timeout=10; } || true
 }
 each format_device "$formatting"

@@ -15,6 +15,31 @@ kubelet_finds() {
 
 iscsi_has_sessions() { [ -n "$(ls -A /sys/class/iscsi_session 2>/dev/null)" ]; }
 
+# The source of the topmost mount at a path. findmnt reads the kernel's table, so a dead server cannot hold it up.
+mounted_at() { findmnt -ln --nocanonicalize -o SOURCE --mountpoint "$1" | tail -n 1; }
+is_sealed() { case $(mounted_at "$1") in kbs-not-mounted-*) ;; *) return 1 ;; esac }
+is_mounted() { case $(mounted_at "$1") in '' | kbs-not-mounted-*) return 1 ;; esac }
+
+# content_of FOLDER [COMMAND...]: prints filled, empty, missing or unread. Folders alone, such as lost+found, are no content.
+# It may lie on a dead server.
+content_of() {
+  content_folder=$1 && shift
+  # shellcheck disable=SC2016
+  timeout -s KILL 5 "$@" sh -c '[ -d "$0" ] || exec echo missing
+    first=$(find "$0/" -xdev ! -type d -print -quit) || exit
+    if [ -n "$first" ]; then echo filled; else echo empty; fi' "$content_folder" 2>/dev/null || echo unread
+}
+
+# The same for the folder under a mount, which is taken off in a namespace of its own.
+content_beneath() {
+  if [ -z "$(mounted_at "$1")" ]; then
+    content_of "$1"
+  else
+    # shellcheck disable=SC2016
+    content_of "$1" unshare -m --propagation private sh -c 'umount -cinl "$0" && exec "$@"' "$1"
+  fi
+}
+
 # inspect_device DEVICE LABEL: sets $state to missing, blank, own or taken, and $detail to
 # `TYPE UUID` for own and to the reason for taken. Whatever cannot be shown to be blank is taken.
 # shellcheck disable=SC2034

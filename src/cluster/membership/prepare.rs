@@ -4,6 +4,7 @@ use super::record;
 use crate::artifacts::{self, Component};
 use crate::cluster::control_plane;
 use crate::cluster::health::checkup;
+use crate::cluster::network;
 use crate::cluster::roll::Roll;
 use crate::cluster::security::modes;
 use crate::cluster::timers;
@@ -57,7 +58,7 @@ pub fn questions(host: &Host) -> Questions {
             .collect(),
         units: owned(&[&checkup::UNITS[..], &units, &timers::UNITS, &managers.map(|(unit, ..)| unit)].concat()),
         modules: kernel::modules(&host.settings, true).map(Into::into).collect(),
-        extra: vec![firewall::probe()],
+        extra: vec![firewall::probe(), network::rules::probe()],
         sysctls: kernel::sysctls(&host.settings, needs).into_keys().collect(),
         shown: owned(&[&shown[..], &kernel::FILES, &KUBELET_UNITS, &managers.map(|(_, path, _)| path)].concat()),
         hashed: owned(&modes::KUBECONFIGS),
@@ -115,6 +116,20 @@ pub fn containerd_part(world: &World, machine: &Machine, new_kubeadm: bool, upgr
 
 pub fn files_part(world: &World, machine: &Machine) -> Part {
     files::files(machine.settings, machine.facts, install::defining_yours(world, world.spec.version))
+}
+
+/// The step that comes before all else, and the one for what is `late`. A package may have replaced a file meanwhile.
+fn file_steps(world: &World, machine: &Machine, joining: bool, late: &files::Late) -> [Option<Step>; 2] {
+    let held = if joining { Default::default() } else { control_plane::held_files(world, machine) };
+    let step = |writes: &dyn Fn(&str) -> bool, runs: &dyn Fn(&str) -> bool| {
+        let run_yours = install::defining_yours(world, world.spec.version);
+        let part = files::running_only(machine.settings, machine.facts, run_yours, runs);
+        Some(gap_among(part, machine.facts, !joining, |path| writes(path) && !held.contains(path))?.step(machine))
+    };
+    let first = step(&|path| !late.after_mounts.contains(path), &|path| !late.contains(path));
+    let is_late = |path: &str| late.contains(path);
+    let has_late = machine.settings.files.iter().any(|file| is_late(&file.path));
+    [first, has_late.then(|| step(&is_late, &is_late)).flatten().map(|step| Step { name: "configure", ..step })]
 }
 
 pub fn kubelet_part(machine: &Machine, joined: bool, new_kubelet: bool) -> Part {
@@ -210,10 +225,12 @@ impl Preparer {
         host.first(unmarked.then(|| {
             Step::script(machine.index, "begin", "start the host's record", script!("cluster/membership/begin"))
         }));
+        let mut wanted = storage::missing_packages(settings, facts);
+        wanted.extend(kernel::missing_package(settings, facts, own));
+        let late = files::Late::new(settings, &storage::unmounted(settings, facts), !wanted.is_empty());
+        let [first_files, late_files] = file_steps(world, machine, joining, &late);
         // A download or a hook may need a CA certificate or a repository from these files.
-        let held = if joining { Default::default() } else { control_plane::held_files(world, machine) };
-        let files = gap_among(files_part(world, machine), facts, !joining, |path| !held.contains(path));
-        host.first(files.map(|gap| gap.step(machine)));
+        host.first(first_files);
         host.first(install::hook(world, machine, Hook::BeforeInstall, "").filter(|_| joining));
 
         // Every program that is placed or run later depends on these.
@@ -232,8 +249,6 @@ impl Preparer {
         let missing = install::missing_base_packages(world, machine);
         let in_turn = |step: Option<Step>| step.map(|step| step.after(self.head_start));
         let packages = host.add(in_turn(install::packages(world, machine, &missing, true)), &[]);
-        let mut wanted = storage::missing_packages(settings, facts);
-        wanted.extend(kernel::missing_package(settings, facts, own));
         let extra = host.add(install::packages(world, machine, &wanted, false), &[packages]);
         let bringing = |names: &[&str]| packages.filter(|_| missing.iter().any(|package| names.contains(package)));
         let tools = bringing(&["curl", "tar", "gzip"]);
@@ -257,14 +272,30 @@ impl Preparer {
         let ipv6 = world.spec.pods.iter().any(|range| range.addr().is_ipv6());
         let needs = kernel::Needs { base: own, ipv6, swap_off: own && !machine.remembered.keep_swap };
         let kernel = host.converge(Some(kernel::part(settings, facts, needs)), &[bringing(&["kmod"]), extra]);
+        let mut stored = None;
+        for part in storage::parts(settings, facts) {
+            stored = host.converge(Some(part), &[packages, extra, kernel, stored]).or(stored);
+        }
+        // Also after an install that failed, since one of these commands may be what it lacked.
+        let configured = host.add(
+            late_files.map(|step| step.after(packages).after(extra)),
+            &[stored.filter(|_| !late.after_mounts.is_empty())],
+        );
         let registry =
             containerd::registry_part(&world.inventory.registry, facts).filter(|_| machine.uses_containerd());
         let registry = host.converge(registry, &[]);
         let containerd = containerd_part(world, machine, joining && kubernetes.is_some(), false);
         let containerd = host.converge(
             containerd.map(|part| forced(part, runtime.is_some(), "start containerd")),
-            // It looks for the overlay module once, when it starts.
-            &[runtime, kubernetes, kernel.filter(|_| facts.missing_modules.contains("overlay"))],
+            &[
+                runtime,
+                kubernetes,
+                configured,
+                // It looks for the overlay module once, when it starts.
+                kernel.filter(|_| facts.missing_modules.contains("overlay")),
+                // Its own folder may lie on a mount.
+                stored.filter(|_| joining && !settings.storage.mounts.is_empty()),
+            ],
         );
         // A worker's join runs no container, and its kubelet pulls whatever is still missing. A bundle has no registry.
         let pulls_late = !machine.is_master() && !world.setting.bundled;
@@ -273,10 +304,6 @@ impl Preparer {
             &[containerd, registry, kubernetes],
         );
 
-        let mut stored = None;
-        for part in storage::parts(settings, facts) {
-            stored = host.converge(Some(part), &[packages, extra, kernel, stored]).or(stored);
-        }
         let balancer = host
             .converge(self.balancer.as_ref().map(|config| balancer::part(config, facts)).filter(|_| own), &[packages]);
         let vip = world
@@ -291,7 +318,7 @@ impl Preparer {
             forced(kubelet_part(machine, !joining, kubernetes.is_some()), kubernetes.is_some(), "start the kubelet");
         let [containerd, kernel, stored, balancer] =
             [containerd, kernel, stored, balancer].map(|step| step.filter(|_| !joining));
-        let kubelet = host.converge(Some(kubelet), &[kubernetes, containerd, kernel, stored, balancer]);
+        let kubelet = host.converge(Some(kubelet), &[kubernetes, containerd, kernel, stored, balancer, configured]);
         if !joining {
             host.restart(
                 crate::host::kubelet::flags(world, machine, crate::host::upkeep::renamed(machine).is_some()),

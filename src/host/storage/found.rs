@@ -1,5 +1,6 @@
 //! Reads what `probe-storage.sh` printed.
 
+use super::seals;
 use crate::facts::HostFacts;
 
 pub struct Found<'a> {
@@ -18,6 +19,15 @@ pub enum Device<'a> {
     },
     /// Why, as words that follow the device's name.
     Taken(&'a str),
+}
+
+/// What a folder holds.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Content {
+    Missing,
+    Empty,
+    Files,
+    Unread,
 }
 
 impl<'a> Found<'a> {
@@ -50,9 +60,13 @@ impl<'a> Found<'a> {
         self.about("iscsi", "in-use").is_some()
     }
 
-    /// The source of what is mounted at exactly `path`.
+    /// The source of what is mounted at exactly `path`, unless that is a seal.
     pub fn mounted(&self, path: &str) -> Option<&'a str> {
-        self.word("mounted", path)
+        self.word("mounted", path).filter(|_| !self.is_sealed(path))
+    }
+
+    pub fn is_sealed(&self, path: &str) -> bool {
+        self.word("mounted", path).is_some_and(|source| source.starts_with(seals::PREFIX))
     }
 
     /// `path` with its links followed.
@@ -60,12 +74,22 @@ impl<'a> Found<'a> {
         self.word("resolved", path)
     }
 
-    pub fn has_folder(&self, path: &str) -> bool {
-        self.about("folder", path).is_some()
+    fn content(&self, kind: &str, path: &str) -> Content {
+        match self.word(kind, path) {
+            None | Some("missing") => Content::Missing,
+            Some("empty") => Content::Empty,
+            Some("filled") => Content::Files,
+            Some(_) => Content::Unread,
+        }
     }
 
-    pub fn holds_files(&self, path: &str) -> bool {
-        self.word("folder", path) == Some("filled")
+    pub fn folder(&self, path: &str) -> Content {
+        self.content("folder", path)
+    }
+
+    /// Of the host's own folder at a mount point, whatever covers it.
+    pub fn beneath(&self, path: &str) -> Content {
+        self.content("beneath", path)
     }
 
     pub fn device(&self, device: &str) -> Device<'a> {

@@ -5,17 +5,19 @@ pub(crate) mod found;
 pub(crate) mod mounts;
 mod objects;
 pub mod obstacles;
+mod seals;
 #[cfg(test)]
 pub(crate) mod tests;
 pub(crate) mod unit;
 pub(crate) mod volumes;
 
-pub use objects::objects;
+pub use found::Content;
+pub use objects::{objects, volume_name};
 
 use super::{files, os};
 use crate::facts::{HostFacts, Questions};
 use crate::graph::Part;
-use crate::inventory::{Settings, StorageClient};
+use crate::inventory::{LocalVolume, Settings, Storage, StorageClient};
 use crate::remote::script;
 use found::Found;
 
@@ -45,8 +47,8 @@ pub fn ask(settings: &Settings, questions: &mut Questions) {
         questions.units.push(clients::ISCSID.into());
     }
 
-    let on_devices = storage.local.iter().filter(|volume| volume.device.is_some()).map(|volume| &volume.path);
-    let mount_points: Vec<_> = storage.mounts.iter().map(|mount| &mount.path).chain(on_devices).collect();
+    let mount_points = mount_points(storage);
+    questions.shown.extend((!mount_points.is_empty()).then(|| seals::DROP_IN.into()));
     questions.units.extend(mount_points.iter().map(|path| unit::name(path)));
     questions.shown.extend(mount_points.iter().map(|path| unit::file(path)));
 
@@ -57,14 +59,31 @@ pub fn ask(settings: &Settings, questions: &mut Questions) {
         .local
         .iter()
         .filter_map(|volume| Some(format!("{} {}", volumes::label(volume), volume.device.as_ref()?)));
+    let bound = storage.local.iter().filter_map(|volume| volumes::bound_from(volume, &storage.mounts));
     let probe = script!("host/storage/probe-storage")
         .list("storage_helpers", commands)
         .list("storage_modules", needed.into_iter().map(clients::module))
         .flag("storage_iscsi", iscsi)
         .list("storage_mounts", mount_points)
-        .list("storage_folders", storage.local.iter().map(|volume| &volume.path))
+        .list("storage_folders", storage.local.iter().map(|volume| volume.path.clone()).chain(bound))
         .list("storage_devices", devices);
     questions.extra.push(script!("host/storage/storage-lib").then(probe));
+}
+
+fn mount_points(storage: &Storage) -> Vec<&str> {
+    let on_devices = storage.local.iter().filter(|volume| volume.device.is_some()).map(|volume| &*volume.path);
+    storage.mounts.iter().map(|mount| &*mount.path).chain(on_devices).collect()
+}
+
+/// The mount points that have nothing mounted yet. What is written there must wait.
+pub fn unmounted<'s>(settings: &'s Settings, host: &HostFacts) -> Vec<&'s str> {
+    let found = Found::on(host);
+    mount_points(&settings.storage).into_iter().filter(|path| found.mounted(path).is_none()).collect()
+}
+
+/// What a pod would find in a local volume.
+pub fn content(volume: &LocalVolume, settings: &Settings, host: &HostFacts) -> Content {
+    volumes::content(volume, &settings.storage.mounts, &Found::on(host))
 }
 
 /// What to install before the parts run. A helper that is there needs no package, however it came.
@@ -90,8 +109,11 @@ pub fn parts(settings: &Settings, host: &HostFacts) -> Vec<Part> {
     if !clients::needed(storage).is_empty() || recorded(clients::PART) {
         parts.push(clients::part(settings, &found));
     }
+    if !mount_points(storage).is_empty() || recorded(seals::PART) {
+        parts.push(seals::part(mount_points(storage)));
+    }
     if !storage.mounts.is_empty() || recorded(mounts::PART) {
-        parts.push(mounts::part(&storage.mounts, host));
+        parts.push(mounts::part(&storage.mounts, &found));
     }
     if !storage.local.is_empty() || recorded(volumes::PART) {
         parts.push(volumes::part(&storage.local, &found));

@@ -1,9 +1,9 @@
 //! `storage.mounts`.
 
+use super::found::Found;
 use super::unit::{self, MountUnit};
 use super::{digest, joined};
 use crate::base::secret::holds_a_secret;
-use crate::facts::HostFacts;
 use crate::graph::{File, Part};
 use crate::inventory::Mount;
 
@@ -24,6 +24,12 @@ pub fn filesystem(mount: &Mount) -> Option<&str> {
 
 pub fn is_bind(mount: &Mount) -> bool {
     mount.kind.as_deref() == Some("bind") || options(mount).any(|option| matches!(option, "bind" | "rbind"))
+}
+
+/// False for one that is made of its own folder: a bind mount onto itself, or an overlay.
+pub fn hides_its_folder(mount: &Mount) -> bool {
+    let lower = options(mount).filter_map(|option| option.strip_prefix("lowerdir=")).flat_map(|list| list.split(':'));
+    lower.chain([&*mount.source]).all(|folder| folder != mount.path)
 }
 
 /// An item may hold several options, but a password's commas are its own.
@@ -77,19 +83,20 @@ fn render(mount: &Mount) -> (MountUnit<'_>, Vec<File>) {
         }
         None => options.extend(secrets.into_iter().map(Into::into)),
     }
-    let unit = MountUnit { source: source(mount), path: &mount.path, filesystem, options, advice: ADVICE };
+    let hides = hides_its_folder(mount);
+    let unit = MountUnit { source: source(mount), path: &mount.path, filesystem, options, hides, advice: ADVICE };
     files.push(unit.file().secret(unit_is_secret));
     (unit, files)
 }
 
-pub fn part(mounts: &[Mount], host: &HostFacts) -> Part {
+pub fn part(mounts: &[Mount], found: &Found) -> Part {
     let (units, files): (Vec<_>, Vec<_>) = mounts.iter().map(render).unzip();
     Part {
         name: PART,
         files: files.concat(),
         before: Some(unit::unmount(PART)),
         activate: Some(unit::mount(&units, &[])),
-        fault: joined(units.iter().filter_map(|unit| unit.fault(host))),
+        fault: joined(units.iter().filter_map(|unit| unit.fault(found))),
         ..Part::default()
     }
 }

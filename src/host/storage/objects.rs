@@ -10,7 +10,7 @@ pub fn objects(nodes: &[(&str, &Settings)], default_class: Option<&str>) -> Vec<
     let volumes =
         || nodes.iter().flat_map(|(node, settings)| settings.storage.local.iter().map(move |volume| (*node, volume)));
     let classes: BTreeSet<_> = volumes().map(|(_, volume)| &*volume.class).collect();
-    let classes = classes.into_iter().map(|name| class(name, default_class == Some(name)));
+    let classes = classes.into_iter().map(|name| class(name, default_class));
     classes.chain(volumes().map(|(node, volume)| persistent_volume(node, volume))).collect()
 }
 
@@ -18,14 +18,16 @@ fn labels() -> Value {
     json!({"app.kubernetes.io/managed-by": "kbs"})
 }
 
-fn class(name: &str, default: bool) -> Value {
+/// With no `default` in the inventory, the mark is the user's to set.
+fn class(name: &str, default: Option<&str>) -> Value {
+    let mark = |default| json!({"storageclass.kubernetes.io/is-default-class": (default == name).to_string()});
     json!({
         "apiVersion": "storage.k8s.io/v1",
         "kind": "StorageClass",
         "metadata": {
             "name": name,
             "labels": labels(),
-            "annotations": {"storageclass.kubernetes.io/is-default-class": default.to_string()},
+            "annotations": default.map_or(json!({}), mark),
         },
         "provisioner": "kubernetes.io/no-provisioner",
         "volumeBindingMode": "WaitForFirstConsumer",
@@ -53,7 +55,7 @@ fn persistent_volume(node: &str, volume: &LocalVolume) -> Value {
 }
 
 /// At most 63 characters: a part to read, and a hash that keeps alike paths apart.
-fn volume_name(node: &str, path: &str) -> String {
+pub fn volume_name(node: &str, path: &str) -> String {
     let text = format!("{node}/{path}").to_ascii_lowercase();
     let words: Vec<_> = text.split(|c: char| !c.is_ascii_alphanumeric()).filter(|word| !word.is_empty()).collect();
     let readable: String = words.join("-").chars().take(52).collect();

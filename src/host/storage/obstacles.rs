@@ -1,10 +1,11 @@
 //! Whether a host can take its `packages` and `storage`.
 
-use super::found::{Device, Found};
+use super::found::{Content, Device, Found};
 use super::volumes::{self, Origin};
 use super::{clients, mounts, unit};
 use crate::base::Exit;
 use crate::facts::HostFacts;
+use crate::graph::File;
 use crate::host::os;
 use crate::inventory::{LocalVolume, Mount, Settings, StorageClient};
 use crate::model::Finding;
@@ -34,14 +35,59 @@ pub fn preflight(settings: &Settings, host: &HostFacts) -> Vec<Finding> {
     let storage = &settings.storage;
     let mut findings = packages(settings, &found);
     findings.extend(kernel(settings, &found));
+    let written: Vec<_> = super::parts(settings, host).into_iter().flat_map(|part| part.files).collect();
+    let is_rewritten = |file: &&File| host.files.get(&file.path).is_some_and(|old| old.sha256 != file.sha256);
+    let hidden_files = |path: &str| {
+        let remounts = written.iter().filter(is_rewritten).any(|file| file.path == unit::file(path));
+        hidden_files(path, remounts, &found)
+    };
     for mount in &storage.mounts {
         findings.extend(declared_mount(mount, &storage.local, &found));
+        findings.extend(hidden_files(&mount.path).filter(|_| mounts::hides_its_folder(mount)));
     }
     for volume in &storage.local {
         findings.extend(volume_path(volume, &found));
         findings.extend(device(volume, &found));
+        findings.extend(hidden_files(&volume.path).filter(|_| volume.device.is_some()));
     }
     findings
+}
+
+/// For `status`: the mounts that kbs has set up, and that are not there.
+pub fn missing_mounts(settings: &Settings, host: &HostFacts) -> Vec<Finding> {
+    let found = Found::on(host);
+    let finding = |path: &str| {
+        let outcome =
+            if found.is_sealed(path) { "no pod can write there" } else { "pods may write to the bare folder" };
+        let fix = "bring its server or device back, and run `kbs up`";
+        Finding::error("StorageMount", format!("{path} is not mounted, so {outcome}"), fix)
+    };
+    let is_set_up = |path: &&str| host.files.contains_key(&unit::file(path));
+    super::unmounted(settings, host).into_iter().filter(is_set_up).map(finding).collect()
+}
+
+fn hidden_files(path: &str, remounts: bool, found: &Found) -> Option<Finding> {
+    let (is_mounted, quoted) = (found.mounted(path).is_some(), shell_words::quote(path));
+    let uncover = if is_mounted || found.is_sealed(path) { format!("umount {quoted} && ") } else { String::new() };
+    let aside = format!("{}.aside", path.trim_end_matches('/'));
+    let fix = format!(
+        "Stop what writes there, run `{uncover}mv -T {quoted} {}` on the host, and then `kbs up`",
+        shell_words::quote(&aside)
+    );
+    let refusal = |message: String, fix| Some(Finding::error("StoragePath", message, fix).classed(Exit::Refused));
+    match (found.beneath(path), is_mounted && !remounts) {
+        (Content::Files, true) => Some(Finding::warning(
+            "StoragePath",
+            format!("the mount at {path} hides files in the folder under it"),
+            fix,
+        )),
+        (Content::Files, false) => refusal(format!("{path} holds files, which mounting there would hide"), fix),
+        (Content::Unread, false) => refusal(
+            format!("{path} cannot be read, so a mount there might hide files"),
+            "Check the filesystem that it lies on".into(),
+        ),
+        _ => None,
+    }
 }
 
 fn packages(settings: &Settings, found: &Found) -> Vec<Finding> {
@@ -145,10 +191,6 @@ fn device(volume: &LocalVolume, found: &Found) -> Option<Finding> {
             let message = format!("{device}, the device of the local volume {path}, does not exist");
             return refusal(message, "Attach it, or correct `device`; `lsblk` lists the host's");
         }
-        (Origin::Blank, _) if found.holds_files(path) => {
-            let message = format!("{path} holds files, which mounting {device} there would hide");
-            refusal(message, "Move them away, or leave `device` out")
-        }
         (Origin::Elsewhere, _) => {
             let message =
                 format!("the volume {path} is on the disk with UUID {}, so {device} is left alone", disk.uuid);
@@ -186,7 +228,7 @@ mod tests {
         assert_finds(&wanted, &host("device|/dev/sdb|taken|holds a signature (LVM2_member)|"), Error, "LVM2_member");
         assert_finds(&wanted, &host("device|/dev/sdb|missing||"), Error, "does not exist");
         assert_finds(&wanted, &host(""), Error, "could not be inspected");
-        assert_finds(&wanted, &host("device|/dev/sdb|blank||\nfolder|/mnt/a|filled"), Error, "would hide");
+        assert_finds(&wanted, &host("device|/dev/sdb|blank||\nbeneath|/mnt/a|filled"), Error, "would hide");
         assert_finds(&wanted, &host("device|/dev/sdb|own|xfs 1|"), Warning, "stays xfs");
         assert_eq!(preflight(&wanted, &host("device|/dev/sdb|blank||")), []);
         assert_eq!(preflight(&wanted, &host("device|/dev/sdb|own|ext4 1|\nfolder|/mnt/a|filled")), []);
@@ -207,6 +249,35 @@ mod tests {
         assert_finds(&wanted, &host("mounted|/a|/dev/sdc"), Error, "already mounted");
         let record = Record::parse("file mounts /etc/systemd/system/a.mount");
         assert_eq!(preflight(&wanted, &HostFacts { record, ..host("mounted|/a|/dev/sdc") }), []);
+    }
+
+    #[test]
+    fn nothing_is_mounted_over_files() {
+        let shared = settings(&[], &[mount("tmpfs", "/a b", Some("tmpfs"), &[])], &[]);
+        let disk = settings(&[], &[], &[volume("/a b", Some("/dev/sdb"))]);
+        let record = Record::parse(&format!("file mounts {0}\nfile local-volumes {0}", unit::file("/a b")));
+        let on =
+            |more: &str| HostFacts { record: record.clone(), ..host(&format!("device|/dev/sdb|own|ext4 1|\n{more}")) };
+        for wanted in [&shared, &disk] {
+            assert_finds(wanted, &on("beneath|/a b|filled"), Error, "would hide");
+            assert_finds(wanted, &on("beneath|/a b|unread"), Error, "cannot be read");
+            assert_finds(wanted, &on("beneath|/a b|filled\nmounted|/a b|/dev/sdb"), Warning, "hides files");
+            assert_eq!(preflight(wanted, &on("beneath|/a b|empty\nmounted|/a b|kbs-not-mounted-1")), []);
+            let sealed = preflight(wanted, &on("beneath|/a b|filled\nmounted|/a b|kbs-not-mounted-1")).remove(0);
+            assert!(sealed.fix.contains("`umount '/a b' && mv -T '/a b' '/a b.aside'`"), "{sealed:?}");
+            assert_eq!(sealed.exit, Exit::Refused);
+        }
+        let onto_itself = settings(&[], &[mount("/a b", "/a b", Some("bind"), &[])], &[]);
+        assert_eq!(preflight(&onto_itself, &on("beneath|/a b|filled")), []);
+    }
+
+    #[test]
+    fn a_mount_that_was_set_up_and_is_gone_is_an_error() {
+        let wanted = settings(&[], &[mount("tmpfs", "/a", Some("tmpfs"), &[])], &[]);
+        let files = [(unit::file("/a"), Default::default())];
+        let count = |probed| missing_mounts(&wanted, &HostFacts { files: files.clone().into(), ..host(probed) }).len();
+        assert_eq!([count(""), count("mounted|/a|kbs-not-mounted-1"), count("mounted|/a|tmpfs")], [1, 1, 0]);
+        assert_eq!(missing_mounts(&wanted, &host("")), []);
     }
 
     #[test]

@@ -121,6 +121,37 @@ fn a_mount_keeps_its_text_and_is_a_fault_until_it_is_mounted() {
 
     facts.units.insert("mnt-a.mount".into(), Unit { active: true, enabled: true, ..Unit::default() });
     assert_eq!(part(mounts::PART, &wanted, &facts).fault, None);
+
+    let sealed = HostFacts { units: facts.units, ..host("mounted|/mnt/a|kbs-not-mounted-1") };
+    assert_eq!(part(mounts::PART, &wanted, &sealed).fault.as_deref(), Some("mount /mnt/a"));
+}
+
+#[test]
+fn each_mount_point_is_sealed_before_the_kubelet_starts() {
+    let local = [volume("/mnt/a", Some("/dev/sdb")), volume("/mnt/plain", None)];
+    let wanted = settings(&[], &[mount("nas:/b", "/mnt/b c", None, &[])], &local);
+    let seals = part(seals::PART, &wanted, &host(""));
+    let list = text(&seals, "/etc/kbs/mount-points").unwrap();
+    let lines: Vec<_> = list.lines().map(|line| line.split_once(' ').unwrap().1).collect();
+    assert_eq!(lines, ["mnt-a.mount /mnt/a", r"mnt-b\x20c.mount /mnt/b c"]);
+    assert!(text(&seals, seals::DROP_IN).unwrap().contains("ExecStartPre="));
+    assert_eq!(seals.restarts, None);
+}
+
+#[test]
+fn a_volumes_content_is_what_it_will_be_once_mounted() {
+    let held = |mounts: &[Mount], device, probed| {
+        let volume = volume("/mnt/a/b", device);
+        content(&volume, &settings(&[], mounts, std::slice::from_ref(&volume)), &host(probed))
+    };
+    let on = |source, kind| [mount(source, "/mnt/a", Some(kind), &[])];
+    assert_eq!(held(&[], None, "folder|/mnt/a/b|filled"), Content::Files);
+    assert_eq!(held(&[], Some("/dev/sdb"), "device|/dev/sdb|blank||"), Content::Empty);
+    assert_eq!(held(&[], Some("/dev/sdb"), "device|/dev/sdb|own|ext4 1|\nfolder|/mnt/a/b|empty"), Content::Unread);
+    assert_eq!(held(&on("nas:/a", "nfs"), None, "folder|/mnt/a/b|missing"), Content::Unread);
+    assert_eq!(held(&on("nas:/a", "nfs"), None, "mounted|/mnt/a|nas:/a\nfolder|/mnt/a/b|empty"), Content::Empty);
+    assert_eq!(held(&on("tmpfs", "tmpfs"), None, ""), Content::Empty);
+    assert_eq!(held(&on("/srv", "bind"), None, "folder|/srv/b|filled"), Content::Files);
 }
 
 #[test]
@@ -184,7 +215,7 @@ fn a_folder_is_made_but_never_recorded() {
     let wanted = settings(&[], &[], &[volume("/mnt/a", None)]);
     let missing = part(volumes::PART, &wanted, &host(""));
     assert_eq!((missing.fault.as_deref(), missing.files.len()), (Some("create /mnt/a"), 0));
-    assert_eq!(part(volumes::PART, &wanted, &host("folder|/mnt/a|")).fault, None);
+    assert_eq!(part(volumes::PART, &wanted, &host("folder|/mnt/a|empty")).fault, None);
 }
 
 #[test]
@@ -263,6 +294,23 @@ mod guard {
         let partition = [0, 0, 0, 0, 0x83, 0, 0, 0, 0, 8, 0, 0, 0, 8, 0, 0];
         assert_untouched(image(&[(446, &partition), (510, b"\x55\xaa")]).path(), "kbs-a", 94, "(dos)");
         assert_untouched(image(&[(1024, &[1, 0, 0, 0, 0xff, 7]), (4086, b"SWAPSPACE2")]).path(), "kbs-a", 94, "(swap)");
+    }
+
+    #[test]
+    fn only_files_count_as_a_folders_content() {
+        let folder = tempfile::tempdir().unwrap();
+        let content = |name: &str| {
+            let script = include_str!("../../../install-scripts/host/storage/storage-lib.sh").to_owned()
+                + "content_beneath \"$0\"";
+            String::from_utf8(
+                Command::new("sh").args(["-c", &script]).arg(folder.path().join(name)).output().unwrap().stdout,
+            )
+            .unwrap()
+        };
+        std::fs::create_dir_all(folder.path().join("a $b/lost+found")).unwrap();
+        assert_eq!([content("a $b"), content("other")], ["empty\n", "missing\n"]);
+        std::fs::write(folder.path().join("a $b/lost+found/.row"), "").unwrap();
+        assert_eq!(content("a $b"), "filled\n");
     }
 
     #[test]

@@ -1,6 +1,6 @@
 //! systemd mount units, and the scripts that start and stop them.
 
-use crate::facts::HostFacts;
+use super::found::Found;
 use crate::graph::File;
 use crate::remote::{Script, script};
 
@@ -13,6 +13,8 @@ pub struct MountUnit<'a> {
     pub path: &'a str,
     pub filesystem: Option<&'a str>,
     pub options: Vec<String>,
+    /// Whether the folder's own files would be out of reach.
+    pub hides: bool,
     /// What to do when it does not mount.
     pub advice: &'static str,
 }
@@ -52,19 +54,25 @@ impl MountUnit<'_> {
         File::new(file(self.path), unit)
     }
 
-    pub fn fault(&self, host: &HostFacts) -> Option<String> {
-        host.unit_fault(&name(self.path)).map(|_| format!("mount {}", self.path))
+    /// systemd takes a seal for the mount itself.
+    pub fn fault(&self, found: &Found) -> Option<String> {
+        let is_missing = found.is_sealed(self.path) || found.host.unit_fault(&name(self.path)).is_some();
+        is_missing.then(|| format!("mount {}", self.path))
     }
 }
 
+/// Comes first in a part's step, and so also defines what [`mount`] calls.
 pub fn unmount(part: &'static str) -> Script {
-    script!("host/storage/storage-unmount").var("storage_part", part)
+    script!("host/storage/storage-lib").then(script!("host/storage/storage-unmount")).var("storage_part", part)
 }
 
 pub fn mount(units: &[MountUnit], folders: &[&str]) -> Script {
-    let line = |unit: &MountUnit| format!("{}\t{} at {}\t{}", name(unit.path), unit.source, unit.path, unit.advice);
-    script!("host/storage/storage-mount")
+    let line = |MountUnit { source, path, hides, advice, .. }: &MountUnit| {
+        format!("{}\t{path}\t{source}\t{}\t{advice}", name(path), if *hides { "yes" } else { "no" })
+    };
+    script!("host/storage/release-pods")
+        .then(script!("host/storage/storage-mount"))
         .list("mounting", units.iter().map(line))
-        .var("mount_wait", TIMEOUT_SECONDS + 10)
+        .var("mount_seconds", TIMEOUT_SECONDS)
         .list("folders", folders)
 }

@@ -3,13 +3,14 @@
 //! A disk's label comes from the volume's path, so kbs knows its own work after a reset has
 //! removed the record. The UUID is chosen before formatting, so a plan can show the unit.
 
-use super::found::{Device, Found};
+use super::found::{Content, Device, Found};
 use super::unit::{self, MountUnit};
-use super::{digest, identity, joined};
+use super::{digest, identity, joined, mounts};
 use crate::facts::HostFacts;
 use crate::graph::Part;
-use crate::inventory::LocalVolume;
+use crate::inventory::{LocalVolume, Mount};
 use crate::remote::script;
+use std::path::Path;
 
 pub const PART: &str = "local-volumes";
 const BY_UUID: &str = "/dev/disk/by-uuid/";
@@ -66,6 +67,35 @@ pub fn disk<'a>(volume: &'a LocalVolume, found: &Found<'a>) -> Option<Disk<'a>> 
     Some(Disk { device, origin, filesystem, uuid })
 }
 
+/// The innermost of `mounts` that the volume lies on.
+fn carrier<'m>(volume: &LocalVolume, mounts: &'m [Mount]) -> Option<&'m Mount> {
+    mounts.iter().filter(|mount| Path::new(&volume.path).starts_with(&mount.path)).max_by_key(|mount| mount.path.len())
+}
+
+/// The folder that a bind mount shows at the volume's path.
+pub fn bound_from(volume: &LocalVolume, mounts: &[Mount]) -> Option<String> {
+    let mount = carrier(volume, mounts).filter(|mount| mounts::is_bind(mount))?;
+    Some(format!("{}{}", mount.source, volume.path.strip_prefix(mount.path.trim_end_matches('/'))?))
+}
+
+/// What the volume's folder holds once all is mounted.
+pub fn content(volume: &LocalVolume, mounts: &[Mount], found: &Found) -> Content {
+    let is_away = |path: &str| found.mounted(path).is_none();
+    match (disk(volume, found), carrier(volume, mounts).filter(|mount| is_away(&mount.path))) {
+        (Some(disk), _) if disk.origin == Origin::Blank => Content::Empty,
+        (Some(_), _) if is_away(&volume.path) => Content::Unread,
+        (None, Some(mount)) if mounts::filesystem(mount) == Some("tmpfs") => Content::Empty,
+        (None, Some(_)) => {
+            let is_hidden =
+                |source: &str| mounts.iter().any(|on| Path::new(source).starts_with(&on.path) && is_away(&on.path));
+            bound_from(volume, mounts)
+                .filter(|source| !is_hidden(source))
+                .map_or(Content::Unread, |source| found.folder(&source))
+        }
+        _ => found.folder(&volume.path),
+    }
+}
+
 fn mount_unit<'a>(volume: &'a LocalVolume, disk: &Disk<'a>, found: &Found) -> MountUnit<'a> {
     // udev makes no link for an image file.
     let image = found.image(disk.device).filter(|_| matches!(disk.origin, Origin::Blank | Origin::Own));
@@ -74,6 +104,7 @@ fn mount_unit<'a>(volume: &'a LocalVolume, disk: &Disk<'a>, found: &Found) -> Mo
         path: &volume.path,
         filesystem: Some(disk.filesystem),
         options: image.map(|_| "loop".into()).into_iter().collect(),
+        hides: true,
         advice: ADVICE,
     }
 }
@@ -82,7 +113,8 @@ pub fn part(volumes: &[LocalVolume], found: &Found) -> Part {
     let (mut units, mut formatting, mut faults, mut formats) = (Vec::new(), Vec::new(), Vec::new(), Vec::new());
     for volume in volumes {
         let Some(disk) = disk(volume, found) else {
-            faults.extend((!found.has_folder(&volume.path)).then(|| format!("create {}", volume.path)));
+            let is_there = matches!(found.folder(&volume.path), Content::Empty | Content::Files);
+            faults.extend((!is_there).then(|| format!("create {}", volume.path)));
             continue;
         };
         if disk.origin == Origin::Blank {
@@ -91,7 +123,7 @@ pub fn part(volumes: &[LocalVolume], found: &Found) -> Part {
             formats.push(disk.device.into());
         }
         let unit = mount_unit(volume, &disk, found);
-        faults.extend(unit.fault(found.host));
+        faults.extend(unit.fault(found));
         units.push(unit);
     }
     let folders: Vec<_> = volumes.iter().map(|volume| &*volume.path).collect();

@@ -1,8 +1,11 @@
-//! Cilium and Calico, as kbs fits and installs them.
+//! Cilium and Calico, as kbs fits and installs them, and what drifts in the kernel's rules and in DNS.
 
-use crate::simulation::Site;
+use crate::simulation::{Site, Survey};
+use crate::{step, waits_for};
+use kbs::cluster::health::Health;
 use kbs::cluster::network;
 use kbs::inventory::{Chart, ChartSource};
+use kbs::kube::{Component, Pod};
 use serde_json::{Value, json};
 
 const DUAL: &str = "pods: ['fd00:1::/56', 10.9.0.0/16], services: ['fd00:2::/108', 10.96.0.0/12]";
@@ -53,5 +56,69 @@ fn the_release_that_runs_stays_until_the_inventory_names_another() {
             panic!()
         };
         assert_eq!(version.as_deref(), Some(wanted));
+    }
+}
+
+fn lacking_rules(settings: &str, probed: &str) -> Survey {
+    let mut site = Site::running(1, 1, settings);
+    site.hosts[1].system.extra.insert("rules".into(), probed.into());
+    site.survey()
+}
+
+fn faulty(survey: &Survey) -> Vec<Component> {
+    survey.world().health().iter().filter(|state| !state.is_ready()).map(|state| state.component).collect()
+}
+
+fn changes(survey: &Survey) -> Vec<&'static str> {
+    survey.up().unwrap().changes().map(|step| step.name).collect()
+}
+
+#[test]
+fn rules_that_the_kernel_lacks_are_a_fault_and_are_put_back() {
+    let flushed = lacking_rules("network: {cni: bridge}", "pods 10.244.0.0/16\nproxy iptables\n");
+    assert_eq!(faulty(&flushed), [Component::Proxy, Component::PodNetwork]);
+    assert_eq!(changes(&flushed), ["kube-proxy", "pod-routes"]);
+    assert_eq!(changes(&lacking_rules("network: {cni: bridge}", "host-port 1f\n")), ["pod-network"]);
+    assert_eq!(changes(&lacking_rules("", "proxy iptables\n")), ["kube-proxy"]);
+
+    for unused in [
+        lacking_rules("", "proxy ip6tables\n"),
+        lacking_rules("kubeadm: {proxy: {mode: nftables}}", "proxy iptables\n"),
+    ] {
+        assert_eq!((faulty(&unused), changes(&unused)), (vec![], vec![]));
+    }
+}
+
+fn dns_pod(started: i64) -> Pod {
+    Pod { name: "coredns-a".into(), node: "node1".into(), ready: true, started: Some(started), ..Pod::default() }
+}
+
+#[test]
+fn coredns_is_replaced_once_its_kubelet_has_other_resolvers() {
+    let mut site = Site::running(1, 0, "");
+    site.clusters[0].stored.dns_pods = vec![dns_pod(100)];
+    for settings in ["kubelet_args: {resolv-conf: /etc/other}", "network: {dns: {upstream: [192.0.2.53]}}"] {
+        site.configure(settings);
+        let plan = site.survey().up().unwrap();
+        let dns = plan.steps.iter().position(|step| step.name == "dns").unwrap();
+        assert!(waits_for(&plan, dns, step(&plan, 0, "kubelet")));
+    }
+
+    // As after a run that was cut off between the two.
+    site.settle();
+    for (written, left) in [(200.0, &["dns"][..]), (100.0, &[])] {
+        site.hosts[0].system.files.get_mut("/etc/kbs/resolv.conf").unwrap().modified = written;
+        assert_eq!(changes(&site.survey()), left);
+    }
+}
+
+#[test]
+fn one_coredns_pod_that_keeps_failing_is_a_fault_while_another_serves() {
+    let mut site = Site::running(1, 0, "");
+    let failing = Pod { ready: false, restarts: 2, ..dns_pod(100) };
+    let (starting, ended) = (Pod { restarts: 0, ..failing.clone() }, Pod { started: None, ..failing.clone() });
+    for (second, faults) in [(failing, &[Component::Dns][..]), (starting, &[]), (ended, &[])] {
+        (site.clusters[0].stored.dns, site.clusters[0].stored.dns_pods) = (Some((1, 2)), vec![dns_pod(100), second]);
+        assert_eq!(faulty(&site.survey()), faults);
     }
 }
