@@ -17,6 +17,7 @@ pub mod versions;
 pub use blob::{Blob, Home};
 pub use bundle::{BundleRequest, BundleSummary, write_bundle};
 pub use catalog::{Arch, Artifact, Component, mirrored};
+pub use chart::Edition;
 pub use checksum::parse_checksum;
 pub use store::Store;
 pub use versions::*;

@@ -2,6 +2,9 @@
 
 mod index;
 mod pack;
+mod staying;
+
+pub use staying::Edition;
 
 use super::catalog::shown;
 use super::registry::{Source, parse_reference};

@@ -54,3 +54,26 @@ async fn a_packed_local_chart_is_passed_on_unchanged() {
     std::fs::write(&file, &packed).unwrap();
     assert_eq!(read(site.store().chart(&local(file)).await).await, packed);
 }
+
+#[tokio::test]
+async fn a_release_stays_at_its_version_until_the_inventory_names_another() {
+    let site = Site::new().await;
+    let versions = ["1.2.0", "1.2.9", "2.0.0"];
+    let entries = versions.map(|version| format!("{{version: {version}, urls: [{version}.tgz]}}")).join(", ");
+    site.server.put("/example.com/index.yaml", &format!("entries: {{web: [{entries}]}}"));
+    versions.iter().for_each(|version| site.server.put(&format!("/example.com/{version}.tgz"), version));
+    let (store, chart) = (site.store(), |version| remote_chart(Some("https://example.com"), "web", version));
+    let running = |name: &str, version: &str| Edition { name: name.into(), version: version.into() };
+    for (chart, name, expected) in [
+        (chart(None), "web", "1.2.0"),
+        (chart(Some("1.2")), "web", "1.2.0"),
+        (chart(Some("1.2.9")), "web", "1.2.9"),
+        (chart(Some("2")), "web", "2.0.0"),
+        (chart(None), "another", "2.0.0"),
+        (Chart { sha256: Some(sha256("1.2.0")), ..chart(None) }, "web", "1.2.0"),
+        (Chart { sha256: Some(sha256("2.0.0")), ..chart(None) }, "web", "2.0.0"),
+    ] {
+        assert_eq!(read(store.chart_over(&chart, Some(&running(name, "1.2.0"))).await).await, expected.as_bytes());
+    }
+    fails(store.chart_over(&chart(None), Some(&running("web", "1.0.0"))), "stays at 1.0.0").await;
+}
