@@ -62,26 +62,26 @@ pub async fn planned(session: &Session<'_>, facts: &Facts, request: &Request) ->
 async fn drafted(session: &Session<'_>, facts: &Facts, request: &Request) -> Result<Plan, Failure> {
     let version = version::version_to_install(session, facts, !request.joins_only).await?;
     let world = World::new(session.inventory(), facts, session.setting(version));
-    if request.joins_only {
-        return up::plan(&world, request);
-    }
+    let gathered = async || match request.joins_only {
+        true => Ok(Vec::new()),
+        false => addons::gather(&session.store, &world).await.in_step("manifests"),
+    };
     let Some(cluster) = world.cluster else {
         // Refusals come before any download.
         up::plan(&world, request)?;
-        let addons = addons::gather(&session.store, &world).await.in_step("manifests")?;
-        return up::plan(&world, &Request { addons, ..request.clone() });
+        return up::plan(&world, &Request { addons: gathered().await?, ..request.clone() });
     };
     let reviewed = async {
-        let addons = addons::gather(&session.store, &world).await.in_step("manifests")?;
-        let review = addons::review(&session.fleet.kube(cluster.via), &session.store, &world, &addons).await;
-        Ok::<_, Problem>((addons, review))
+        let request = Request { addons: gathered().await?, ..request.clone() };
+        let review = addons::review(&session.fleet.kube(cluster.via), &session.store, &world, &request).await;
+        Ok::<_, Problem>(Request { review, ..request })
     };
-    let (renderings, reviewed) = tokio::join!(session.renderings(&world), reviewed);
-    let request = Request { renderings, ..request.clone() };
+    let rendered = async { if request.joins_only { Default::default() } else { session.renderings(&world).await } };
+    let (renderings, reviewed) = tokio::join!(rendered, reviewed);
     match reviewed {
-        Ok((addons, review)) => up::plan(&world, &Request { addons, review, ..request }),
+        Ok(request) => up::plan(&world, &Request { renderings, ..request }),
         // A refusal says more than a download that failed.
-        Err(problem) => up::plan(&world, &request).and(Err(problem.into())),
+        Err(problem) => up::plan(&world, &Request { renderings, ..request.clone() }).and(Err(problem.into())),
     }
 }
 

@@ -9,3 +9,9 @@ upgrade() {
     --namespace "$namespace" upgrade --install --server-side=true --force-conflicts --create-namespace \
     --reset-values --values "$work/values" "$@" -- "$release" "$upgrade_chart"
 }
+
+# Writes $archive to $work/chart.tgz.
+receive_chart() {
+  [ -x "$STATE/bin/helm" ] || die "this master has no Helm yet"
+  printf %s "${archive:-}" | base64 -d >"$work/chart.tgz"
+}

@@ -4,7 +4,8 @@ use super::ledger::uid;
 use super::live::Live;
 use super::prune::holds_data;
 use super::release::{KEEP, releases, render, with_helm};
-use super::{Addon, Content, claims};
+use super::{Addon, Content, claims, crds, drift};
+use crate::artifacts::Blob;
 use crate::graph::{BRIEFLY, Context, Work, retry};
 use crate::host::install::CACHE;
 use crate::host::upload::upload;
@@ -47,9 +48,16 @@ impl Work for Addon {
 impl Addon {
     async fn install(&self, cx: &Context<'_>, chart: &Chart) -> Result<()> {
         let path = format!("{CACHE}/{}.tgz", self.id.key());
-        upload(cx, cx.remote(), &cx.run.store.chart(chart).await?, &path).await?;
-        if cx.run.facts.cluster.is_some() {
-            retry(BRIEFLY, async || self.guard_data(cx, chart).await).await?;
+        let mut live = match cx.run.facts.cluster {
+            Some(_) => retry(BRIEFLY, async || Live::outline(cx.kube(), self.release()).await).await?,
+            None => Live::default(),
+        };
+        let running = live.releases.values().next().map(|release| release.chart.clone());
+        let package = cx.run.store.chart_over(chart, running.as_ref()).await?;
+        upload(cx, cx.remote(), &package, &path).await?;
+        if running.is_some() {
+            self.apply_crds(cx, chart, &package, &mut live).await?;
+            retry(BRIEFLY, async || self.guard_data(cx, chart, &package).await).await?;
         }
         let script = script!("cluster/addons/chart").var("path", path).var("patience", cx.patience().as_secs());
         let script = script.flag("await_pods", awaits_pods(cx, self.is_network));
@@ -64,13 +72,19 @@ impl Addon {
         cx.note_setting(&self.id.revision_key(), &release.revision.to_string()).await
     }
 
+    async fn apply_crds(&self, cx: &Context<'_>, chart: &Chart, package: &Blob, live: &mut Live) -> Result<()> {
+        let own = crds::claimed(cx.kube(), live, self, crds::of_chart(cx.kube(), chart, package).await?).await?;
+        let objects: Vec<_> = own.iter().map(|(name, crd)| drift::wanted(name, crd, live.objects.get(name))).collect();
+        if objects.is_empty() { Ok(()) } else { apply_objects(cx, &documents::stream(&objects), "helm", false).await }
+    }
+
     /// Helm deletes what leaves a chart, unless the live object asks to be kept.
-    async fn guard_data(&self, cx: &Context<'_>, chart: &Chart) -> Result<()> {
+    async fn guard_data(&self, cx: &Context<'_>, chart: &Chart, package: &Blob) -> Result<()> {
         let mut live = Live::outline(cx.kube(), self.release()).await?;
         let mut leaving: BTreeSet<_> = live.held_by(self).map(|(name, _)| name).collect();
         // Where the chart cannot be rendered yet, anything may leave.
         if !leaving.is_empty()
-            && let Ok(next) = render(cx.kube(), cx.run.store, chart).await
+            && let Ok(next) = render(cx.kube(), chart, package).await
         {
             next.names(&live.catalog).for_each(|name| _ = leaving.remove(&name));
         }

@@ -5,9 +5,14 @@ use crate::artifacts::Store;
 use crate::base::{one_line, sha256};
 use crate::cluster::network::{self, PodNetwork};
 use crate::inventory::{Chart, ChartSource, Manifest};
-use crate::model::World;
+use crate::model::{World, some_of};
 use anyhow::Result;
 use serde_json::json;
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+/// For a download that only serves a comparison.
+const PATIENCE: Duration = Duration::from_secs(10);
 
 /// In their order. A chart that is known to be installed is not downloaded.
 pub async fn gather(store: &Store, world: &World<'_>) -> Result<Vec<Addon>> {
@@ -19,8 +24,7 @@ pub async fn gather(store: &Store, world: &World<'_>) -> Result<Vec<Addon>> {
             (Ok(text), _) => Addon::of_manifest(id, text),
             // It is applied already, so a server that is gone need not stop the run.
             (Err(error), Manifest::Url { sha256: Some(pinned), .. }) if id.noted(notes(world)) == Some(pinned) => {
-                let content = Content::Manifest { text: "".into(), objects: Err(one_line(&format!("{error:#}"))) };
-                Addon { id, hash: pinned.clone(), content, is_network: false }
+                Addon::unread(id, pinned, one_line(&format!("{error:#}")))
             }
             (Err(error), _) => return Err(error),
         });
@@ -28,7 +32,14 @@ pub async fn gather(store: &Store, world: &World<'_>) -> Result<Vec<Addon>> {
     for chart in &world.inventory.charts {
         addons.push(of_chart(store, chart.clone()).await?);
     }
-    Ok(addons)
+    let declared: BTreeSet<_> = addons.iter().flat_map(crds_in).collect();
+    Ok(addons.into_iter().map(|addon| Addon { yields: declared.clone(), ..addon }).collect())
+}
+
+fn crds_in(addon: &Addon) -> Vec<String> {
+    let Content::Manifest { objects: Ok(objects), .. } = &addon.content else { return Vec::new() };
+    let crds = objects.iter().filter(|object| object["kind"] == "CustomResourceDefinition");
+    crds.filter_map(|crd| crd["metadata"]["name"].as_str().map(Into::into)).collect()
 }
 
 async fn of_chart(store: &Store, chart: Chart) -> Result<Addon> {
@@ -44,22 +55,47 @@ async fn of_chart(store: &Store, chart: Chart) -> Result<Addon> {
 async fn pod_network(store: &Store, world: &World<'_>) -> Result<Vec<Addon>> {
     let (asked, spec, notes) = (&world.inventory.network, &world.spec, notes(world));
     let own = network::named(&spec.cni).filter(|_| network::is_kbss(world));
-    // A run that was cut off may have noted a new MTU, and not applied it.
-    let outdated = Id::PodNetwork.noted(notes).is_none()
-        || notes.get("mtu") != spec.mtu.map(|mtu| mtu.to_string()).as_ref()
-        || world.members().any(|machine| network::mtu::is_behind(world, machine));
-    if let Some(manifest) = asked.manifest.clone().or_else(|| own?.manifest().filter(|_| outdated)) {
-        let fit = |text, network: &&dyn PodNetwork| network.fitted(text, spec);
-        let text = network::ALL.iter().try_fold(store.manifest(&manifest).await?, fit)?;
-        return Ok(vec![Addon::of_manifest(Id::PodNetwork, text)]);
+    if let Some(manifest) = &asked.manifest {
+        return Ok(vec![fitted(store, world, manifest).await?]);
+    }
+    if let Some((own, manifest)) = own.and_then(|own| Some((own, own.manifest()?))) {
+        return Ok(vec![pinned_network(store, world, own.name(), &manifest).await?]);
     }
     let mut addons = Vec::new();
     for chart in own.map(|own| own.charts(spec, &asked.values)).unwrap_or_default() {
-        let addon = Addon { is_network: true, ..of_chart(store, chart).await? };
+        let addon = of_chart(store, chart).await?;
         // An inventory that does not name the pod network says nothing of its values, so they stay.
-        if asked.cni.is_some() || addon.id.noted(notes).is_none() {
-            addons.push(addon);
-        }
+        let is_as_installed = asked.cni.is_none() && addon.id.noted(notes).is_some();
+        addons.push(Addon { is_network: true, is_as_installed, ..addon });
     }
     Ok(addons)
+}
+
+async fn fitted(store: &Store, world: &World<'_>, manifest: &Manifest) -> Result<Addon> {
+    let fit = |text, network: &&dyn PodNetwork| network.fitted(text, &world.spec);
+    Ok(Addon::of_manifest(Id::PodNetwork, network::ALL.iter().try_fold(store.manifest(manifest).await?, fit)?))
+}
+
+/// It is compared only with what was applied from it, so that a repair is never an upgrade or a second pod network.
+async fn pinned_network(store: &Store, world: &World<'_>, name: &str, manifest: &Manifest) -> Result<Addon> {
+    let notes = notes(world);
+    // A run that was cut off may have noted a new MTU, and not applied it.
+    let has_mtu = notes.get("mtu") == world.spec.mtu.map(|mtu| mtu.to_string()).as_ref()
+        && !world.members().any(|machine| network::mtu::is_behind(world, machine));
+    let sets = world.cluster.iter().flat_map(|cluster| &cluster.daemon_sets);
+    let running: Vec<_> = sets.filter(|set| set.is_pod_network && !set.is_proxy()).map(|set| &set.name).collect();
+    let Some(applied) = Id::PodNetwork.noted(notes).filter(|_| has_mtu && !running.is_empty()) else {
+        return fitted(store, world, manifest).await;
+    };
+    let why = if running.iter().any(|set| set.contains(name)) {
+        match tokio::time::timeout(PATIENCE, fitted(store, world, manifest)).await {
+            Ok(Ok(addon)) if addon.hash == *applied => return Ok(addon),
+            Ok(Ok(_)) => format!("it is not the {name} that this kbs pins"),
+            Ok(Err(error)) => one_line(&format!("{error:#}")),
+            Err(_) => "its manifest cannot be downloaded".into(),
+        }
+    } else {
+        format!("{} runs in place of {name}", some_of(running))
+    };
+    Ok(Addon::unread(Id::PodNetwork, applied, format!("{why}. Give its manifest in `network.manifest`")))
 }

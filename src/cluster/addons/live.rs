@@ -57,14 +57,13 @@ impl Live {
 
     /// A manifest's objects, or those of a chart's release.
     pub fn held_by<'a>(&'a self, addon: &'a Addon) -> impl Iterator<Item = (Name, &'a Value)> {
-        let (objects, namespace): (&[Value], _) = match &addon.content {
-            Content::Manifest { objects, .. } => (objects.as_deref().unwrap_or_default(), "default"),
-            Content::Chart(chart) => {
-                let release = addon.release().and_then(|name| self.releases.get(name));
-                (release.map_or(&[], |release| &release.objects), &*chart.namespace)
+        let objects: &[Value] = match &addon.content {
+            Content::Manifest { objects, .. } => objects.as_deref().unwrap_or_default(),
+            Content::Chart(_) => {
+                addon.release().and_then(|name| self.releases.get(name)).map_or(&[], |release| &release.objects)
             }
         };
-        objects.iter().map(move |object| (self.catalog.name(object, namespace), object))
+        objects.iter().map(move |object| (self.catalog.name(object, addon.namespace()), object))
     }
 
     /// Reads each in the given version of its API, or in the preferred one.

@@ -4,6 +4,7 @@
 mod apply;
 mod claims;
 mod class;
+pub mod crds;
 pub mod diff;
 pub mod drift;
 mod gather;
@@ -12,6 +13,7 @@ pub mod live;
 pub mod prune;
 pub mod release;
 mod review;
+mod volumes;
 
 pub use gather::gather;
 pub use review::{Review, review};
@@ -20,15 +22,14 @@ use super::up::Request;
 use crate::artifacts::{self, Component};
 use crate::base::sha256;
 use crate::graph::{Plan, Step, StepId};
+use crate::host::install;
 use crate::host::upload::ImportImages;
-use crate::host::{install, storage};
 use crate::inventory::Chart;
-use crate::kube::documents;
 use crate::kube::objects::objects_in;
 use crate::model::World;
 use ledger::Remember;
 use serde_json::Value;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 /// What tells one add-on from another, for as long as the cluster lives.
@@ -94,6 +95,10 @@ pub struct Addon {
     content: Content,
     /// Whether it is the pod network that `network` names.
     is_network: bool,
+    /// Whether it is a release that the inventory says nothing of, which is only repaired.
+    is_as_installed: bool,
+    /// The names of the CRDs that manifests hold, which go before a chart's copy of them.
+    yields: BTreeSet<String>,
 }
 
 #[derive(Clone, Debug)]
@@ -107,19 +112,33 @@ enum Content {
 }
 
 impl Addon {
+    fn new(id: Id, hash: String, content: Content) -> Self {
+        let is_network = matches!(id, Id::PodNetwork);
+        Self { id, hash, content, is_network, is_as_installed: false, yields: BTreeSet::new() }
+    }
+
     pub fn of_manifest(id: Id, text: String) -> Self {
-        let (hash, objects, is_network) =
-            (sha256(&text), objects_in(&text).map(Into::into), matches!(id, Id::PodNetwork));
-        Self { id, hash, content: Content::Manifest { text: text.into(), objects }, is_network }
+        let (hash, objects) = (sha256(&text), objects_in(&text).map(Into::into));
+        Self::new(id, hash, Content::Manifest { text: text.into(), objects })
+    }
+
+    /// One that was applied with this `hash`, and whose text kbs does not have.
+    fn unread(id: Id, hash: &str, why: String) -> Self {
+        Self::new(id, hash.into(), Content::Manifest { text: "".into(), objects: Err(why) })
     }
 
     pub fn of_chart(chart: Chart, hash: String) -> Self {
         let id = Id::Chart(format!("{}/{}", chart.namespace, chart.name));
-        Self { id, hash, content: Content::Chart(chart), is_network: false }
+        Self::new(id, hash, Content::Chart(chart))
     }
 
     fn has_changed(&self, notes: &Notes) -> bool {
-        self.id.noted(notes) != Some(&self.hash)
+        !matches!(self.id, Id::LocalVolumes) && !self.is_as_installed && self.id.noted(notes) != Some(&self.hash)
+    }
+
+    /// For its objects that name none.
+    fn namespace(&self) -> &str {
+        if let Content::Chart(chart) = &self.content { &chart.namespace } else { "default" }
     }
 
     fn release(&self) -> Option<&str> {
@@ -132,13 +151,6 @@ impl Addon {
     }
 }
 
-fn storage_addon(world: &World, nodes: &[usize]) -> Option<Addon> {
-    let machines = nodes.iter().filter_map(|index| world.machine(*index));
-    let nodes: Vec<_> = machines.map(|machine| (machine.name.as_str(), machine.settings)).collect();
-    let objects = storage::objects(&nodes, world.inventory.default_storage_class.as_deref());
-    (!objects.is_empty()).then(|| Addon::of_manifest(Id::LocalVolumes, documents::stream(&objects)))
-}
-
 /// A member has the images of the bundle that it joined with, and a new add-on may need others.
 fn import_images(plan: &mut Plan, world: &World, request: &Request) -> Vec<StepId> {
     let members = world.members().filter(|machine| request.covers(machine.index) && machine.uses_containerd());
@@ -148,14 +160,7 @@ fn import_images(plan: &mut Plan, world: &World, request: &Request) -> Vec<StepI
     members.map(import).collect()
 }
 
-/// `nodes` are the hosts that are members or about to be.
-pub fn apply(
-    plan: &mut Plan,
-    world: &World,
-    request: &Request,
-    nodes: &[usize],
-    api: Option<StepId>,
-) -> Option<StepId> {
+pub fn apply(plan: &mut Plan, world: &World, request: &Request, api: Option<StepId>) -> Option<StepId> {
     let (notes, review) = (notes(world), &request.review);
     review.warnings.iter().for_each(|warning| plan.warn(None, warning));
     plan.problems.extend(review.problem.clone());
@@ -172,7 +177,9 @@ pub fn apply(
         let helm = helm.map(|step| plan.add(step.needs(api)));
         plan.chain(last, step.needs(helm).needs(api).after(imports.clone()));
     };
-    for step in network.into_iter().chain(&storage_addon(world, nodes)).filter_map(|addon| review.step(addon, notes)) {
+    let volumes = volumes::step(world, request);
+    let brings_classes = volumes.is_some();
+    for step in network.into_iter().filter_map(|addon| review.step(addon, notes)).chain(volumes) {
         add(plan, &mut last, step);
     }
 
@@ -192,7 +199,8 @@ pub fn apply(
         plan.add(remember().needs(before).after(last));
     }
     // After those, since a manifest or a chart may bring the class.
-    class::step(world, notes, applies).map(|step| plan.chain(&mut last, step.needs(api)));
+    class::step(world, notes, applies || brings_classes && !request.joins_only)
+        .map(|step| plan.chain(&mut last, step.needs(api)));
 
     review.retired.warnings(request.prune_addons).into_iter().for_each(|warning| plan.warn(None, warning));
     if let Some(step) = review.retired.step().filter(|_| request.prune_addons) {

@@ -1,6 +1,6 @@
 //! Releases as Helm stores them. What it rendered then is what the cluster should hold, random values and all.
 
-use crate::artifacts::Store;
+use crate::artifacts::{Blob, Edition};
 use crate::base::items;
 use crate::inventory::Chart;
 use crate::kube::Kube;
@@ -28,6 +28,9 @@ pub struct Release {
     pub values: Value,
     /// With the marks that Helm gives them as it applies them.
     pub objects: Vec<Value>,
+    pub chart: Edition,
+    /// The files of its chart's own `crds` folder, in base64. Helm stores none of a subchart.
+    pub crd_files: Vec<String>,
 }
 
 #[derive(Deserialize)]
@@ -40,12 +43,14 @@ struct Stored {
     config: Value,
     #[serde(default)]
     manifest: String,
+    #[serde(default)]
+    chart: Value,
 }
 
 impl Release {
     /// From Helm's JSON.
     pub fn parse(text: &str) -> Result<Self> {
-        let Stored { name, namespace, version, info, config, manifest } = serde_json::from_str(text)?;
+        let Stored { name, namespace, version, info, config, manifest, chart } = serde_json::from_str(text)?;
         let marks = json!({"metadata": {
             "labels": {"app.kubernetes.io/managed-by": "Helm"}, "annotations": {OWNER: name, OWNER_NAMESPACE: namespace},
         }});
@@ -53,7 +58,24 @@ impl Release {
         objects.iter_mut().for_each(|object| {
             marks.as_object().into_iter().for_each(|marks| crate::base::merge::merge(object, marks))
         });
-        Ok(Self { namespace, revision: version, is_deployed: info["status"] == "deployed", values: config, objects })
+        let is_crd =
+            |name: &str| name.starts_with("crds/") && [".yaml", ".yml", ".json"].iter().any(|end| name.ends_with(end));
+        let crd_files = items(&chart["files"]).filter(|file| file["name"].as_str().is_some_and(is_crd));
+        Ok(Self {
+            namespace,
+            revision: version,
+            is_deployed: info["status"] == "deployed",
+            values: config,
+            objects,
+            chart: Edition::deserialize(&chart["metadata"]).context("it names no chart")?,
+            crd_files: crd_files.filter_map(|file| file["data"].as_str().map(Into::into)).collect(),
+        })
+    }
+
+    pub fn crds(&self) -> Result<Vec<Value>> {
+        let read =
+            |file: &String| objects_in(&String::from_utf8(BASE64_STANDARD.decode(file)?)?).map_err(anyhow::Error::msg);
+        Ok(self.crd_files.iter().map(read).collect::<Result<Vec<_>>>()?.concat())
     }
 
     fn in_secret(secret: &Value) -> Result<Self> {
@@ -79,7 +101,8 @@ pub fn revisions(release: &str) -> String {
     format!("/api/v1/namespaces/{namespace}/secrets?labelSelector=owner%3Dhelm,name%3D{name}")
 }
 
-/// Those of `names` that exist. After a failed upgrade, a release holds the objects of both revisions.
+/// Those of `names` that exist. After a failed upgrade, a release holds the objects of both revisions,
+/// and counts as the chart that it had before.
 pub async fn releases<'a>(kube: &Kube, names: impl IntoIterator<Item = &'a str>) -> Result<BTreeMap<String, Release>> {
     let names: Vec<_> = names.into_iter().collect();
     let calls: Vec<_> = names.iter().map(|name| Call::get(revisions(name) + ",status!%3Dsuperseded")).collect();
@@ -91,7 +114,7 @@ pub async fn releases<'a>(kube: &Kube, names: impl IntoIterator<Item = &'a str>)
         stored.sort_by_key(|release| release.revision);
         let both = |older: Release, newer: Release| match newer.is_deployed {
             true => newer,
-            false => Release { objects: [older.objects, newer.objects].concat(), ..newer },
+            false => Release { objects: [older.objects, newer.objects].concat(), chart: older.chart, ..newer },
         };
         found.extend(stored.into_iter().reduce(both).map(|release| (name.to_owned(), release)));
     }
@@ -104,8 +127,8 @@ pub fn with_helm(chart: &Chart, script: Script) -> Script {
 }
 
 /// What Helm would make of the chart now. It changes nothing.
-pub async fn render(kube: &Kube, store: &Store, chart: &Chart) -> Result<Release> {
-    let archive = BASE64_STANDARD.encode(store.chart(chart).await?.bytes()?);
+pub async fn render(kube: &Kube, chart: &Chart, package: &Blob) -> Result<Release> {
+    let archive = BASE64_STANDARD.encode(package.bytes()?);
     Release::parse(
         &kube.master().read(&with_helm(chart, script!("cluster/addons/render").var("archive", archive))).await?,
     )

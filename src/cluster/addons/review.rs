@@ -4,18 +4,19 @@ use super::apply::Repair;
 use super::ledger::Ledger;
 use super::live::Live;
 use super::prune::{Retired, holds_data};
-use super::release::render;
-use super::{Addon, Content, Notes, class, diff, drift, notes};
+use super::release::{Release, render};
+use super::{Addon, Content, Notes, class, crds, diff, drift, notes, volumes};
 use crate::artifacts::Store;
 use crate::base::merge::{Zeros, differences, equivalent};
 use crate::base::{Exit, Problem, one_line};
+use crate::cluster::up::Request;
 use crate::graph::{Step, retry};
 use crate::inventory::Chart;
 use crate::kube::Kube;
 use crate::kube::batch::Call;
 use crate::kube::objects::{Name, api_of};
 use crate::model::{World, some_of};
-use anyhow::Result;
+use anyhow::{Context, Result};
 use serde_json::{Value, json};
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::time::Duration;
@@ -25,6 +26,8 @@ use std::time::Duration;
 pub struct Review {
     /// By the add-on's key.
     verdicts: HashMap<String, Verdict>,
+    /// The names of the declared PersistentVolumes that exist.
+    volumes: BTreeSet<String>,
     pub(super) retired: Retired,
     pub(super) ledger_is_behind: bool,
     pub(super) warnings: Vec<String>,
@@ -44,14 +47,24 @@ impl Review {
         let Some(verdict) = self.verdicts.get(&addon.id.key()) else {
             return addon.has_changed(notes).then(|| addon.step(None));
         };
-        let diff = Some(verdict.diff.clone()).filter(|diff| !diff.is_empty());
-        if verdict.is_due {
-            return Some(addon.step(diff));
-        }
+        if verdict.is_due { Some(addon.step(verdict.shown())) } else { self.repair(addon) }
+    }
+
+    pub(super) fn has_compared(&self, addon: &Addon) -> bool {
+        self.verdicts.contains_key(&addon.id.key())
+    }
+
+    pub(super) fn has_volume(&self, name: &str) -> bool {
+        self.volumes.contains(name)
+    }
+
+    pub(super) fn repair(&self, addon: &Addon) -> Option<Step> {
+        let verdict = self.verdicts.get(&addon.id.key())?;
         let (names, objects): (Vec<_>, Vec<_>) = verdict.drifted.iter().cloned().unzip();
         let summary = format!("repair {}: {}", addon.id.label(), some_of(names.iter().map(Name::to_string)));
         let repair = Repair { objects, manager: manager(addon), is_network: addon.is_network };
-        (!names.is_empty()).then(|| Step { diff, ..Step::new(None, addon.step(None).name, summary, repair) })
+        (!names.is_empty())
+            .then(|| Step { diff: verdict.shown(), ..Step::new(None, addon.step(None).name, summary, repair) })
     }
 }
 
@@ -60,15 +73,23 @@ fn manager(addon: &Addon) -> &'static str {
 }
 
 /// A cluster that cannot be read fails the command, and does not stop the steps that might mend it.
-pub async fn review(kube: &Kube, store: &Store, world: &World<'_>, addons: &[Addon]) -> Review {
-    if addons.is_empty() && !world.inventory.has_manifests_key && !world.inventory.has_charts_key {
+pub async fn review(kube: &Kube, store: &Store, world: &World<'_>, request: &Request) -> Review {
+    let volumes = volumes::addon(world, request);
+    let may_retire = !request.joins_only && (world.inventory.has_manifests_key || world.inventory.has_charts_key);
+    if request.addons.is_empty() && volumes.is_none() && !may_retire {
         return Review::default();
     }
     // An API server that has just restarted may drop a call.
-    retry(Duration::from_secs(5), async || compare(kube, store, world, addons).await).await.unwrap_or_else(|error| {
+    let attempt = async || compare(kube, store, world, &request.addons, volumes.as_ref()).await;
+    let review = retry(Duration::from_secs(5), attempt).await.unwrap_or_else(|error| {
         let message = format!("cannot compare the add-ons with the cluster: {error:#}");
         Review { problem: Some(Problem::new(Exit::Failed, "manifests", message)), ..Review::default() }
-    })
+    });
+    match request.joins_only {
+        // A join reads no other add-on, so all of them would seem retired.
+        true => Review { verdicts: review.verdicts, volumes: review.volumes, ..Review::default() },
+        false => review,
+    }
 }
 
 /// One add-on under review.
@@ -78,15 +99,28 @@ struct Subject<'a> {
     verdict: Verdict,
 }
 
-async fn compare(kube: &Kube, store: &Store, world: &World<'_>, addons: &[Addon]) -> Result<Review> {
-    let (notes, mut live) = (notes(world), Live::read(kube, addons).await?);
+async fn compare(
+    kube: &Kube,
+    store: &Store,
+    world: &World<'_>,
+    addons: &[Addon],
+    volumes: Option<&Addon>,
+) -> Result<Review> {
+    // The volumes stay out of the ledger, since nothing prunes them.
+    let all: Vec<_> = volumes.into_iter().chain(addons).cloned().collect();
+    let (notes, mut live) = (notes(world), Live::read(kube, &all).await?);
     let (mut subjects, mut warnings) = (Vec::new(), Vec::new());
-    for addon in addons {
+    for addon in &all {
         let objects = live.held_by(addon).map(|(name, object)| (name, object.clone())).collect();
         let verdict = Verdict { is_due: addon.has_changed(notes), ..Verdict::default() };
         let mut subject = Subject { addon, objects, verdict };
         match &addon.content {
-            Content::Chart(chart) => subject.weigh_release(kube, store, chart, &mut live, notes).await?,
+            Content::Chart(chart) => {
+                if !addon.is_as_installed {
+                    subject.weigh_release(&live, chart, notes);
+                }
+                subject.read_chart(kube, store, chart, &mut live).await?;
+            }
             Content::Manifest { objects: Err(why), .. } => {
                 warnings.push(format!("{} is not compared with the cluster: {why}", addon.id.label()))
             }
@@ -118,7 +152,9 @@ async fn compare(kube: &Kube, store: &Store, world: &World<'_>, addons: &[Addon]
     }
     let coming: BTreeSet<_> =
         subjects.iter().flat_map(|subject| &subject.objects).map(|(name, _)| name.clone()).collect();
+    let volumes = live.objects.keys().filter(|name| name.is("", "PersistentVolume"));
     Ok(Review {
+        volumes: volumes.map(|name| name.name.clone()).collect(),
         retired: Retired::new(world, &live, addons, &coming),
         ledger_is_behind: Ledger::updated(&live, addons, notes) != live.ledger,
         verdicts: subjects.into_iter().map(|subject| (subject.addon.id.key(), subject.verdict)).collect(),
@@ -175,7 +211,9 @@ fn judge(
                 (Some(_), _) if overwritten.contains(name) => verdict.add(name.clone(), wanted, ""),
                 (Some(_), _) => {}
                 (None, _) if !verdict.is_due && drift::may_be_gone(name, &wanted) => {}
-                (None, _) if addon.id.noted(notes(world)).is_none() => verdict.diff += &format!("+ {name}\n"),
+                (None, _) if verdict.is_due && addon.id.noted(notes(world)).is_none() => {
+                    verdict.diff += &format!("+ {name}\n")
+                }
                 (None, _) => {
                     let diff = diff::between(name, None, &wanted).unwrap_or_default();
                     verdict.add(name.clone(), wanted, &diff);
@@ -187,6 +225,16 @@ fn judge(
 }
 
 impl Verdict {
+    fn shown(&self) -> Option<String> {
+        Some(self.diff.clone()).filter(|diff| !diff.is_empty())
+    }
+
+    /// What cannot be rendered yet may still install.
+    fn unless_failed<T>(&mut self, what: &str, result: Result<T>) -> Option<T> {
+        let tell = |error| self.diff += &format!("its {what} are not compared: {}\n", brief(&format!("{error:#}")));
+        result.map_err::<(), _>(tell).ok()
+    }
+
     fn add(&mut self, name: Name, wanted: Value, diff: &str) {
         self.drifted.push((name, wanted));
         self.diff += diff;
@@ -194,20 +242,13 @@ impl Verdict {
 }
 
 impl Subject<'_> {
-    /// A release that is due gets the objects that Helm would render now.
-    async fn weigh_release(
-        &mut self,
-        kube: &Kube,
-        store: &Store,
-        chart: &Chart,
-        live: &mut Live,
-        notes: &Notes,
-    ) -> Result<()> {
+    /// Whether the release is due, for what its hash does not show.
+    fn weigh_release(&mut self, live: &Live, chart: &Chart, notes: &Notes) {
         let (addon, verdict, values) = (self.addon, &mut self.verdict, json!(chart.values));
         let Some(release) = addon.release().and_then(|name| live.releases.get(name)) else {
             verdict.is_due = true;
             verdict.diff.extend(addon.id.noted(notes).map(|_| "its release is gone\n"));
-            return Ok(());
+            return;
         };
         let is_anothers = notes.get(&addon.id.revision_key()).is_some_and(|own| *own != release.revision.to_string());
         // Only their names, since any value may end up in a Secret.
@@ -222,18 +263,36 @@ impl Subject<'_> {
         ];
         verdict.diff.extend(reasons.into_iter().filter(|(holds, _)| *holds).map(|(_, reason)| reason));
         verdict.is_due |= !verdict.diff.is_empty();
-        if !verdict.is_due {
-            return Ok(());
-        }
+    }
 
-        let before: BTreeSet<_> = std::mem::take(&mut self.objects).into_iter().map(|(name, _)| name).collect();
-        let rendered = match render(kube, store, chart).await {
-            Ok(rendered) => rendered,
-            Err(error) => {
-                verdict.diff += &format!("its objects are not compared: {}\n", brief(&format!("{error:#}")));
-                return Ok(());
+    /// Adds the chart's CRDs. A release that is due gets the objects that Helm would render now.
+    async fn read_chart(&mut self, kube: &Kube, store: &Store, chart: &Chart, live: &mut Live) -> Result<()> {
+        let Some(release) = self.addon.release().and_then(|name| live.releases.get(name)) else { return Ok(()) };
+        let crds = if self.verdict.is_due {
+            let before: BTreeSet<_> = std::mem::take(&mut self.objects).into_iter().map(|(name, _)| name).collect();
+            let package = store.chart_over(chart, Some(&release.chart)).await;
+            let Some(package) = self.verdict.unless_failed("objects", package) else { return Ok(()) };
+            let (rendered, crds) = tokio::join!(render(kube, chart, &package), crds::of_chart(kube, chart, &package));
+            if let Some(rendered) = self.verdict.unless_failed("objects", rendered) {
+                self.take_rendered(kube, live, &before, &rendered).await?;
             }
+            self.verdict.unless_failed("CRDs", crds).unwrap_or_default()
+        } else {
+            release.crds().with_context(|| format!("the CRDs of {} cannot be read", self.addon.id.label()))?
         };
+        // A template that holds the same object has its way.
+        self.objects.splice(0..0, crds::claimed(kube, live, self.addon, crds).await?);
+        Ok(())
+    }
+
+    async fn take_rendered(
+        &mut self,
+        kube: &Kube,
+        live: &mut Live,
+        before: &BTreeSet<Name>,
+        rendered: &Release,
+    ) -> Result<()> {
+        let verdict = &mut self.verdict;
         self.objects = rendered.names(&live.catalog).zip(rendered.objects.iter().cloned()).collect();
         let after: BTreeMap<_, _> =
             self.objects.iter().map(|(name, object)| (name.clone(), Some(api_of(object).1.into()))).collect();

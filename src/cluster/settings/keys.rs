@@ -66,7 +66,8 @@ fn of_socket(machine: &Machine) -> Option<String> {
     (place(asked) != place(running)).then(|| {
         format!(
             "`runtime.socket` cannot change on a node: its kubelet uses {running}, and the inventory says {asked}. \
-             {UNDO}; or `kbs drain` the node and add it again"
+             {UNDO}; or {}",
+            rejoin(machine)
         )
     })
 }
@@ -119,6 +120,11 @@ fn of_network(world: &World, cluster: &ClusterFacts) -> Vec<String> {
     reasons.into_iter().flatten().collect()
 }
 
+/// A plain drain would take the host out of the inventory, and its settings with it.
+fn rejoin(machine: &Machine) -> String {
+    format!("run `kbs drain {} --no-save`, and then `kbs up`", machine.name)
+}
+
 fn fixed_for_life(world: &World, machine: &Machine) -> Vec<Problem> {
     let host = machine.host;
     let role = if machine.facts.is_control_plane() { Role::Master } else { Role::Worker };
@@ -130,7 +136,7 @@ fn fixed_for_life(world: &World, machine: &Machine) -> Vec<Problem> {
             .filter(|name| **name != machine.name)
             .map(|name| format!("is named {}, not {name}", machine.name)),
     ];
-    let advice = |change| format!("this node {change}. To change that, `kbs drain` it and add it again");
+    let advice = |change| format!("this node {change}. To change that, {}", rejoin(machine));
     let moved = upkeep::misaddressed(world, machine).map(|finding| format!("{}. {}", finding.message, finding.fix));
     changes.into_iter().flatten().map(advice).chain(moved).map(|message| machine.refusal(message)).collect()
 }

@@ -85,13 +85,7 @@ pub fn plan(world: &World, request: &Request) -> Result<Plan, Failure> {
     let mut networking = network::Order::default();
     let api = join_all(&mut plan, world, &joining, &mut preparer, &mut clearer, &mut networking, &mut placed)?;
 
-    let nodes: Vec<_> = world
-        .machines
-        .iter()
-        .filter(|machine| machine.is_member() || request.covers(machine.index))
-        .map(|machine| machine.index)
-        .collect();
-    let applied = addons::apply(&mut plan, world, request, &nodes, api.or(preparer.roll.last));
+    let applied = addons::apply(&mut plan, world, request, api.or(preparer.roll.last));
     let ready =
         finish(&mut plan, world, request, &placed, &reconfigured, &networking, applied.or(api).or(preparer.roll.last));
     follow_up(&mut plan, world, request, &placed, ready);

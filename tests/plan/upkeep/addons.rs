@@ -1,10 +1,13 @@
 //! What counts as an add-on's drift, what a diff shows, and what may be pruned.
 
 use crate::simulation::Site;
+use base64::prelude::*;
 use kbs::cluster::addons::ledger::Ledger;
 use kbs::cluster::addons::live::Live;
 use kbs::cluster::addons::prune::{Retired, Stays};
-use kbs::cluster::addons::{Addon, Id, Notes, diff, drift};
+use kbs::cluster::addons::release::Release;
+use kbs::cluster::addons::{Addon, Id, Notes, crds, diff, drift};
+use kbs::inventory::{Chart, ChartSource};
 use kbs::kube::objects::{Catalog, Name, objects_in};
 use serde_json::{Value, json};
 
@@ -155,4 +158,48 @@ fn nothing_that_came_with_a_pod_network_is_pruned() {
     let retired = retired("manifests: []", &applied(&format!("{MANIFEST}{set}")).0, &[]);
     assert!(doomed(&retired).is_empty());
     assert_eq!(retired.staying.values().filter(|why| **why == Stays::PodNetwork).count(), 2);
+}
+
+#[test]
+fn a_folder_with_data_is_offered_only_with_consent() {
+    let asked = |content: &str| {
+        let mut site = Site::fresh(1, 0, "storage: {local: [{path: /mnt/a, size: 1Gi}]}");
+        site.hosts[0].system.extra.insert("storage".into(), format!("folder\t/mnt/a\t{content}\n"));
+        site.survey().up().unwrap().consent().map(|consent| consent.subject.clone()).collect::<String>()
+    };
+    let offered = "/mnt/a on 10.0.0.1";
+    assert_eq!(["missing", "empty", "filled", "unread"].map(asked), ["", "", offered, offered]);
+}
+
+#[test]
+fn a_charts_crd_is_applied_unless_it_would_undo_anothers() {
+    let crd = |version: &str| json!({"kind": "CustomResourceDefinition", "metadata": {"name": "a"}, "spec": {"versions": [version]}});
+    let file = json!({"name": "crds/a.json", "data": BASE64_STANDARD.encode(crd("v1").to_string())});
+    let stored = json!({
+        "name": "web", "namespace": "default", "version": 1, "info": {"status": "deployed"},
+        "chart": {"metadata": {"name": "web", "version": "1.0.0"}, "files": [file, {"name": "README.md", "data": "Wzo="}]},
+    });
+    let release = Release::parse(&stored.to_string()).unwrap();
+    assert_eq!((&*release.chart.version, release.crds().unwrap()), ("1.0.0", vec![crd("v1")]));
+
+    let source = ChartSource::Local("web".into());
+    let chart =
+        Chart { name: "web".into(), source, sha256: None, namespace: "default".into(), values: Default::default() };
+    let is_applied = |version, metadata: Value| {
+        let objects = [(name(&crd("")), json!({"metadata": metadata}))].into();
+        let live = Live { releases: [("default/web".into(), release.clone())].into(), objects, ..Live::default() };
+        crds::is_its_own(&live, &Addon::of_chart(chart.clone(), String::new()), &name(&crd("")), &crd(version))
+    };
+    let set_by = |manager| json!({"managedFields": [{"manager": manager, "fieldsV1": {"f:spec": {"f:versions": {}}}}]});
+    let of_another =
+        json!({"annotations": {"meta.helm.sh/release-name": "other", "meta.helm.sh/release-namespace": "default"}});
+    assert!(is_applied("v1", set_by("helm")) && is_applied("v2", set_by("kubectl")));
+    assert!(!is_applied("v1", set_by("kubectl")) && !is_applied("v2", of_another));
+}
+
+#[test]
+fn the_advice_for_a_new_name_keeps_the_host_in_the_inventory() {
+    let mut survey = Site::running(1, 1, "").survey();
+    survey.inventory.hosts[1].nodename = Some("web".into());
+    crate::refused(survey.up(), kbs::base::Exit::Refused, "`kbs drain node2 --no-save`");
 }

@@ -1,0 +1,58 @@
+//! The objects of `storage.local`. A new PersistentVolume goes to whichever claim fits, with all that its folder holds.
+
+use super::apply::Repair;
+use super::{Addon, Id};
+use crate::cluster::up::Request;
+use crate::graph::{Consent, Step};
+use crate::host::storage::{self, Content};
+use crate::kube::documents;
+use crate::model::{Machine, World};
+use serde_json::Value;
+
+fn hosts<'w, 'a>(world: &'w World<'a>, request: &Request) -> Vec<&'w Machine<'a>> {
+    let is_covered = |machine: &&Machine| request.covers(machine.index) && machine.foreign_refusal().is_none();
+    world.machines.iter().filter(is_covered).collect()
+}
+
+fn objects(world: &World, request: &Request) -> Vec<Value> {
+    let nodes: Vec<_> = hosts(world, request).iter().map(|machine| (machine.name.as_str(), machine.settings)).collect();
+    storage::objects(&nodes, world.inventory.default_storage_class.as_deref())
+}
+
+/// Only to be compared. It is never applied as a whole, since it differs with the hosts that a command covers.
+pub fn addon(world: &World, request: &Request) -> Option<Addon> {
+    let objects = objects(world, request);
+    (!objects.is_empty()).then(|| Addon::of_manifest(Id::LocalVolumes, documents::stream(&objects)))
+}
+
+/// One for each volume that may hold data, and is not known to have its PersistentVolume.
+fn consent(world: &World, request: &Request) -> Vec<Consent> {
+    let mut all = Vec::new();
+    for machine in hosts(world, request) {
+        for volume in &machine.settings.storage.local {
+            let outcome = match storage::content(volume, machine.settings, machine.facts) {
+                _ if request.review.has_volume(&storage::volume_name(&machine.name, &volume.path)) => continue,
+                Content::Missing | Content::Empty => continue,
+                Content::Files => " as a free volume. It holds data, which any claim may then get",
+                Content::Unread => " as a free volume. It may hold data, which any claim may then get",
+            };
+            all.push(Consent::new("offer", format!("{} on {}", volume.path, machine.host.host), outcome));
+        }
+    }
+    all
+}
+
+pub fn step(world: &World, request: &Request) -> Option<Step> {
+    let addon = addon(world, request)?;
+    let step = if request.review.has_compared(&addon) {
+        request.review.repair(&addon)?
+    } else {
+        // Without a comparison, only a node that joins is known to need them.
+        hosts(world, request)
+            .iter()
+            .find(|machine| !machine.is_member() && !machine.settings.storage.local.is_empty())?;
+        let work = Repair { objects: objects(world, request), manager: "kbs", is_network: false };
+        Step::new(None, "manifest", "apply the local volumes", work)
+    };
+    Some(step.asking(consent(world, request)))
+}
