@@ -5,12 +5,12 @@ use crate::base::{Exit, Problem};
 use crate::cluster::settings::keys;
 use crate::cluster::timers::backups;
 use crate::cluster::{security, up};
-use crate::facts::{CA_CERTIFICATE, Identity};
+use crate::facts::{CA_CERTIFICATE, FRONT_PROXY_CA, Identity};
 use crate::graph::Plan;
 use crate::host::{kubeadm, preflight, upkeep};
 use crate::inventory::Role;
 use crate::model::standing::Standing;
-use crate::model::standing::kinship::{FRONT_PROXY_CA, Kin};
+use crate::model::standing::kinship::Kin;
 use crate::model::{Finding, Machine, Severity, World, restoring};
 
 pub fn of_hosts(plan: &mut Plan, world: &World, source: &Source, force: bool) -> Vec<Problem> {

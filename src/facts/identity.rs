@@ -1,6 +1,12 @@
 //! Which cluster an inventory means.
 
-use super::{HostFacts, Membership};
+use super::{Certificate, FRONT_PROXY_CA, HostFacts, Membership};
+
+/// By their keys, which outlive a renewal.
+pub fn is_same_authority(one: &str, other: &str) -> bool {
+    let key = |pem| Certificate::parse(pem).map(|certificate| certificate.key_hash);
+    one == other || key(one).is_some_and(|own| Some(own) == key(other))
+}
 
 /// Two clusters may share a CA, so the ID, the UID of `kube-system`, counts too where it is known.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -29,10 +35,13 @@ impl Identity {
             everyone.iter().filter(settled).filter_map(|host| Self::of(host)).any(|other| other.agrees_with(identity))
         };
         let claims = masters.iter().filter(|host| host.is_control_plane() || host.record.get("role") == Some("master"));
-        let claims: Vec<Self> = claims.filter_map(|host| Self::of(host)).filter(vouched).collect();
-        let support = |identity: &&Self| {
-            (claims.iter().filter(|other| other.agrees_with(identity)).count(), identity.id.is_some())
+        let claims = claims.filter_map(|host| Some((Self::of(host).filter(vouched)?, host.text(FRONT_PROXY_CA))));
+        let claims: Vec<_> = claims.collect();
+        let support = |(identity, own): &&(Self, Option<&str>)| {
+            let agreeing = claims.iter().filter(|(other, _)| other.agrees_with(identity));
+            let alike = agreeing.filter(|(_, other)| own.zip(*other).is_none_or(|(a, b)| is_same_authority(a, b)));
+            (alike.count(), identity.id.is_some())
         };
-        claims.iter().rev().max_by_key(support).cloned()
+        claims.iter().rev().max_by_key(support).map(|(identity, _)| identity.clone())
     }
 }

@@ -15,7 +15,7 @@ pub use certificate::Certificate;
 pub use cluster::{ClusterFacts, cluster_id};
 pub use fleet::{Fleet, witnesses};
 pub use host::*;
-pub use identity::Identity;
+pub use identity::{Identity, is_same_authority};
 pub use paths::*;
 pub use probe::{Questions, now};
 pub use record::{Membership, PATH as RECORD, READDRESS, Record, UNSETTLED, witnesses as record_witnesses};
@@ -95,7 +95,8 @@ impl Facts {
             }
             false => {
                 "bring back a majority of the masters; `kbs doctor` says what is wrong with each. If they are lost for good, \
-                      `kbs restore --from HOST` rebuilds the cluster from a master that has its data"
+                      `kbs restore --from HOST` rebuilds the cluster from a master that has its data, and `kbs restore FILE` \
+                 from a backup"
             }
         }
     }

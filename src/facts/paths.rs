@@ -1,6 +1,8 @@
 //! The files on a host that tell what it is.
 
 pub const CA_CERTIFICATE: &str = "/etc/kubernetes/pki/ca.crt";
+/// kubeadm makes this authority anew for each cluster, and every master and every backup has it.
+pub const FRONT_PROXY_CA: &str = "/etc/kubernetes/pki/front-proxy-ca.crt";
 pub const API_CERTIFICATE: &str = "/etc/kubernetes/pki/apiserver.crt";
 pub const API_MANIFEST: &str = "/etc/kubernetes/manifests/kube-apiserver.yaml";
 pub const ETCD_MANIFEST: &str = "/etc/kubernetes/manifests/etcd.yaml";

@@ -1,5 +1,8 @@
 //! Who joins, who leaves, and what is refused.
 
+mod identity;
+mod leaving;
+
 use crate::refused;
 use crate::simulation::{Action, Etcd, Link, Site, action, address};
 use kbs::backup::restore;

@@ -16,7 +16,7 @@ use kbs::cluster::control_plane::revive;
 use kbs::cluster::membership::down;
 use kbs::cluster::membership::remove::{self, Removal};
 use kbs::cluster::up::Request;
-use kbs::facts::CA_CERTIFICATE;
+use kbs::facts::{CA_CERTIFICATE, FRONT_PROXY_CA};
 use kbs::graph::{Consent, Plan};
 use kbs::inventory::Role;
 use kbs::model::spec::Spec;
@@ -87,7 +87,11 @@ fn backup_of(site: &Site) -> Contents {
         kubelet_config: stored.kubelet_config,
         proxy_config: stored.proxy_config,
         settings: stored.settings,
-        files: [(CA_CERTIFICATE.into(), Secret::new(CA))].into(),
+        files: [
+            (CA_CERTIFICATE.into(), Secret::new(CA)),
+            (FRONT_PROXY_CA.into(), Secret::new(site.clusters[0].stored.id.clone())),
+        ]
+        .into(),
     }
 }
 

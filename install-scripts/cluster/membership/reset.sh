@@ -56,7 +56,7 @@ elif [ -n "$data" ] && [ -d "$data/member" ]; then
   set_aside "$data" "$KEYS"
 fi
 each erase_place "$places"
-rm -rf "$KEYS" "$STATE/control-plane.json"
+rm -rf "$KEYS" "$STATE/control-plane.json" "$STATE/unsettled"
 
 [ ! -f /etc/kbs/apply-routes.sh ] || sh /etc/kbs/apply-routes.sh clear || note "the routes to other nodes' pods stay until the next boot"
 for link in cni0 flannel.1 flannel-v6.1; do [ ! -e /sys/class/net/$link ] || ip link delete $link; done
@@ -73,7 +73,7 @@ for config in /etc/cni/net.d/*.conflist; do
 done
 
 if [ -z "$uninstall" ]; then
-  for key in cluster-ca cluster-id nodename role etcd-data erase upgrading kubeadm-upgraded kubelet-declared readdress; do record_drop $key; done
+  for key in cluster-ca cluster-id nodename role etcd-data erase upgrading kubeadm-upgraded kubelet-declared readdress unsettled; do record_drop $key; done
   record_drop hook before_join
   record_drop state
   exit

@@ -15,7 +15,9 @@ pub const GRACE: Duration = Duration::from_secs(90);
 
 fn can_start(world: &World, machine: &Machine) -> bool {
     let identities = Identity::of(machine.facts).zip(world.facts.identity.as_ref());
-    identities.is_some_and(|(own, cluster)| own.agrees_with(cluster)) && upkeep::obstacles(world, machine).is_empty()
+    identities.is_some_and(|(own, cluster)| own.agrees_with(cluster))
+        && machine.foreign_refusal().is_none()
+        && upkeep::obstacles(world, machine).is_empty()
 }
 
 fn is_down(world: &World, machine: &Machine) -> bool {

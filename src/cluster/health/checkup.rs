@@ -5,6 +5,7 @@ use crate::facts::{ClusterFacts, Facts, HostFacts};
 use crate::host::clock;
 use crate::inventory::{Host, Inventory, Role};
 use crate::kube::etcd::Member;
+use crate::model::standing::kinship;
 use crate::model::{Finding, Owners, is_foreign, node_of, owners, restoring};
 
 /// What the survey must ask about.
@@ -54,6 +55,8 @@ fn absence(inventory: &Inventory, facts: &Facts) -> Finding {
         let fix = facts.advice_on_silence();
         let finding = Finding::error("Cluster", format!("the cluster does not answer: {}", silence.message), fix);
         Finding { host: silence.host.clone(), ..finding }
+    } else if let Some(advice) = kinship::advice_on_lost_masters(inventory, facts) {
+        Finding::error("Cluster", "a listed node has a cluster, and no listed master that answers holds it", advice)
     } else if facts.unreachable().any(|(index, _)| is_master(index)) {
         Finding::error("Cluster", "no master of a cluster could be reached", "bring a master back")
     } else {

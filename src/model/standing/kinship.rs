@@ -1,24 +1,18 @@
 //! What shows that a host is a cluster's own when no API server can say so. The CA does not, since clusters may share it.
 
-use crate::base::sha256;
-use crate::facts::{API_CERTIFICATE, Certificate, Facts, HostFacts, Identity, Membership, READDRESS};
+use crate::facts::{
+    API_CERTIFICATE, Certificate, FRONT_PROXY_CA, Facts, HostFacts, Identity, Membership, READDRESS, is_same_authority,
+};
 use crate::inventory::{Endpoint, Inventory, Role};
 use crate::model::spec::Spec;
 use std::collections::BTreeSet;
 use std::net::IpAddr;
-
-/// kubeadm makes this authority anew for each cluster, and every master and every backup has it.
-pub const FRONT_PROXY_CA: &str = "/etc/kubernetes/pki/front-proxy-ca.crt";
 
 /// A cluster that hosts are compared with.
 pub struct Kin<'a> {
     pub identity: &'a Identity,
     /// The text of its [`FRONT_PROXY_CA`].
     pub front_proxy_ca: Option<&'a str>,
-}
-
-fn key_of(pem: &str) -> String {
-    Certificate::parse(pem).map_or_else(|| sha256(pem.trim()), |certificate| certificate.key_hash)
 }
 
 fn listed_masters<'a>(inventory: &Inventory, facts: &'a Facts) -> impl Iterator<Item = &'a HostFacts> {
@@ -53,13 +47,16 @@ pub fn looks_to<'a>(host: &HostFacts, masters: impl Iterator<Item = &'a HostFact
 }
 
 impl<'a> Kin<'a> {
-    /// As the first listed master has it that agrees with `identity`, and for choice one that knows its ID.
+    /// As the masters have it that know its ID, else as most have it.
     pub fn among_masters(identity: &'a Identity, inventory: &Inventory, facts: &'a Facts) -> Self {
-        let agreeing = listed_masters(inventory, facts)
-            .filter(|master| Identity::of(master).is_some_and(|own| own.agrees_with(identity)))
-            .filter(|master| master.text(FRONT_PROXY_CA).is_some());
-        let first = agreeing.min_by_key(|master| master.record.get("cluster-id").is_none());
-        Self { identity, front_proxy_ca: first.and_then(|master| master.text(FRONT_PROXY_CA)) }
+        let agreeing = listed_masters(inventory, facts).filter_map(|master| {
+            let own = Identity::of(master).filter(|own| own.agrees_with(identity))?;
+            Some((own.id == identity.id, master.text(FRONT_PROXY_CA)?))
+        });
+        let agreeing: Vec<_> = agreeing.collect();
+        let support = |pem: &str| agreeing.iter().filter(|(_, other)| is_same_authority(pem, other)).count();
+        let best = agreeing.iter().rev().max_by_key(|(has_its_id, pem)| (*has_its_id, support(pem)));
+        Self { identity, front_proxy_ca: best.map(|(_, pem)| *pem) }
     }
 
     /// By the host's own files. `None` where they do not tell.
@@ -67,7 +64,7 @@ impl<'a> Kin<'a> {
         match Identity::of(host).filter(|own| own.agrees_with(self.identity)) {
             None => Some(false),
             Some(own) if own.id.is_some() && self.identity.id.is_some() => Some(true),
-            Some(_) => Some(key_of(host.text(FRONT_PROXY_CA)?) == key_of(self.front_proxy_ca?)),
+            Some(_) => Some(is_same_authority(host.text(FRONT_PROXY_CA)?, self.front_proxy_ca?)),
         }
     }
 

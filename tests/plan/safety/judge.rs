@@ -82,15 +82,11 @@ impl Judge<'_> {
         (0..self.before.clusters.len()).filter(had_listed).chain(claimed).collect()
     }
 
-    /// Under one CA, nothing tells two clusters apart when an ID is missing and no API answers. Nor does
-    /// anything mark a worker with no record as a stranger, once its API address has passed to this cluster.
+    /// Under one CA, nothing marks a worker with no record as a stranger, once its API address has passed to this cluster.
     fn is_indistinct(&self, tie: &Tie) -> bool {
-        let anonymous = |tie: &Tie| !tie.recorded || tie.stage == Membership::Initialising;
-        let masters = || self.listed_masters().filter_map(|host| self.before.hosts[host].tie);
-        let silent = self.survey.facts.cluster.is_none() && (anonymous(tie) || masters().any(|tie| anonymous(&tie)));
         let api = self.before.clusters[tie.cluster].masters.first();
         let serves = |cluster: &usize| api.is_some_and(|api| self.before.clusters[*cluster].masters.contains(api));
-        self.before.shared_ca && (silent || !tie.recorded && !tie.master && self.meant().iter().any(serves))
+        self.before.shared_ca && !tie.recorded && !tie.master && self.meant().iter().any(serves)
     }
 
     fn init(&self, now: &Site) -> Verdict {

@@ -178,7 +178,7 @@ impl Site {
         if !tie.master {
             return;
         }
-        facts.files.insert(kbs::model::standing::kinship::FRONT_PROXY_CA.into(), file(&cluster.stored.id));
+        facts.files.insert(FRONT_PROXY_CA.into(), file(&cluster.stored.id));
         let version = facts.version_of("kubeadm").unwrap();
         for (component, pod) in static_pods::written(&cluster.stored.config, host.address, version) {
             let is_etcd = component == Component::Etcd;
