@@ -17,7 +17,7 @@ use crate::base::{Exit, Failure, Problem, joined};
 use crate::facts::Membership;
 use crate::graph::converge::gap;
 use crate::graph::{Context, Plan, Step, StepId, Work};
-use crate::host::{balancer, firewall, install, upkeep};
+use crate::host::{balancer, fields, firewall, install, upkeep};
 use crate::inventory::{Hook, Role};
 use crate::model::{Machine, Severity, World};
 use crate::remote::script;
@@ -60,6 +60,7 @@ pub fn plan(world: &World, request: &Request) -> Result<Plan, Failure> {
         Some(cluster) => cluster.via,
         None => joining.first().map_or(0, |seeder| seeder.index),
     };
+    let asked = joining.first().and_then(|first| fields::ask_first(&mut plan, world, first));
 
     restored::add(&mut plan, world);
 
@@ -96,6 +97,9 @@ pub fn plan(world: &World, request: &Request) -> Result<Plan, Failure> {
         let (openings, staying) =
             (network::openings(world, &joining, &leaving), placed.iter().map(|(machine, _)| *machine));
         remove::shut_out(&mut plan, &openings, staying, gone);
+    }
+    if let Some(asked) = asked {
+        plan.steps[asked + 1..].iter_mut().for_each(|step| step.needs.push(asked));
     }
     Ok(plan)
 }
@@ -183,6 +187,10 @@ fn join_all<'w, 'a>(
         networking.pulls.extend(prepared.images.map(|step| (machine.index, step)));
         let mut needs = prepared.steps;
         needs.extend(cleared);
+        if world.cluster.is_none() && init.is_none() {
+            let asked = fields::ask_before_init(plan, world, machine).map(|step| plan.add(step.needs(needs.clone())));
+            needs.extend(asked);
+        }
         let hook = install::hook(world, machine, Hook::BeforeJoin, "").map(|step| plan.add(step.needs(needs.clone())));
         renewal::step(world, machine).map(|step| plan.add(step.needs(needs.clone())));
         needs.extend(hook);

@@ -1,7 +1,7 @@
 //! Settings that a program would take without a word, and that do harm or nothing.
 
 use crate::simulation::Site;
-use crate::{refused, step, values};
+use crate::{refused, step, values, waits_for};
 use kbs::base::{Exit, Version};
 use kbs::facts::CONTAINERD_CONFIG;
 use kbs::host::fields::Question;
@@ -67,6 +67,20 @@ fn a_key_that_a_host_has_at_0644_only_gets_its_mode() {
     let mut site = Site::running(1, 0, &file("mode: '0644'"));
     site.configure(&file(""));
     assert!(values(&site.survey().up().unwrap(), 0, "files").starts_with("600 mode "));
+}
+
+#[test]
+fn nothing_changes_on_a_new_host_before_kubeadm_has_been_asked() {
+    let mut site = Site::fresh(1, 1, MISSPELT);
+    site.hosts[0].system.commands.insert("curl".into(), "/usr/bin/curl".into());
+    let plan = site.survey().up().unwrap();
+    let asked = step(&plan, 0, "fields");
+    assert!(waits_for(&plan, asked, step(&plan, 0, "fetch")));
+    assert!((0..plan.steps.len()).all(|id| !plan.steps[id].changes || waits_for(&plan, id, asked)));
+
+    let plan = Site::fresh(1, 1, &format!("{MISSPELT}\ninstall: {{inline: 'true'}}")).survey().up().unwrap();
+    let asked = step(&plan, 0, "fields");
+    assert!(waits_for(&plan, asked, step(&plan, 0, "kubernetes")) && waits_for(&plan, step(&plan, 0, "init"), asked));
 }
 
 #[test]
