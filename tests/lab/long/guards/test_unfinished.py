@@ -81,7 +81,7 @@ def test_a_bad_flag_whose_up_lost_power_is_taken_back_with_the_api_down(site, co
 
 def test_so_is_a_setting_that_stops_the_kubelet(site):
     with edited(site, kubeadm={"kubelet": {"imageGCHighThresholdPercent": 500}}), Run(site, "up") as run:
-        assert run.watch(lambda: "Percent: 500" in on_disk("m1", "var/lib/kubelet/config.yaml"))
+        assert run.watch(lambda: succeeds("m1", "grep -q 'Percent: 500' /var/lib/kubelet/config.yaml"))
         cut(run, "m1")
     assert "by hand" not in site.kbs("up").stderr
     site.kbs("plan", "--check")
