@@ -72,6 +72,12 @@ impl Facts {
         self.cluster.as_ref().map(|cluster| cluster.version).or_else(from_manifest)
     }
 
+    /// What `silence` says of the cluster.
+    pub fn complaint(&self, silence: &Problem) -> String {
+        let state = if self.condition() == Condition::Unreadable { "cannot be read" } else { "does not answer" };
+        format!("the cluster {state}: {}", silence.message)
+    }
+
     pub fn advice_on_silence(&self) -> &'static str {
         let has_moved = |(_, host): (_, &HostFacts)| {
             host.is_control_plane() && (host.lost_address().is_some() || host.record.get(READDRESS).is_some())

@@ -22,10 +22,6 @@ pub fn config(masters: &BTreeSet<SocketAddr>) -> File {
     File::new(BALANCER_CONFIG, template!("host/balancer/haproxy.cfg", retries, bind, servers))
 }
 
-pub fn listed_masters(host: &HostFacts) -> impl Iterator<Item = SocketAddr> {
-    host.balanced_masters()
-}
-
 fn unit_file(name: &str, unit: &str, body: &str) -> File {
     File::new(format!("/etc/systemd/system/{unit}"), template!("host/balancer/endpoint.service", name, body))
 }

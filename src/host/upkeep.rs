@@ -2,7 +2,7 @@
 
 pub mod journal;
 
-use super::{balancer, firewall, kernel, storage};
+use super::{firewall, kernel, storage};
 use crate::base::joined;
 use crate::facts::{HostFacts, READDRESS, RECORD};
 use crate::inventory::Role;
@@ -158,7 +158,7 @@ fn undone_at_boot(world: &World, machine: &Machine) -> Vec<Finding> {
 
 fn stale_balancer(machine: &Machine, masters: &[&Vec<IpAddr>]) -> Option<Finding> {
     machine.facts.balancer_config()?;
-    let listed: Vec<_> = balancer::listed_masters(machine.facts).map(|master| master.ip()).collect();
+    let listed: Vec<_> = machine.facts.balanced_masters().map(|master| master.ip()).collect();
     let missing: Vec<_> =
         masters.iter().filter(|own| !own.iter().any(|at| listed.contains(at))).filter_map(|own| own.first()).collect();
     let message = format!("its balancer does not know the masters at {}", joined(&missing, ", "));

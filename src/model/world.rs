@@ -233,7 +233,7 @@ impl<'a> World<'a> {
                 let advice = self.facts.advice_on_silence();
                 problems.push(Problem {
                     host: silence.host.clone(),
-                    ..Problem::refused("plan", format!("the cluster does not answer: {}\n{advice}", silence.message))
+                    ..Problem::refused("plan", format!("{}\n{advice}", self.facts.complaint(silence)))
                 });
             } else if let Some(advice) = standing::kinship::advice_on_lost_masters(self.inventory, self.facts) {
                 let message =

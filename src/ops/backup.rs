@@ -103,7 +103,7 @@ pub async fn backup(app: &App, args: &BackupArgs) -> Result<(), Failure> {
     }?;
 
     let facts = session.look().await;
-    session.check_name(&facts)?;
+    session.admit(&facts)?;
     let world = session.world(&facts);
     let cluster = world.running().map_err(Failure)?;
     if cluster.etcd.is_empty() {

@@ -181,7 +181,7 @@ pub async fn up(app: &App, args: &UpArgs) -> Result<(), Failure> {
 pub async fn plan(app: &App, args: &UpArgs, check: bool) -> Result<Exit, Failure> {
     let (session, mut request) = open(app, args)?;
     let facts = session.look().await;
-    session.check_name(&facts)?;
+    session.admit(&facts)?;
     request.only = args.limit.scope(&session, &session.world(&facts))?.0;
     vet_fields(&session, &facts).await?;
     for (index, host) in facts.reached().filter(|(_, host)| !host.busy.is_empty()) {
@@ -192,7 +192,7 @@ pub async fn plan(app: &App, args: &UpArgs, check: bool) -> Result<Exit, Failure
         .filter(|plan| plan.changes().next().is_some())
     {
         Some(mending) => {
-            app.warn(None, "a master is down. `up` fixes it first, and plans the rest once it answers");
+            app.warn(None, "a master is down, or a change was cut off. `up` fixes that first, and then plans the rest");
             mending
         }
         None => {

@@ -14,7 +14,6 @@ mod safety;
 mod simulation;
 mod snapshots;
 mod timeouts;
-mod unfinished;
 mod upkeep;
 
 use kbs::base::{Exit, Failure};

@@ -6,6 +6,7 @@ mod moves;
 mod networks;
 mod nodes;
 mod rolls;
+mod unfinished;
 mod upgrades;
 mod workloads;
 

@@ -53,7 +53,7 @@ fn absence(inventory: &Inventory, facts: &Facts) -> Finding {
     let is_master = |index: usize| inventory.hosts.get(index).is_some_and(|host| host.role == Role::Master);
     if let Some(silence) = &facts.silence {
         let fix = facts.advice_on_silence();
-        let finding = Finding::error("Cluster", format!("the cluster does not answer: {}", silence.message), fix);
+        let finding = Finding::error("Cluster", facts.complaint(silence), fix);
         Finding { host: silence.host.clone(), ..finding }
     } else if let Some(advice) = kinship::advice_on_lost_masters(inventory, facts) {
         Finding::error("Cluster", "a listed node has a cluster, and no listed master that answers holds it", advice)

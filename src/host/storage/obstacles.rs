@@ -183,7 +183,8 @@ fn device(volume: &LocalVolume, found: &Found) -> Option<Finding> {
         (Origin::Unusable, Device::Taken(reason)) => {
             let fix = format!(
                 "Name a blank device. To keep what is there, mount it with `storage.mounts` and leave `device` out; \
-                 to give it up, run `wipefs -a {device}` on the host"
+                 to give it up, run `wipefs -a {}` on the host",
+                crate::base::shell_word(device)
             );
             return refusal(format!("{device} {reason}, so kbs will not format it for {path}"), &fix);
         }

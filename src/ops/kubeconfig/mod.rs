@@ -221,7 +221,7 @@ pub async fn print(app: &App, args: &KubeconfigArgs) -> Result<(), Failure> {
     let session = Session::new(app, inventory)?;
     let facts = session.look().await;
     if args.user.is_some() {
-        session.check_name(&facts)?;
+        session.admit(&facts)?;
     }
     let via = session.world(&facts).running().map_err(Failure)?.via;
     let (mut ours, tunnel) = build(&session, &facts, via, args.server.as_deref()).await.in_step("kubeconfig")?;

@@ -53,7 +53,7 @@ async fn revoke(
     name: &str,
 ) -> Result<(), Problem> {
     let app = session.app;
-    session.check_name(world.facts)?;
+    session.admit(world.facts)?;
     if grants.iter().all(|grant| grant.name != name) {
         let mut names: Vec<_> = grants.iter().map(|grant| &grant.name).collect();
         names.dedup();

@@ -1,12 +1,12 @@
 //! A command's time with the hosts: the lock, then rounds of facts, plan and run.
 
+mod admission;
 pub mod app;
 pub mod closing;
 mod edits;
 pub mod flags;
 pub mod git;
 pub mod limit;
-mod naming;
 mod rolling;
 pub mod shown;
 pub mod version;
@@ -115,7 +115,7 @@ impl<'a> Session<'a> {
             questions
         };
         let facts = self.fleet.survey(&questions, needed, true).await;
-        self.check_name(&facts)?;
+        self.admit(&facts)?;
         self.fleet.widen_lock(lock, &facts, wait).await?;
         Ok(facts)
     }

@@ -13,7 +13,7 @@ impl Session<'_> {
     }
 
     /// Every survey under the lock does this. A command that changes something without the lock must call it.
-    pub fn check_name(&self, facts: &Facts) -> Result<(), Problem> {
+    pub fn admit(&self, facts: &Facts) -> Result<(), Problem> {
         let found = Name::found(self.inventory(), facts);
         if let Some(found) = found.as_ref().filter(|_| !self.is_named.get()) {
             found.refusal(self.inventory()).map_or(Ok(()), Err)?;
