@@ -82,6 +82,7 @@ pub async fn replace(app: &App, args: &ReplaceArgs) -> Result<(), Failure> {
         let world = session.world(&facts);
         let unusable = facts.hosts[new].as_ref().err().cloned().or_else(|| world.machine(new)?.foreign_refusal());
         Failure::unless_empty(unusable.into_iter().collect())?;
+        super::up::vet_fields(&session, &facts).await?;
         let plan = removal_plan(&session, &facts, old, args)?;
         session.apply(&facts, &plan).await?;
         new = position(&after, &new_host).unwrap_or(new);

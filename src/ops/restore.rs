@@ -196,6 +196,7 @@ pub async fn restore(app: &App, args: &RestoreArgs) -> Result<(), Failure> {
     if let Some(step) = plan.steps.iter_mut().find(|step| step.name == "restore") {
         step.consent.extend(shown.map(|shown| Consent::new("go back to", dated(shown), "")));
     }
+    up::vet_fields(&session, &facts).await?;
     session.apply(&facts, &plan).await?;
     let knew_the_users = facts.cluster.is_some();
 
