@@ -115,6 +115,9 @@ put() {
   (umask 077 && cat >"$put_new") && chmod "$1" "$put_new" && sync -d "$put_new" && mv -f "$put_new" "$2" && relabel "$2"
 }
 
+# copy_under FOLDER FILE: under its full path. coreutils 9.1 can do that only from the root.
+copy_under() (cd / && cp -p --parents "$2" "$1")
+
 # put_encoded MODE PATH BASE64: a pipe would hide a failure to decode, so that is tried by itself first.
 put_encoded() {
   { printf %s "$3" | base64 -d >/dev/null && printf %s "$3" | base64 -d | put "$1" "$2"; } || die "cannot write $2"

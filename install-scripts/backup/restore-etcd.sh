@@ -34,7 +34,8 @@ start_pods() {
   # etcd must never start on no data.
   if [ -d "$data/member" ]; then
     free_manifests
-    record_drop restoring
+    # The old data alone is no cluster where other masters have been stopped.
+    [ -z "$swapped$is_alone" ] || record_drop restoring
   fi
   systemctl start kubelet
 }

@@ -72,11 +72,16 @@ find_data() {
 
 revision_of() { etcdutl snapshot status "$1" -w json | sed -n 's/.*"revision":\([0-9]*\).*/\1/p'; }
 
-# note_revoked DATABASE: a user whom it knows, and the running cluster does not, has been revoked since.
+# note_revoked DATABASE: a user whom it knows, and the running cluster does not, has been revoked since, unless an
+# earlier restore took that user away.
 note_revoked() {
-  users=$(kube get serviceaccounts -n kbs-users --request-timeout=20s -o name) ||
+  running=$(kube get serviceaccounts -n kbs-users --request-timeout=20s -o 'jsonpath={.items[*].metadata.name}') ||
     die "cannot read the cluster's users, so kbs cannot tell who must stay revoked"
-  grep -aoE '/registry/serviceaccounts/kbs-users/[a-z0-9-]+' "$1" | sort -u | while read -r key; do
-    case $users$NL in *"/${key##*/}$NL"*) ;; *) record_add revoked "${key##*/}" ;; esac
+  stored=$(grep -aoE '/registry/serviceaccounts/kbs-users/[a-z0-9-]+' "$1" | sed 's|.*/||' | sort -u | tr '\n' ' ')
+  for account in $running; do
+    case " $stored" in *" $account "*) record_drop undone "$account" ;; *) record_add undone "$account" ;; esac
+  done
+  for account in $stored; do
+    case " $running " in *" $account "*) ;; *) record_has undone "$account" || record_add revoked "$account" ;; esac
   done
 }

@@ -13,6 +13,8 @@ use crate::model::standing::Standing;
 use crate::model::standing::kinship::Kin;
 use crate::model::{Finding, Machine, Severity, World, restoring};
 
+const ANOTHER: &str = "it belongs to another cluster than the one to restore, so kbs leaves it alone";
+
 pub fn of_hosts(plan: &mut Plan, world: &World, source: &Source, force: bool) -> Vec<Problem> {
     let wanted = identity(world, source);
     let kin = wanted.as_ref().map(|identity| match source {
@@ -35,10 +37,11 @@ pub fn of_hosts(plan: &mut Plan, world: &World, source: &Source, force: bool) ->
             Standing::Fresh => {}
             Standing::Unfinished if own.is_none() => {}
             _ if agrees && !disowned && (same_id || !machine.is_member()) => {}
-            _ => problems.push(machine.refusal(
-                "it belongs to another cluster than the one to restore, so kbs leaves it alone. To put the backup's \
-                 cluster in its place, run `kbs down` first",
-            )),
+            // The advice to erase is only for the very cluster that the inventory means.
+            Standing::Member | Standing::Outside if matches!(source, Source::Backup(..)) => {
+                problems.push(machine.refusal(format!("{ANOTHER}. To erase that cluster first, run `kbs down`")))
+            }
+            _ => problems.push(machine.refusal(format!("{ANOTHER}. Take it out of this inventory"))),
         }
         let moved = upkeep::moved(world, machine).filter(|_| !force).map(|moved| Finding {
             fix: format!("{}. If that cannot work until the data is restored, pass --force", moved.fix),
@@ -73,16 +76,17 @@ pub fn of_hosts(plan: &mut Plan, world: &World, source: &Source, force: bool) ->
     problems
 }
 
-/// `rebuilt` is the master that starts the control plane anew, if one does.
-pub fn of_joins(world: &World, source: &Source, rebuilt: Option<&Machine>) -> Vec<Problem> {
-    let is_bare = |machine: &&Machine| {
-        machine.standing == Standing::Fresh && rebuilt.is_none_or(|seed| seed.index != machine.index)
+/// Every master joins again, but for one that is `kept`, and so does each bare worker.
+pub fn of_joins(world: &World, source: &Source, kept: Option<&Machine>) -> Vec<Problem> {
+    let joins = |machine: &&Machine| {
+        (machine.is_master() || machine.standing == Standing::Fresh)
+            && kept.is_none_or(|seed| seed.index != machine.index)
     };
-    let joining: Vec<_> = rebuilt.into_iter().chain(world.machines.iter().filter(is_bare)).collect();
+    let joining: Vec<_> = world.machines.iter().filter(joins).collect();
     let errors = preflight::findings(world, &joining, &[]).into_iter().filter(|one| one.severity == Severity::Error);
     let problem = |one: Finding| Problem { host: one.host.clone(), ..Problem::new(one.exit, "preflight", one.text()) };
     let mut problems: Vec<_> = errors.map(problem).collect();
-    if let (Source::Backup(contents, _), Some(_)) = (source, rebuilt) {
+    if let (Source::Backup(contents, _), None) = (source, kept) {
         let own = kubeadm::own_files(world.inventory);
         let lacking = contents.lacking().find(|path| own.iter().all(|(given, _)| given != path));
         let message = |path| format!("the backup lacks {path}, so no control plane can be built from it. Use another");
@@ -108,9 +112,10 @@ pub fn of_keys(world: &World, source: &Source, kept: Option<&Machine>) -> Vec<Pr
             problems.extend(authority.map(|why| Problem::refused("plan", why)));
             problems.extend(up::of_inventory(world, &described(contents), &stays));
         }
-        Source::Survivor(..) => {
-            problems.extend(world.cluster.iter().flat_map(|cluster| up::of_inventory(world, cluster, &stays)))
-        }
+        Source::Survivor(..) => problems.extend(match world.cluster {
+            Some(cluster) => up::of_inventory(world, cluster, &stays),
+            None => keys::of_hosts(world, &stays),
+        }),
     }
     problems
 }

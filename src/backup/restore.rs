@@ -211,7 +211,7 @@ pub fn plan(world: &World, source: &Source, force: bool, command: &str) -> Resul
         Source::Survivor(..) => true,
     };
     let in_place = is_intact(seed) && has_same_keys;
-    let of_joins = refusals::of_joins(world, source, (!in_place).then_some(*seed));
+    let of_joins = refusals::of_joins(world, source, in_place.then_some(*seed));
     Failure::unless_empty([refusals::of_keys(world, source, in_place.then_some(*seed)), of_joins].concat())?;
     plan.via = seed.index;
 
@@ -226,6 +226,7 @@ pub fn plan(world: &World, source: &Source, force: bool, command: &str) -> Resul
         .list("shared_files", files)
         .list("needed_keys", KEYS.into_iter().filter(|path| in_place && masters.len() > 1 && !is_brought(path)))
         .flag("in_place", in_place)
+        .flag("is_alone", masters.len() == 1)
         .flag("answers", world.cluster.is_some_and(|cluster| cluster.via == seed.index));
     let restore = |check_only| {
         RestoreEtcd(reading_data(world, seed, source, script.clone().flag("check_only", check_only)), snapshot.clone())

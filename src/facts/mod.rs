@@ -87,9 +87,7 @@ impl Facts {
                 "the cluster runs, and kbs changes nothing until it can read that"
             }
             _ if self.reached().any(has_moved) => "a master's address has changed. Run `kbs readdress`",
-            _ if self.reached().any(|(_, host)| host.record.get(UNSETTLED).is_some()) => {
-                "a change of settings was cut off. Run `kbs up`, which takes it back"
-            }
+            _ if self.can_be_taken_back() => "a change of settings was cut off. Run `kbs up`, which takes it back",
             true => "an API server works, so the cluster's data is there. Fix that cause; `kbs doctor` may say more",
             false if self.etcd_has_a_majority() => {
                 "a majority of etcd is healthy, so the cluster's data is there. `kbs doctor` says what is wrong with each \
@@ -105,6 +103,13 @@ impl Facts {
                  from a backup"
             }
         }
+    }
+
+    /// Whether a master's change was cut off, and enough masters are there for that to be all that is wrong.
+    fn can_be_taken_back(&self) -> bool {
+        let masters: Vec<_> = self.reached().map(|(_, host)| host).filter(|host| host.is_control_plane()).collect();
+        masters.iter().any(|host| host.record.get(UNSETTLED).is_some())
+            && masters.iter().all(|host| host.etcd_members.len() < 2 * masters.len())
     }
 
     /// An etcd that has lost its data is healthy and alone too, but then its API server runs.

@@ -16,7 +16,7 @@ pub fn findings(world: &World, joining: &[&Machine], members: &[&Machine]) -> Ve
     let skewed = if joining.is_empty() { Vec::new() } else { clock::findings(world.inventory, world.facts) };
     // Mistakes in the inventory that only the hosts could reveal.
     let mistake = |finding: Finding| finding.classed(Exit::Usage);
-    let mut all: Vec<_> = duplicates(world).into_iter().chain(capacity(world, joining)).map(mistake).collect();
+    let mut all: Vec<_> = duplicates(world, joining).into_iter().chain(capacity(world, joining)).map(mistake).collect();
     let hosts = joining.iter().map(|machine| (machine, true)).chain(members.iter().map(|machine| (machine, false)));
     for (machine, is_new) in hosts {
         let mut own = obstacles::preflight(machine.settings, machine.facts);
@@ -45,7 +45,8 @@ pub fn excused(finding: Finding, machine: &Machine) -> Finding {
     Finding { fix: format!("{}, or add {} to ignore_checks", finding.fix, finding.check), ..finding }
 }
 
-fn duplicates(world: &World) -> Vec<Finding> {
+fn duplicates(world: &World, joining: &[&Machine]) -> Vec<Finding> {
+    let stays = |one: &Machine| one.is_member() && joining.iter().all(|other| other.index != one.index);
     let mut seen = HashMap::new();
     let mut findings = Vec::new();
     for machine in &world.machines {
@@ -58,7 +59,7 @@ fn duplicates(world: &World) -> Vec<Finding> {
         ];
         for (what, value, fix) in marks.into_iter().filter(|(_, value, _)| !value.is_empty()) {
             let first: &Machine = seen.entry((what, value.clone())).or_insert(machine);
-            if first.index != machine.index && !(first.is_member() && machine.is_member() && what != "node name") {
+            if first.index != machine.index && !(stays(first) && stays(machine) && what != "node name") {
                 let message = format!("{} and {} have the same {what}, {value}", first.host.host, machine.host.host);
                 findings.push(Finding::error("Duplicate", message, fix).on(&machine.host.host));
             }

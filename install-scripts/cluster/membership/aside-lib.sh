@@ -5,8 +5,9 @@
 keep_keys() {
   mkdir -p "$1"
   chmod 700 "$1"
-  for key in "$PKI"/ca.* "$PKI"/sa.* "$PKI"/front-proxy-ca.* "$PKI"/etcd/ca.* "$(manifest_flag kube-apiserver encryption-provider-config)"; do
-    [ ! -f "$key" ] || cp -p --parents "$key" "$1"
+  for key in "$PKI"/ca.* "$PKI"/sa.* "$PKI"/front-proxy-ca.* "$PKI"/etcd/ca.* "$PKI/kbs-encryption.yaml" \
+    "$(manifest_flag kube-apiserver encryption-provider-config)"; do
+    [ ! -f "$key" ] || copy_under "$1" "$key"
   done
 }
 

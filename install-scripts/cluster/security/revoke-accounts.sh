@@ -5,4 +5,5 @@ for account in $present; do
   case $NL$accounts$NL in *"$NL$account$NL"*) ;; *) continue ;; esac
   kube delete clusterrolebindings,rolebindings --all-namespaces --field-selector "metadata.name=kbs:$account"
   kube delete serviceaccount -n kbs-users --ignore-not-found -- "$account"
+  note "$account stays revoked"
 done

@@ -5,8 +5,9 @@ make_work
 
 ask() { kube --request-timeout=20s --namespace kube-system "$@"; }
 
-# A host keeps its timers while it is reset and joins again.
+# A host keeps its timers while it is reset and joins again. A backup during a restore could prune the one that it needs.
 is_a_master() {
+  ! grep -qs '^restoring ' "$RECORD" || return 1
   case $(record_get state) in '' | member) [ -f "$MANIFESTS/kube-apiserver.yaml" ] ;; *) return 1 ;; esac
 }
 

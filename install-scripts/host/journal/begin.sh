@@ -8,7 +8,7 @@ if [ -n "$unsettled" ]; then
 fi
 mkdir -p "${kept%/*}"
 mkdir -m 700 "$kept"
-keep() { if [ -f "$1" ]; then cp -p --parents "$1" "$kept"; fi; }
+keep() { if [ -f "$1" ]; then copy_under "$kept" "$1"; fi; }
 each keep "$replacing"
 keep "$RECORD"
 keep_original() { keep "$STATE/originals$1"; }

@@ -8,6 +8,8 @@ fi
 replacing=$(cat "$kept/replacing")
 # shellcheck disable=SC2034
 removing=$(cat "$kept/removing")
+# etcd stays as it is where its restart would cost the quorum.
+case " $unsettled " in *' etcd '*) ;; *) replacing=$(printf '%s\n' "$replacing" | sed "\|^$MANIFESTS/etcd\.yaml|d") ;; esac
 # A certificate that has been issued whole only has more names.
 if [ -s "$PKI/apiserver.crt" ]; then replacing=$(printf '%s\n' "$replacing" | sed "\|^$PKI/apiserver\.|d"); fi
 

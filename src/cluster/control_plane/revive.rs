@@ -6,7 +6,7 @@ use crate::facts::{API_MANIFEST, ETCD_MANIFEST, Identity};
 use crate::graph::{Plan, Step};
 use crate::host::upkeep::{self, journal};
 use crate::model::standing::Standing;
-use crate::model::{Machine, World, quorum};
+use crate::model::{Machine, World};
 use crate::remote::script;
 use std::time::Duration;
 
@@ -29,13 +29,6 @@ fn is_down(world: &World, machine: &Machine) -> bool {
         && (world.cluster.is_none() || machine.standing == Standing::Outside && silent_etcd)
 }
 
-fn take_back(world: &World, machine: &Machine) -> Option<Step> {
-    let stops_a_voter =
-        journal::unsettled(machine)?.split(' ').any(|name| name == "etcd") && machine.facts.etcd_healthy;
-    let is_safe = !stops_a_voter || quorum::restart_obstacle(&world.etcd()).is_none();
-    journal::take_back(world, machine).filter(|_| is_safe && can_start(world, machine))
-}
-
 /// `None` when there is nothing to wait for.
 pub fn plan(world: &World, may_change: &dyn Fn(usize) -> bool) -> Option<Plan> {
     let mut plan = Plan { without_majority: world.cluster.is_none(), ..Plan::default() };
@@ -50,7 +43,8 @@ pub fn plan(world: &World, may_change: &dyn Fn(usize) -> bool) -> Option<Plan> {
     }
     for machine in &world.machines {
         let mend = may_change(machine.index) && machine.standing != Standing::Unfinished;
-        let taken_back = take_back(world, machine).filter(|_| mend).map(|step| plan.add(step));
+        let taken_back =
+            journal::take_back(world, machine).filter(|_| mend && can_start(world, machine)).map(|step| plan.add(step));
         if !is_down(world, machine) {
             taken_back
                 .filter(|_| machine.is_master())

@@ -149,19 +149,27 @@ pub fn fixed(world: &World, cluster: &ClusterFacts, covers: &dyn Fn(usize) -> bo
     problems
 }
 
-/// All that neither `up` nor `upgrade` applies.
-pub fn unchangeable(world: &World, cluster: &ClusterFacts, covers: &dyn Fn(usize) -> bool) -> Vec<Problem> {
+/// Those that the hosts alone can tell, with no word from the cluster.
+pub fn of_hosts(world: &World, covers: &dyn Fn(usize) -> bool) -> Vec<Problem> {
     let authorities = world.members().filter(|one| one.is_master()).filter_map(|one| one.facts.text(CA_CERTIFICATE));
     let authority = authorities.filter_map(|running| of_authority(world.inventory, running)).next();
-    let whole = [authority, of_init(world, cluster), of_api(world, cluster)].into_iter().flatten();
-    let mut problems = fixed(world, cluster, covers);
-    problems.extend(whole.chain(of_network(world, cluster)).map(|why| Problem::refused("plan", why)));
+    let mut problems = Vec::from_iter(authority.map(|why| Problem::refused("plan", why)));
     for machine in world.members().filter(|machine| covers(machine.index)) {
         let login = if machine.is_master() { of_etcd_login(world.inventory, machine) } else { Vec::new() };
-        let own = [of_socket(machine), of_cloud(world, cluster, machine), kubelet::obstacle(world, machine)];
-        problems.extend(login.into_iter().chain(own.into_iter().flatten()).map(|why| machine.refusal(why)));
+        let own = login.into_iter().chain(of_socket(machine)).chain(kubelet::obstacle(world, machine));
+        problems.extend(fixed_for_life(world, machine).into_iter().chain(own.map(|why| machine.refusal(why))));
         problems.extend(containerd::refusals(world, machine));
     }
+    problems
+}
+
+/// All that neither `up` nor `upgrade` applies.
+pub fn unchangeable(world: &World, cluster: &ClusterFacts, covers: &dyn Fn(usize) -> bool) -> Vec<Problem> {
+    let whole = [of_init(world, cluster), of_api(world, cluster)].into_iter().flatten();
+    let mut problems = [world.spec.refusals(world.inventory, cluster), of_hosts(world, covers)].concat();
+    problems.extend(whole.chain(of_network(world, cluster)).map(|why| Problem::refused("plan", why)));
+    let covered = world.members().filter(|machine| covers(machine.index));
+    problems.extend(covered.filter_map(|machine| Some(machine.refusal(of_cloud(world, cluster, machine)?))));
     problems
 }
 
@@ -176,7 +184,7 @@ pub fn for_upgrade(machine: &Machine) -> Vec<(String, bool)> {
         });
         (
             format!(
-                "`runtime` names {name} {}, and the host has another. Only `kbs upgrade` replaces it",
+                "`runtime` names {name} {}, and the host has another. Only `kbs upgrade` replaces it. Until then, leave the key out",
                 artifact.version
             ),
             is_kbss,

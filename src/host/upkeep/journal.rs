@@ -1,9 +1,10 @@
 //! Copies of the files that a change of settings replaces, from which it is undone: at once, or after a power cut.
 
+use crate::base::joined;
 use crate::facts::UNSETTLED;
 use crate::graph::Step;
 use crate::host::kubeadm;
-use crate::model::{Machine, World};
+use crate::model::{Machine, World, quorum};
 use crate::remote::{Script, script};
 use std::fmt::Display;
 
@@ -20,12 +21,15 @@ pub fn begin<T: Display>(replacing: impl IntoIterator<Item = T>, components: &st
 
 /// Nobody saw the change work, and it may be why the API is down. If the inventory still has it, the next round applies it.
 pub fn take_back(world: &World, machine: &Machine) -> Option<Step> {
-    let components = unsettled(machine)?;
+    let spares_etcd = machine.facts.etcd_healthy && quorum::restart_obstacle(&world.etcd()).is_some();
+    let components = unsettled(machine)?.split(' ').filter(|name| *name != "etcd" || !spares_etcd);
+    let components = joined(components, " ");
     let followed = machine.settings.files.iter().filter(|file| !file.on_change.is_empty()).map(|file| &file.path);
     let script = script!("host/journal/take-back")
-        .var("unsettled", components)
+        .var("unsettled", &components)
         .list("followed", followed)
         .behind(script!("host/journal/journal-lib"));
-    let summary = format!("take back a change that was cut off; restart {}", components.replace(' ', ", "));
+    let restarts = if components.is_empty() { "nothing".into() } else { components.replace(' ', ", ") };
+    let summary = format!("take back a change that was cut off; restart {restarts}");
     Some(Step::script(machine.index, "take-back", summary, kubeadm::with_static_pods(world, machine, script)))
 }

@@ -43,6 +43,16 @@ fn an_unfinished_move_on_any_host_refuses_a_restore_before_its_first_step() {
 }
 
 #[test]
+fn what_would_keep_another_master_from_joining_again_refuses_a_restore_before_its_first_step() {
+    let plan = |site: &Site| restore::plan(&site.survey().world(), &Source::Survivor(0, Some("/old")), false, "");
+    let (mut full, mut cloned) = (Site::running(3, 0, ""), Site::running(3, 0, ""));
+    full.hosts[1].system.disk_mib = 100;
+    refused(plan(&full), Exit::Failed, "Free some space");
+    cloned.hosts[2].system.machine_id = cloned.hosts[0].system.machine_id.clone();
+    refused(plan(&cloned), Exit::Usage, "the same machine-id");
+}
+
+#[test]
 fn up_gives_restored_data_the_revocations_that_any_master_has_noted() {
     let mut site = noted(3, 0, &["pending restore", "revoked ann-1"]);
     site.hosts[2].noted.insert("revoked bob-2".into());
@@ -53,11 +63,11 @@ fn up_gives_restored_data_the_revocations_that_any_master_has_noted() {
 }
 
 #[test]
-fn a_change_that_was_cut_off_is_taken_back_unless_that_costs_the_quorum() {
+fn a_change_that_was_cut_off_is_taken_back_as_far_as_the_quorum_allows() {
     let mut site = noted(3, 1, &["unsettled etcd kube-apiserver"]);
     let plan = |site: &Site, may_change: bool| revive::plan(&site.survey().world(), &|_| may_change);
     assert_eq!(values(&plan(&site, true).unwrap(), 1, "unsettled"), "etcd kube-apiserver");
     assert!(plan(&site, false).is_none());
     site.hosts[2].link = crate::simulation::Link::Off;
-    assert!(plan(&site, true).is_none());
+    assert_eq!(values(&plan(&site, true).unwrap(), 1, "unsettled"), "kube-apiserver");
 }
