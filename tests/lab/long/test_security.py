@@ -308,14 +308,14 @@ def test_no_key_is_dropped_while_a_secret_cannot_be_stored(site):
         )
     )
     site.edit(security="off")
-    assert "frozen by policy" in site.kbs("up", code=1).text
+    assert "frozen by policy" in site.kbs("up", "-y", code=1).text
     assert "kbs-2" in keys_in_use("m1") and all("kbs-2" in key_names(master) for master in MASTERS)
     site.kubectl("delete", "validatingadmissionpolicy/frozen")
 
 
 def test_off_turns_it_all_off(site, capsys):
     with reading(site, capsys):
-        site.kbs("up")
+        site.kbs("up", "-y")
     assert keys_in_use("m1") == {"identity"}
     for master in MASTERS:
         assert not any(
