@@ -75,7 +75,7 @@ impl Entries {
     }
 
     /// One of its names that `existing` uses for another cluster.
-    pub fn clash(&self, existing: &Value) -> Option<&str> {
+    fn clash(&self, existing: &Value) -> Option<&str> {
         let name = |list: &str| &self.config[list][0]["name"];
         let is_ours = |cluster: &Value| named(existing, "clusters", cluster).is_some_and(|entry| self.owns(entry));
         let mut of_others = items(&existing["contexts"]).filter(|entry| !is_ours(&entry["context"]["cluster"]));
@@ -89,9 +89,12 @@ impl Entries {
         name(taken?).as_str()
     }
 
-    /// The same, under names that end in its tag.
-    pub fn tagged(&self) -> Self {
+    /// The same, under names that end in its tag if `existing` uses one of them for another cluster.
+    pub fn named_for(&self, existing: &Value) -> Self {
         let mut tagged = self.clone();
+        if self.clash(existing).is_none() {
+            return tagged;
+        }
         let places = [
             "/clusters/0/name",
             "/users/0/name",
@@ -111,7 +114,7 @@ impl Entries {
     /// `existing`, with these. It keeps its current context, and what the operator has set in ours.
     pub fn added_to(&self, existing: &Value) -> Result<Value> {
         if let Some(name) = self.clash(existing) {
-            anyhow::bail!("it already has \"{name}\" for another cluster. Set another `name` in the inventory");
+            anyhow::bail!("it already has \"{name}\" for another cluster. Rename or remove that entry");
         }
         let mut config =
             if LISTS.iter().all(|list| existing[list].is_null()) { &self.config } else { existing }.clone();

@@ -47,7 +47,7 @@ pub fn own_path(usual: &Path, ours: &Entries) -> Result<PathBuf> {
 /// Returns the cluster's context, where the file's current one is another.
 pub fn add(path: &Path, ours: &Entries) -> Result<Option<String>> {
     let existing = read(path)?;
-    let ours = if ours.clash(&existing).is_some() { &ours.tagged() } else { ours };
+    let ours = ours.named_for(&existing);
     let both = ours.added_to(&existing)?;
     save(path, &both)?;
     Ok((both["current-context"] != ours.context()).then(|| ours.context().into()))
@@ -108,6 +108,17 @@ mod tests {
             assert_eq!(both["contexts"][1], json!({"name": context, "context": used}));
             assert_eq!(both["clusters"][1]["cluster"]["server"], "three");
         }
+    }
+
+    #[test]
+    fn a_users_login_to_a_namesake_is_added_under_tagged_names() {
+        let (other, mut ours) = (cluster("a", "B", "2", "two").config, cluster("a", "A", "1", "one"));
+        ours.config = crate::kube::kubeconfig::with_token(ours.config, "ann", None, "t");
+        let named = ours.named_for(&other);
+        let both = named.added_to(&other).unwrap();
+        assert_eq!(named.context(), format!("ann@a-{}", ours.tag()));
+        assert_eq!(both["contexts"][1]["context"]["cluster"], both["clusters"][1]["name"]);
+        assert_eq!(ours.named_for(&both).added_to(&both).unwrap(), both);
     }
 
     #[test]

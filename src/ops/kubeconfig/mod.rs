@@ -232,11 +232,13 @@ pub async fn print(app: &App, args: &KubeconfigArgs) -> Result<(), Failure> {
         return Ok(());
     }
     let path = std::env::home_dir().context("set HOME").in_step("kubeconfig")?.join(".kube/config");
-    let both = file::read(&path)
-        .and_then(|existing| ours.added_to(&existing))
-        .map_err(|why| Problem::refused("kubeconfig", format!("cannot merge into {}: {why}", path.display())))?;
+    let refusal = |why| Problem::refused("kubeconfig", format!("cannot merge into {}: {why}", path.display()));
+    let existing = file::read(&path).map_err(refusal)?;
+    let ours = ours.named_for(&existing);
+    let both = ours.added_to(&existing).map_err(refusal)?;
     file::save(&path, &both).with_context(|| format!("cannot write {}", path.display())).in_step("kubeconfig")?;
     app.field("path", path.display().to_string());
+    app.field("context", ours.context());
     git::warn_unless_ignored(app, &path);
     app.remark(format!("Added the context {} to {}.", ours.context(), path.display()));
     Ok(())
