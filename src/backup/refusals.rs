@@ -36,6 +36,7 @@ pub fn of_hosts(plan: &mut Plan, world: &World, source: &Source, force: bool) ->
         match machine.standing {
             Standing::Fresh => {}
             Standing::Unfinished if own.is_none() => {}
+            Standing::Member if world.cluster.is_some() && same_id => {}
             _ if agrees && !disowned && (same_id || !machine.is_member()) => {}
             // The advice to erase is only for the very cluster that the inventory means.
             Standing::Member | Standing::Outside if matches!(source, Source::Backup(..)) => {

@@ -4,7 +4,7 @@ pub mod kinship;
 pub mod name;
 
 use super::spec::Spec;
-use crate::facts::{ClusterFacts, Facts, HostFacts, Identity, Membership};
+use crate::facts::{ClusterFacts, Facts, HostFacts, Identity, Membership, READDRESS};
 use crate::inventory::{Inventory, Role};
 use crate::kube::Node;
 use crate::kube::etcd::Member;
@@ -72,8 +72,9 @@ fn in_running_cluster(host: &HostFacts, facts: &Facts, cluster: &ClusterFacts, s
     // With no record, only the CA matches so far, and another cluster may share it.
     // An API address can pass to a new cluster too, so etcd has to know a master.
     let in_etcd = || !host.is_control_plane() || !spec.stacked() || member_on(host, cluster).is_some();
-    // A host that has moved may not have reported its new address yet.
-    let has_moved = |node: &Node| node.machine_id == host.machine_id && !node.ready && points_at(host, cluster, spec);
+    // A host that has moved may not have reported its new address yet, and cannot if its master has moved too.
+    let has_moved =
+        |node: &Node| node.machine_id == host.machine_id && (!node.ready || host.record.get(READDRESS).is_some());
     let is_known = || {
         node.map_or_else(|| in_etcd() && points_at(host, cluster, spec), |node| host.is_behind(node) || has_moved(node))
     };

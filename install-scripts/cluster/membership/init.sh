@@ -7,6 +7,7 @@ if [ -n "$shared_endpoint" ] && [ -z "$restoring" ]; then
   esac
 fi
 begin_membership initialising
+[ -z "$restoring" ] || record_set restored yes
 if [ -n "$first_keys" ] && [ ! -f "$PKI/kbs-encryption.yaml" ]; then
   key=$(head -c 32 /dev/urandom | base64)
   printf %s "${first_keys%%@KEY@*}$key${first_keys#*@KEY@}" | put 600 "$PKI/kbs-encryption.yaml"

@@ -5,7 +5,6 @@ use crate::facts::{
 };
 use crate::inventory::{Endpoint, Inventory, Role};
 use crate::model::spec::Spec;
-use std::collections::BTreeSet;
 use std::net::IpAddr;
 
 /// A cluster that hosts are compared with.
@@ -20,30 +19,44 @@ fn listed_masters<'a>(inventory: &Inventory, facts: &'a Facts) -> impl Iterator<
     masters.filter_map(|(host, _)| host.as_ref().ok())
 }
 
-/// The names and addresses at which a host looks for the API.
-fn servers(host: &HostFacts) -> impl Iterator<Item = String> {
-    let urls = [&host.kubelet_server, &host.admin_server].into_iter().flatten();
-    let direct = urls.filter_map(|url| Some(Endpoint::of_url(url)?.host));
-    let is_local = |name: &String| name == "localhost" || name.parse().is_ok_and(|at: IpAddr| at.is_loopback());
-    direct.chain(host.balanced_masters().map(|master| master.ip().to_string())).filter(move |name| !is_local(name))
+/// Where a host looks for the API, apart from on itself.
+fn servers(host: &HostFacts) -> impl Iterator<Item = Endpoint> {
+    let direct =
+        [&host.kubelet_server, &host.admin_server].into_iter().flatten().filter_map(|url| Endpoint::of_url(url));
+    let balanced = host.balanced_masters().map(|at| Endpoint { host: at.ip().to_string(), port: at.port() });
+    let is_local = |name: &str| name == "localhost" || name.parse().is_ok_and(|at: IpAddr| at.is_loopback());
+    direct.chain(balanced).filter(move |server| !is_local(&server.host))
 }
 
-/// Those at which a master's cluster answers, or did before a move.
-fn names(master: &HostFacts) -> impl Iterator<Item = String> {
-    let held = master.addresses.iter().map(|own| own.net.addr()).chain(master.given_addresses());
-    let certified = master.text(API_CERTIFICATE).and_then(Certificate::parse).into_iter().flat_map(|found| found.names);
-    let left = master.record.all(READDRESS).filter_map(|line| line.strip_prefix("from ")).map(Into::into);
-    held.map(|address| address.to_string())
-        .chain(certified)
-        .chain(left)
-        .chain(servers(master).filter(|_| master.is_control_plane()))
+/// Those that a master has, or had before a move.
+fn addresses(master: &HostFacts) -> impl Iterator<Item = IpAddr> {
+    let left = master.record.all(READDRESS).filter_map(|line| line.strip_prefix("from ")?.parse().ok());
+    master.addresses.iter().map(|own| own.net.addr()).chain(master.given_addresses()).chain(left)
+}
+
+/// Whether the cluster of `masters` answers at `server`, or did before a move.
+pub fn leads_to<'a>(server: &Endpoint, mut masters: impl Iterator<Item = &'a HostFacts>, spec: &Spec) -> bool {
+    let declared = spec.endpoint.clone().filter(|_| !spec.uses_balancer());
+    let is_served_by = |master: &HostFacts| {
+        let used = servers(master).filter(|_| master.is_control_plane()).chain(declared.clone());
+        // One balancer may serve several clusters, each on its own port.
+        let ports: Vec<_> = used.filter(|known| known.host == server.host).map(|known| known.port).collect();
+        let is_certified = || {
+            master.text(API_CERTIFICATE).and_then(Certificate::parse).is_some_and(|found| found.covers(&server.host))
+                && master.api_endpoint().is_none_or(|own| own.port == server.port)
+        };
+        addresses(master).any(|own| server.host.parse() == Ok(own))
+            || ports.contains(&server.port)
+            || ports.is_empty() && is_certified()
+    };
+    declared.as_ref() == Some(server) || masters.any(is_served_by)
 }
 
 /// Whether `host` looks for the API at one of `masters`, or at the inventory's endpoint.
 pub fn looks_to<'a>(host: &HostFacts, masters: impl Iterator<Item = &'a HostFacts>, spec: &Spec) -> bool {
-    let known: BTreeSet<_> = masters.flat_map(names).collect();
+    let masters: Vec<_> = masters.collect();
     let by_endpoint = !spec.uses_balancer() && spec.endpoint.is_some() && host.kubelet_endpoint() == spec.endpoint;
-    by_endpoint || servers(host).any(|server| known.contains(&server))
+    by_endpoint || servers(host).any(|server| leads_to(&server, masters.iter().copied(), spec))
 }
 
 impl<'a> Kin<'a> {

@@ -4,6 +4,7 @@ use crate::base::Problem;
 use crate::facts::{ClusterFacts, Facts, HostFacts, Identity, manifest_flag};
 use crate::inventory::Inventory;
 use crate::kube::Component;
+use crate::model::spec::balancer_endpoint;
 use serde_json::Value;
 
 const KUBEADMS: &str = "kubernetes";
@@ -34,7 +35,7 @@ impl Name {
         let identity = facts.identity.as_ref().filter(|_| !is_overridden)?;
         let is_ours = |host: &&HostFacts| Identity::of(host).is_some_and(|own| own.agrees_with(identity));
         let ours = || facts.reached().map(|(_, host)| host).filter(is_ours);
-        let is_built_by_kbs = ours().all(|host| host.record.has("origin", "kbs"));
+        let is_built_by_kbs = ours().all(|host| host.record.has("origin", "kbs")) && ours().any(shows_that_kbs_began);
         let manifest = Component::ControllerManager.manifest();
         let held = manifest.replace("manifests", "kbs-held");
         let names = ours().filter_map(|host| manifest_flag(host.text(&manifest).or(host.text(&held))?, "cluster-name"));
@@ -60,6 +61,12 @@ impl Name {
         );
         Some(Problem::refused("plan", message))
     }
+}
+
+/// kbs also joins and restores the hosts of adopted clusters. Those have no balancer of its own, and no seeder.
+fn shows_that_kbs_began(host: &HostFacts) -> bool {
+    let is_seeder = ["cluster-ca", "restored"].iter().all(|key| host.record.get(key).is_none());
+    is_seeder || host.kubelet_endpoint() == Some(balancer_endpoint())
 }
 
 /// Left out, it means the name that the cluster has.
