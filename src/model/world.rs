@@ -77,6 +77,11 @@ impl Machine<'_> {
         self.addresses.first().copied()
     }
 
+    /// Whether it is in no cluster and has no record, so that there is nothing to reset.
+    pub fn is_bare(&self) -> bool {
+        self.standing == Standing::Fresh && self.facts.record.is_empty()
+    }
+
     /// A bare host that a Node still stands for.
     pub fn is_wiped_node(&self) -> bool {
         self.standing == Standing::Fresh && self.node.is_some()

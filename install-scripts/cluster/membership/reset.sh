@@ -88,6 +88,8 @@ remove_file() {
   file=/${1#*/}
   # What kbs replaced among the cluster's keys must not come back.
   case $file in "$PKI"/*) return ;; esac
+  case $NL$places$NL in *"${NL}copy $file$NL"*) rm -f "$STATE/originals$file" ;; esac
+  case $NL$spared$NL in *"$NL$file$NL"*) return 0 ;; esac
   if [ -e "$STATE/originals$file" ] || [ -L "$STATE/originals$file" ]; then disown_file "${1%% *}" "$file"; else rm -f "$file"; fi
   # A write that was cut off leaves this.
   rm -f "${file%/*}/.${file##*/}.kbs"

@@ -21,3 +21,11 @@ report_backups() {
 }
 # The timer's script knows the folder after it has left the inventory.
 each report_backups "$backup_folder$NL$(sed -n "s|^folder='\(/.*\)'\$|\1|p" "$STATE/backup.sh")"
+findmnt -ln -o TARGET -t "$network_filesystems" | sed 's/^/shared /'
+
+# Whether this node's cluster lives, wherever its masters are. 502 to 504 come from a balancer that has none.
+server=$(sed -n 's/^ *server: //p' /etc/kubernetes/kubelet.conf)
+[ -z "$server" ] || case $(local_curl -k -m 5 -o /dev/null -w '%{http_code}' "$server/livez") in
+  000 | 50[234]) ;;
+  *) value api answers ;;
+esac

@@ -64,7 +64,10 @@ pub fn reset(world: &World, machine: &Machine, depth: Depth, summary: &str) -> S
 
 /// Names the secrets that stay on a host which leaves.
 pub fn mention_what_stays(plan: &mut Plan, world: &World, machine: &Machine) {
-    remains::staying(world, machine).into_iter().for_each(|message| plan.warn(Some(&machine.host.host), message));
+    let unclaimed = remains::unclaimed(machine.facts).filter(|_| machine.is_bare());
+    for message in remains::staying(world, machine).into_iter().chain(unclaimed) {
+        plan.warn(Some(&machine.host.host), message);
+    }
 }
 
 /// Whether `heir`, which is about to join, shows that nothing is left of what had these addresses.

@@ -3,15 +3,16 @@
 use super::destroy::{Depth, mention_what_stays, remains, reset};
 use crate::base::{Failure, joined};
 use crate::graph::Plan;
-use crate::model::standing::{Standing, kinship};
+use crate::model::standing::kinship;
 use crate::model::{Machine, World};
 
-/// A worker whose masters were all wiped is known by where it looks for them.
+/// A worker whose masters were all wiped is known by where it looks for them. If it finds any, they are not those listed.
 fn looks_to_our_masters(world: &World, machine: &Machine) -> bool {
     let masters = world.machines.iter().filter(|master| master.is_master());
     world.facts.identity.is_none()
         && !machine.facts.is_control_plane()
         && !machine.facts.etcd_data
+        && !remains::reaches_an_api(machine.facts)
         && kinship::looks_to(machine.facts, masters.map(|master| master.facts), &world.spec)
 }
 
@@ -32,17 +33,9 @@ pub fn plan(world: &World, force: bool) -> Result<Plan, Failure> {
     }
     Failure::unless_empty(problems)?;
 
-    let (bare, used): (Vec<&Machine>, Vec<&Machine>) = world
-        .machines
-        .iter()
-        .partition(|machine| machine.standing == Standing::Fresh && machine.facts.record.is_empty());
-    used.iter().for_each(|machine| mention_what_stays(&mut plan, world, machine));
-    for machine in bare {
-        if let Some(message) = remains::unclaimed(machine.facts) {
-            plan.warn(Some(&machine.host.host), message);
-        }
-    }
-    let (masters, workers): (Vec<&Machine>, Vec<&Machine>) = used.into_iter().partition(|machine| machine.is_master());
+    world.machines.iter().for_each(|machine| mention_what_stays(&mut plan, world, machine));
+    let (masters, workers): (Vec<&Machine>, Vec<&Machine>) =
+        world.machines.iter().filter(|machine| !machine.is_bare()).partition(|machine| machine.is_master());
     if !world.unlisted().is_empty() {
         let message = format!(
             "these nodes are not in the inventory, and are not reset: {}",

@@ -123,10 +123,8 @@ impl Target<'_, '_> {
     }
 
     fn reset(&self, world: &World) -> Option<Step> {
-        let used = |machine: &&Machine| {
-            machine.standing != Standing::Fresh || !machine.facts.record.is_empty() && self.is_gone()
-        };
-        self.machine.filter(used).map(|machine| destroy::reset(world, machine, Depth::Everything, "reset the host"))
+        let used = self.machine.filter(|machine| !machine.is_bare());
+        used.map(|machine| destroy::reset(world, machine, Depth::Everything, "reset the host"))
     }
 
     fn deletion(&self) -> Option<Step> {
@@ -245,6 +243,7 @@ pub fn take_out(
     for target in targets {
         let label = target.label(world);
         let reset = target.reset(world);
+        target.machine.inspect(|machine| destroy::mention_what_stays(plan, world, machine));
         if target.is_gone() && reset.is_none() {
             let hint = if target.index.is_none() { world.nearest_name(label) } else { String::new() };
             plan.warn(Some(label), format!("is not in the cluster, so there is nothing to remove{hint}"));
@@ -260,7 +259,6 @@ pub fn take_out(
                 format!("the data in {} stays on this host, where no pod can reach it", joined(stranded, ", "));
             plan.warn(Some(label), message);
         }
-        target.machine.inspect(|machine| destroy::mention_what_stays(plan, world, machine));
         evict(plan, world, target, removal, &mut last);
         if let Some(member) =
             target.member.as_ref().filter(|member| clearer.members.iter().any(|left| left.id == member.id))

@@ -3,17 +3,22 @@
 use super::site;
 use crate::refused;
 use crate::simulation::{Link, Site, Survey};
+use kbs::backup::restore::{self, Source};
 use kbs::base::Exit;
 use kbs::cluster::control_plane::revive;
 use kbs::cluster::health::checkup;
 use kbs::cluster::membership::down;
-use kbs::facts::{FileFacts, Record};
+use kbs::facts::{API_CERTIFICATE, FileFacts, HostFacts, Record};
 use kbs::kube::Component;
 use kbs::model::standing::Standing;
 use kbs::model::standing::name::Name;
 
 fn name_refusal(survey: &Survey) -> Option<String> {
     Some(Name::found(&survey.inventory, &survey.facts)?.refusal(&survey.inventory)?.message)
+}
+
+fn host(survey: &mut Survey, index: usize) -> &mut HostFacts {
+    survey.facts.hosts[index].as_mut().unwrap()
 }
 
 fn standings(site: &Site) -> Vec<bool> {
@@ -137,4 +142,76 @@ fn with_every_master_lost_the_advice_is_a_restore() {
             }
         }
     }
+}
+
+#[test]
+fn with_the_api_down_kubeadms_name_is_a_choice_only_where_kbs_began_the_cluster() {
+    for (server, record, is_refused) in [
+        ("lb.example.com:6443", "cluster-ca any", false),
+        ("lb.example.com:6443", "restored yes", false),
+        ("lb.example.com:6443", "", true),
+        ("127.0.0.1:7445", "cluster-ca any", true),
+    ] {
+        let mut site = site(1, 0, [0]);
+        site.configure("name: prod");
+        site.hosts[0].halt();
+        let mut survey = site.survey();
+        let master = host(&mut survey, 0);
+        let manifest = FileFacts { text: Some("    - --cluster-name=kubernetes\n".into()), ..FileFacts::default() };
+        master.files.insert(Component::ControllerManager.manifest(), manifest);
+        master.kubelet_server = Some(format!("https://{server}"));
+        master.record = Record::parse(&format!("origin kbs\n{record}"));
+        assert_eq!(name_refusal(&survey).is_some(), is_refused, "{server} {record}");
+    }
+}
+
+#[test]
+fn down_leaves_a_worker_whose_cluster_lives_on_unlisted_masters() {
+    let mut site = site(2, 1, [0, 2]);
+    site.hosts[0].listed = None;
+    site.configure("name: staging\napi: {external: 'lb.example.com:6443'}");
+    let mut survey = site.survey();
+    host(&mut survey, 1).kubelet_server = Some("https://lb.example.com:6443".into());
+    assert!(down::plan(&survey.world(), false).is_ok());
+    host(&mut survey, 1).extra.insert("remains".into(), "api answers\n".into());
+    refused(down::plan(&survey.world(), true), Exit::Refused, "leaves it alone");
+}
+
+#[test]
+fn clusters_behind_one_balancer_differ_by_its_port() {
+    for (port, is_ours) in [(7443, true), (6443, false)] {
+        let mut site = site(1, 1, []);
+        (0..2).for_each(|host| site.enrol(0, host, host == 0, false));
+        site.hosts[0].halt();
+        let mut survey = site.survey();
+        let certificate = FileFacts { text: Some(include_str!("apiserver.crt").into()), ..FileFacts::default() };
+        host(&mut survey, 0).files.insert(API_CERTIFICATE.into(), certificate);
+        host(&mut survey, 0).admin_server = Some("https://lb.example.com:7443".into());
+        host(&mut survey, 1).kubelet_server = Some(format!("https://lb.example.com:{port}"));
+        assert_eq!(survey.world().machines[1].is_member(), is_ours);
+    }
+}
+
+#[test]
+fn an_adopted_node_is_known_while_its_node_has_the_old_address() {
+    for (is_ready, record, is_ours) in [(true, "readdress begun", true), (false, "", true), (true, "", false)] {
+        let mut site = site(1, 1, []);
+        (0..2).for_each(|host| site.enrol(0, host, host == 0, false));
+        let mut survey = site.survey();
+        let node = survey.facts.cluster.as_mut().unwrap().nodes.get_mut("node2").unwrap();
+        (node.ready, node.addresses) = (is_ready, vec!["192.0.2.2".parse().unwrap()]);
+        host(&mut survey, 1).kubelet_server = Some("https://192.0.2.1:6443".into());
+        host(&mut survey, 1).record = Record::parse(record);
+        assert_eq!(survey.world().machines[1].is_member(), is_ours);
+    }
+}
+
+#[test]
+fn a_restore_takes_the_running_clusters_word_for_a_worker() {
+    let mut site = site(1, 1, []);
+    (0..2).for_each(|host| site.enrol(0, host, host == 0, false));
+    let mut survey = site.survey();
+    host(&mut survey, 1).kubelet_server = Some("https://localhost:6443".into());
+    let failure = restore::plan(&survey.world(), &Source::Survivor(0, Some("/old")), false, "kbs restore").err();
+    assert!(!format!("{failure:?}").contains("another cluster"), "{failure:?}");
 }

@@ -1,10 +1,10 @@
 //! What a host that leaves has erased, and what it keeps.
 
-use super::site;
+use super::{FORCE, site};
 use crate::simulation::{Etcd, Site, Survey};
 use crate::{values, warns};
-use kbs::cluster::membership::down;
-use kbs::facts::{API_MANIFEST, FileFacts, HostFacts, KUBELET_CONFIG};
+use kbs::cluster::membership::{down, remove};
+use kbs::facts::{API_CERTIFICATE, API_MANIFEST, FileFacts, HostFacts, KUBELET_CONFIG, Record};
 use kbs::graph::{Consent, Plan};
 use std::path::Path;
 
@@ -26,6 +26,10 @@ fn changed(site: &Site, change: impl FnOnce(&mut HostFacts)) -> Survey {
 
 fn write(host: &mut HostFacts, path: &str, text: &str) {
     host.files.insert(path.into(), FileFacts { text: Some(text.into()), ..FileFacts::default() });
+}
+
+fn find(host: &mut HostFacts, lines: &str) {
+    host.extra.insert("remains".into(), lines.into());
 }
 
 fn down(survey: &Survey) -> Plan {
@@ -72,6 +76,117 @@ fn a_reset_that_was_cut_off_is_finished_and_a_rejoin_erases_no_copy() {
     assert_eq!(values(&down(&site.survey()), 0, "places"), "kubelet /data/kubelet\ncopy /var/lib/etcd-aside-1");
     site.tie(0).etcd = Etcd::Alone;
     assert_eq!(values(&site.survey().up().unwrap(), 0, "places"), "kubelet /data/kubelet");
+}
+
+#[test]
+fn what_is_on_a_network_mount_stays_and_is_named() {
+    for (settings, found, stays) in [
+        ("storage: {mounts: [{source: 'nas.example.com:/k8s', path: /srv}]}", "", true),
+        ("", "shared /srv\n", true),
+        ("storage: {mounts: [{source: /dev/sdc, path: /srv, type: ext4}]}", "shared /\nshared /srv/keys\n", false),
+    ] {
+        let mut site = site(1, 0, [0]);
+        site.configure(&format!("{settings}\nkubelet_args: {{root-dir: /srv/kubelet}}"));
+        let plan = down(&changed(&site, |host| {
+            write(host, API_MANIFEST, API_SERVER);
+            find(host, found);
+        }));
+        assert!(values(&plan, 0, "places").contains("kubelet /srv/kubelet"));
+        for path in ["/srv/keys.yaml", "/srv/audit/api.log"] {
+            let (is_erased, is_spared) =
+                (values(&plan, 0, "places").contains(path), values(&plan, 0, "spared").contains(path));
+            assert_eq!((!is_erased, is_spared, warns(&plan, path)), (stays, stays, stays), "{settings}{found}");
+        }
+    }
+}
+
+#[test]
+fn a_backup_is_no_copy_to_erase() {
+    let found = "copy /etc/kubernetes/saved/a.backup\ncopy /etc/kubernetes/saved/unpacked/ca.key\n\
+                 copy /etc/kubernetes/saved.key\nbackups /etc/kubernetes/saved/\n";
+    let plan = down(&changed(&site(1, 0, [0]), |host| find(host, found)));
+    assert_eq!(values(&plan, 0, "places"), "copy /etc/kubernetes/saved.key");
+    assert!(warns(&plan, "the backups in") && warns(&plan, "unpacked/ca.key stays") && !warns(&plan, "a.backup"));
+}
+
+#[test]
+fn an_external_etcds_key_goes_only_where_kbs_brought_it() {
+    for (is_joined_by_kbs, runs_etcd, goes) in [(true, false, true), (true, true, false), (false, false, false)] {
+        let plan = down(&changed(&site(1, 0, [0]), |host| {
+            write(host, API_MANIFEST, &API_SERVER.replace("encryption-provider-config", "etcd-keyfile"));
+            host.ports.extend(runs_etcd.then_some(2379));
+            if !is_joined_by_kbs {
+                host.record = Record::default();
+            }
+        }));
+        let is_erased = values(&plan, 0, "places").contains("copy /srv/keys.yaml");
+        assert_eq!((is_erased, warns(&plan, "/srv/keys.yaml stays")), (goes, !goes));
+    }
+}
+
+#[test]
+fn of_the_inventorys_files_the_keys_for_secrets_are_not_put_back() {
+    let plan = down(&changed(&site(1, 0, [0]), |host| {
+        write(host, API_MANIFEST, API_SERVER);
+        find(host, "copy /etc/kubernetes/mine.key\n");
+        ["files /srv/keys.yaml", "files /etc/kubernetes/mine.key"]
+            .iter()
+            .for_each(|line| host.record.add("file", line));
+    }));
+    assert_eq!(values(&plan, 0, "places"), "audit-log /srv/audit/api.log\ncopy /srv/keys.yaml");
+
+    let folder = tempfile::tempdir().unwrap();
+    let reset = include_str!("../../../install-scripts/cluster/membership/reset.sh");
+    let script = [
+        include_str!("../../../install-scripts/lib.sh"),
+        &reset[reset.find("remove_file() {").unwrap()..reset.find("stop_recorded() {").unwrap()],
+        r#"STATE=$0/state RECORD=$0/record places="copy $0/keys" spared=$0/shared
+        mkdir -p "$STATE/originals$0"
+        for name in keys shared mine; do
+          echo new >"$0/$name" && echo old >"$STATE/originals$0/$name"
+          remove_file "files $0/$name"
+        done"#,
+    ];
+    let run = std::process::Command::new("sh").arg("-c").arg(script.concat()).arg(folder.path()).status();
+    assert!(run.unwrap().success());
+    let left = ["keys", "shared", "mine"].map(|name| std::fs::read_to_string(folder.path().join(name)).ok());
+    assert_eq!(left, [None, Some("new\n".into()), Some("old\n".into())]);
+}
+
+#[test]
+fn a_kubeconfig_under_the_same_ca_goes_only_if_its_server_is_ours() {
+    for (server, goes) in [
+        ("10.0.0.1:6443", true),
+        ("localhost:6443", true),
+        ("lb.example.com:7443", true),
+        ("api.example.com:6443", true),
+        ("lb.example.com:6443", false),
+        ("api.example.com:7443", false),
+        ("127.0.0.1:16443", false),
+        ("192.0.2.9:6443", false),
+    ] {
+        let plan = down(&changed(&site(1, 0, [0]), |host| {
+            write(host, API_CERTIFICATE, include_str!("apiserver.crt"));
+            host.admin_server = Some("https://lb.example.com:7443".into());
+            find(host, &format!("kubeconfig https://{server}, /home/alice/.kube/other\n"));
+        }));
+        let is_erased = values(&plan, 0, "places").contains("alice");
+        assert_eq!((is_erased, warns(&plan, "other stays")), (goes, !goes), "{server}");
+    }
+}
+
+#[test]
+fn a_master_that_never_rejoined_is_reset_or_has_its_copies_named() {
+    for has_record in [true, false] {
+        let mut site = site(3, 0, 0..3);
+        site.wipe(0);
+        site.hosts[0].noted.extend(has_record.then(|| "origin kbs".into()));
+        let survey = changed(&site, |host| find(host, "copy /var/lib/etcd-aside-1\n"));
+        let world = survey.world();
+        let plan = remove::plan(&world, &[remove::listed(&world, 0)], FORCE, false).unwrap();
+        let is_erased = values(&plan, 0, "places").contains("etcd-aside-1");
+        assert_eq!((is_erased, warns(&plan, "etcd-aside-1")), (has_record, !has_record));
+    }
 }
 
 #[test]

@@ -4,9 +4,11 @@ use crate::base::{items, joined};
 use crate::cluster::timers::backups::Schedule;
 use crate::facts::{ENCRYPTION_FLAG, HostFacts, KUBELET_CONFIG, KUBELET_FLAGS, manifest_flag};
 use crate::host::kubelet;
+use crate::host::storage::mounts;
 use crate::inventory::security::AUDIT_LOG_FOLDER;
 use crate::inventory::{self, Endpoint, Inventory};
 use crate::kube::Component;
+use crate::model::standing::kinship;
 use crate::model::{Machine, World};
 use crate::remote::{Script, script};
 use serde_json::Value;
@@ -50,6 +52,11 @@ const USUAL: [&str; 9] = [
     "/var/lib/kubelet",
     "/var/log/pods",
 ];
+
+/// As `storage.mounts` and the kernel call them.
+const NETWORK_FILESYSTEMS: [&str; 9] =
+    ["nfs", "nfs4", "cifs", "smb3", "ceph", "fuse.ceph-fuse", "glusterfs", "fuse.glusterfs", "fuse.sshfs"];
+const ETCD_PORT: u16 = 2379;
 
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Place {
@@ -102,10 +109,16 @@ pub fn probe(inventory: &Inventory) -> Script {
     script!("cluster/remains/probe-remains")
         .var("backup_folder", declared_backups(inventory).unwrap_or(""))
         .var("audit_log", format!("{AUDIT_LOG_FOLDER}/audit.log"))
+        .var("network_filesystems", NETWORK_FILESYSTEMS.join(","))
 }
 
 fn probed(host: &HostFacts) -> impl Iterator<Item = &str> {
     host.extra.get("remains").into_iter().flat_map(|text| text.lines())
+}
+
+/// Whether an API server answers where its kubelet looks for one.
+pub fn reaches_an_api(host: &HostFacts) -> bool {
+    probed(host).any(|line| line == "api answers")
 }
 
 /// What the kubelet runs with, and what it would start with, since it may be stopped or about to change.
@@ -135,16 +148,14 @@ fn behind_flag(host: &HostFacts, component: Component, flag: &str) -> Option<Str
 
 /// The kubeconfigs that trust the cluster's CA, and whether each is for this cluster alone.
 fn kubeconfigs<'a>(world: &World, machine: &Machine<'a>) -> Vec<(&'a str, bool)> {
-    let is_our_address = |address: IpAddr| {
-        address.is_loopback()
-            || world.spec.services.iter().any(|range| range.contains(&address))
-            || world.machines.iter().any(|master| master.is_master() && master.facts.holds(address))
-    };
+    let masters = || world.machines.iter().filter(|master| master.is_master());
     let is_ours = |server: Endpoint| {
-        // Only a CA that the inventory brings is expected to serve other clusters too.
-        world.inventory.certs.is_none()
-            || server.host.parse().is_ok_and(is_our_address)
-            || world.inventory.hosts.iter().any(|host| host.host == server.host)
+        let address = server.host.parse::<IpAddr>().ok();
+        let is_local = server.host == "localhost" || address.is_some_and(|address| address.is_loopback());
+        let is_listed = is_local || world.inventory.hosts.iter().any(|host| host.host == server.host);
+        is_listed && server.port == world.api_port()
+            || address.is_some_and(|address| world.spec.services.iter().any(|range| range.contains(&address)))
+            || kinship::leads_to(&server, masters().map(|master| master.facts), &world.spec)
             || [world.spec.endpoint.clone(), machine.facts.kubelet_endpoint()].contains(&Some(server))
     };
     let found = probed(machine.facts).filter_map(|line| line.strip_prefix("kubeconfig ")?.split_once(' '));
@@ -152,13 +163,24 @@ fn kubeconfigs<'a>(world: &World, machine: &Machine<'a>) -> Vec<(&'a str, bool)>
     found.map(|(servers, path)| (path, only(servers).is_some_and(&is_ours))).collect()
 }
 
-pub fn places(world: &World, machine: &Machine) -> BTreeSet<Place> {
+fn certificates_folder(host: &HostFacts) -> Option<String> {
+    Some(behind_flag(host, Component::ApiServer, "service-account-signing-key-file")?.strip_suffix("/sa.key")?.into())
+}
+
+/// The API server's key to etcd, unless it goes with the certificates.
+fn etcd_key(host: &HostFacts) -> Option<String> {
+    let kubeadms = certificates_folder(host).map(|folder| format!("{folder}/apiserver-etcd-client.key"));
+    behind_flag(host, Component::ApiServer, "etcd-keyfile").filter(|key| Some(key) != kubeadms.as_ref())
+}
+
+/// Every place that holds something of the cluster's, whether or not it may be erased.
+fn held(world: &World, machine: &Machine) -> BTreeSet<Place> {
     let facts = machine.facts;
     let of_api = |flag| behind_flag(facts, Component::ApiServer, flag);
-    let certs = of_api("service-account-signing-key-file").and_then(|key| Some(key.strip_suffix("/sa.key")?.into()));
     let config: Option<Value> = facts.text(KUBELET_CONFIG).and_then(|text| serde_yaml::from_str(text).ok());
     let configured = [
-        (Kind::Certs, certs),
+        (Kind::Certs, certificates_folder(facts)),
+        (Kind::Copy, etcd_key(facts)),
         (Kind::Copy, of_api(ENCRYPTION_FLAG)),
         (Kind::AuditLog, of_api("audit-log-path")),
         (Kind::EtcdWal, behind_flag(facts, Component::Etcd, "wal-dir")),
@@ -169,34 +191,81 @@ pub fn places(world: &World, machine: &Machine) -> BTreeSet<Place> {
         .into_iter()
         .flat_map(|(kind, flag)| kubelet_flag(machine, flag).filter_map(move |path| Place::new(kind, path)));
     let logins = kubeconfigs(world, machine).into_iter().filter(|(_, is_ours)| *is_ours);
-    let found = probed(facts).chain(facts.record.all("erase")).filter_map(Place::parse);
-    let all = configured.chain(of_kubelet).chain(logins.filter_map(|(path, _)| Place::new(Kind::Copy, path)));
-    // The record has these removed, and what the user had there put back.
-    all.chain(found).filter(|place| facts.record.files("files").all(|own| own != place.path)).collect()
+    let logins = logins.filter_map(|(path, _)| Place::new(Kind::Copy, path));
+    // The record has the user's other files removed, and what was there before put back.
+    let found = probed(facts).filter_map(Place::parse).chain(logins).filter(|place| !is_in_files(facts, place));
+    configured.chain(of_kubelet).chain(found).chain(facts.record.all("erase").filter_map(Place::parse)).collect()
 }
 
-fn backup_folders(host: &HostFacts) -> BTreeSet<&str> {
+fn is_in_files(host: &HostFacts, place: &Place) -> bool {
+    host.record.files("files").any(|own| own == place.path)
+}
+
+/// Why a place is not kbs's to erase.
+fn reason_to_keep(world: &World, machine: &Machine, place: &Place) -> Option<String> {
+    if place.is_the_kubelets() || place.kind == Kind::EtcdWal {
+        return None;
+    }
+    let facts = machine.facts;
+    // A host that has its root on the network shares that with no other.
+    let holds_it = |folder: &&str| *folder != "/" && Path::new(&place.path).starts_with(folder);
+    let declared = (machine.settings.storage.mounts.iter())
+        .filter(|mount| mounts::filesystem(mount).is_some_and(|kind| NETWORK_FILESYSTEMS.contains(&kind)));
+    let mounted = probed(facts).filter_map(|line| line.strip_prefix("shared "));
+    if let Some(mount) = mounted.chain(declared.map(|mount| mount.path.as_str())).find(holds_it) {
+        return Some(format!("other hosts may use the network mount {mount}"));
+    }
+    if let Some(folder) = backup_folders(world, facts).iter().map(String::as_str).find(holds_it) {
+        return Some(format!("it is in the backup folder {folder}"));
+    }
+    // Only a join notes the CA, and a join copies that key.
+    let is_kbss_copy = facts.record.get("cluster-ca").is_some() || is_in_files(facts, place);
+    let is_the_users = !is_kbss_copy || facts.ports.contains(&ETCD_PORT);
+    (is_the_users && etcd_key(facts).as_ref() == Some(&place.path))
+        .then(|| "it may be your etcd's own key. It opens the cluster's data".into())
+}
+
+/// What a reset erases.
+pub fn places(world: &World, machine: &Machine) -> BTreeSet<Place> {
+    held(world, machine).into_iter().filter(|place| reason_to_keep(world, machine, place).is_none()).collect()
+}
+
+fn kept(world: &World, machine: &Machine) -> Vec<(Place, String)> {
+    let explained = |place: Place| reason_to_keep(world, machine, &place).map(|why| (place, why));
+    held(world, machine).into_iter().filter_map(explained).collect()
+}
+
+fn folders_with_backups(host: &HostFacts) -> BTreeSet<&str> {
     probed(host).filter_map(|line| line.strip_prefix("backups ")).collect()
 }
 
-/// The user's own folders, which stay even inside one that is erased.
+fn backup_folders(world: &World, host: &HostFacts) -> Vec<String> {
+    let named = folders_with_backups(host).into_iter().chain(declared_backups(world.inventory)).map(String::from);
+    named.chain([Schedule::noted(world.cluster).to]).filter(|path| path.starts_with('/')).collect()
+}
+
+/// The user's own folders and files, which stay even inside a folder that is erased.
 pub fn spared(world: &World, machine: &Machine) -> BTreeSet<String> {
-    let (storage, scheduled) = (&machine.settings.storage, Schedule::noted(world.cluster).to);
-    let backups = backup_folders(machine.facts).into_iter().chain(declared_backups(world.inventory));
+    let storage = &machine.settings.storage;
     let data = storage.local.iter().map(|volume| &volume.path).chain(storage.mounts.iter().map(|mount| &mount.path));
-    let all = backups.chain(data.chain([&scheduled]).map(String::as_str));
-    all.filter(|path| path.starts_with('/')).map(Into::into).collect()
+    let kept = kept(world, machine).into_iter().map(|(place, _)| place.path);
+    data.cloned().chain(backup_folders(world, machine.facts)).chain(kept).collect()
 }
 
 /// A sentence for each secret of the cluster's that a reset leaves, since it is the user's to delete.
 pub fn staying(world: &World, machine: &Machine) -> Vec<String> {
-    let backups = backup_folders(machine.facts)
-        .into_iter()
-        .map(|folder| format!("the backups in {folder} stay. They hold the cluster's keys and Secrets"));
+    let folders = folders_with_backups(machine.facts);
+    let backups =
+        folders.iter().map(|folder| format!("the backups in {folder} stay. They hold the cluster's keys and Secrets"));
+    let is_a_backup = |path: &str| {
+        path.ends_with(".backup") && folders.iter().any(|folder| Path::new(path).parent() == Some(Path::new(folder)))
+    };
+    let kept = kept(world, machine).into_iter().filter(|(place, _)| !is_a_backup(&place.path));
+    let kept = kept.map(|(place, why)| format!("{} stays, since {why}", place.label()));
     let mixed = kubeconfigs(world, machine).into_iter().filter(|(_, is_ours)| !is_ours);
     let mixed = mixed
         .map(|(path, _)| format!("{path} stays, since it names another server. It may hold a login to this cluster"));
-    backups.chain(mixed).collect()
+    backups.chain(kept).chain(mixed).collect()
 }
 
 /// On a host that is in no cluster, nothing shows whose such copies are.
