@@ -38,10 +38,7 @@ choose() {
   read_mount "$1"
   enabling="$enabling $unit"
   [ ! -e "$said" ] || return 0
-  if is_sealed "$path"; then
-    lifted="$lifted$NL$(mounted_at "$path") $path"
-    systemctl stop -- "$unit"
-  fi
+  if is_sealed "$path"; then systemctl stop -- "$unit"; fi
   starting="$starting $unit"
 }
 
@@ -58,7 +55,7 @@ check_mount() {
   failures="$failures${NL}cannot mount $source at $path: ${why:-it did not answer in time}. $advice"
 }
 
-trials='' enabling='' lifted='' starting='' failures=''
+trials='' enabling='' starting='' failures=''
 each try_unseen "$mounting"
 # Its file tells how each went.
 for trial in $trials; do wait "$trial" || true; done
@@ -76,7 +73,8 @@ fi
 [ -z "$enabling" ] || systemctl -q enable -- $enabling
 set +f
 each check_mount "$mounting"
-each release_pods "$lifted"
+# A seal may also have been taken off by hand, or by a run that was cut off.
+[ ! -f /etc/kbs/mount-points ] || each release_pods "$(cut -d ' ' -f 1,3- /etc/kbs/mount-points)"
 [ -z "$failures" ] || die "${failures#"$NL"}"
 
 make_folder() { mkdir -p "$1" || die "cannot make the folder $1. Choose another \`path\` in storage.local"; }
