@@ -172,16 +172,20 @@ fn flags_by_hand<'a>(world: &World, machine: &Machine<'a>) -> Vec<&'a str> {
         .collect()
 }
 
-/// Whether a flag takes the place of a field that the inventory declares. Most differ from it only in spelling.
-pub(super) fn overrides_a_field(world: &World, flag: &str) -> bool {
+/// The declared field whose place a flag takes. Most differ from it only in spelling.
+pub(super) fn field_of<'w>(world: &'w World, flag: &str) -> Option<&'w Value> {
     let declared = &world.inventory.kubeadm.kubelet;
     let nested = match flag {
-        "anonymous-auth" => declared.get("authentication").map(|all| &all["anonymous"]),
+        "anonymous-auth" => declared.get("authentication").map(|all| &all["anonymous"]["enabled"]),
         "authorization-mode" => declared.get("authorization").map(|all| &all["mode"]),
         _ => None,
     };
-    nested.is_some_and(|value| !value.is_null())
-        || declared.keys().any(|key| key.eq_ignore_ascii_case(&flag.replace('-', "")))
+    let plain = declared.iter().find(|(key, _)| key.eq_ignore_ascii_case(&flag.replace('-', "")));
+    nested.filter(|value| !value.is_null()).or(plain.map(|(_, value)| value))
+}
+
+fn overrides_a_field(world: &World, flag: &str) -> bool {
+    field_of(world, flag).is_some()
 }
 
 /// Pins the node's name if `pin`, and takes out of kubeadm's flags those that override a declared field.

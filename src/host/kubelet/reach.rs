@@ -1,25 +1,50 @@
 //! Whether the inventory's settings can reach a kubelet, which on an adopted node may have been started in any way.
 
-use super::drift::{current, overrides_a_field};
+use super::drift::{current, field_of};
 use crate::base::joined;
+use crate::base::merge::{Zeros, equivalent};
 use crate::facts::KUBELET_CONFIG;
 use crate::host::kubeadm;
 use crate::kube::Component;
 use crate::model::{Machine, World};
+use serde_json::Value;
+use std::collections::{BTreeMap, BTreeSet};
+
+fn spells(text: &str, field: &Value) -> bool {
+    match field {
+        Value::Null => true,
+        Value::Bool(on) => *on == ["1", "t", "true"].contains(&&*text.to_lowercase()),
+        Value::Number(number) => text.parse().ok() == number.as_f64(),
+        _ => equivalent(&text.into(), field, Zeros::Count),
+    }
+}
+
+/// Whether a flag with these `values` gives what `field` does. Lists and maps add up, and otherwise the last counts.
+fn agrees(flag: &str, values: &[&str], field: &Value) -> bool {
+    let items = || values.iter().flat_map(|value| value.split(',')).map(str::trim).filter(|item| !item.is_empty());
+    match field {
+        Value::Array(list) => list.iter().map(Value::as_str).collect::<BTreeSet<_>>() == items().map(Some).collect(),
+        Value::Object(map) => {
+            let given: BTreeMap<_, _> = items().filter_map(|item| item.split_once(['=', '<'])).collect();
+            // Gates are laid over the file's. Any other map replaces it.
+            let is_whole = || given.keys().all(|key| map.contains_key(*key)) && given.len() == map.len();
+            given.iter().all(|(key, text)| spells(text, &field[key])) && (flag == "feature-gates" || is_whole())
+        }
+        _ => values.last().is_some_and(|text| spells(text, field)),
+    }
+}
 
 /// Flags and drop-ins that win over declared fields. On its own nodes kbs knows where a flag is from, and removes it.
 fn overriding(world: &World, machine: &Machine) -> Vec<String> {
     let (vitals, declared) = (&machine.facts.vitals, &world.inventory.kubeadm.kubelet);
-    let agrees = |flag: &str, value: &str| {
-        let field = declared.iter().find(|(key, _)| key.eq_ignore_ascii_case(&flag.replace('-', "")));
-        field.is_some_and(|(_, own)| own.is_null() || own.as_str().map_or(own.to_string(), Into::into) == value)
-    };
-    let flags = vitals.processes.get(&Component::Kubelet).into_iter().flat_map(|process| process.flags());
-    let flags = flags.filter(|(flag, value)| {
+    let mut flags = BTreeMap::<_, Vec<_>>::new();
+    for (flag, value) in vitals.processes.get(&Component::Kubelet).into_iter().flat_map(|process| process.flags()) {
+        flags.entry(flag).or_default().push(value);
+    }
+    let flags = flags.into_iter().filter(|(flag, values)| {
         !machine.is_own()
             && !machine.remembered.args.contains_key(*flag)
-            && overrides_a_field(world, flag)
-            && !agrees(flag, value)
+            && field_of(world, flag).is_some_and(|field| !agrees(flag, values, field))
     });
     let is_declared =
         |key: &str| declared.get(key).is_some_and(|own| !own.is_null()) && !["apiVersion", "kind"].contains(&key);

@@ -179,3 +179,29 @@ fn settings_that_a_kubelet_would_not_take_are_refused() {
             && with("kubeadm: {kubelet: {maxPods: 9}}", flag).is_ok()
     );
 }
+
+#[test]
+fn an_adopted_kubelets_flag_is_refused_only_where_it_disagrees() {
+    for (field, agreeing, other) in [
+        ("authentication: {anonymous: {enabled: false}}", "--anonymous-auth=false", "--anonymous-auth"),
+        ("authorization: {mode: Webhook}", "--authorization-mode=Webhook", "--authorization-mode=AlwaysAllow"),
+        ("tlsCipherSuites: [a, b]", "--tls-cipher-suites=b,a", "--tls-cipher-suites=a"),
+        ("clusterDNS: [a, b]", "--cluster-dns=a --cluster-dns=b", "--cluster-dns=a,b --cluster-dns=c"),
+        ("kubeReserved: {cpu: '1', memory: 1Gi}", "--kube-reserved=memory=1Gi,cpu=1", "--kube-reserved=cpu=1"),
+        ("evictionHard: {pid.available: 5%}", "--eviction-hard=pid.available<5%", "--eviction-hard=pid.available<6%"),
+        ("featureGates: {A: true, B: true}", "--feature-gates=A=true,C=false", "--feature-gates=A=false"),
+        ("syncFrequency: 1m", "--sync-frequency=60s", "--sync-frequency=1m --sync-frequency=2m"),
+    ] {
+        let with = |flags: &str| {
+            let mut site = Site::running(1, 1, "");
+            site.tie(1).recorded = false;
+            site.configure(&format!("kubeadm: {{kubelet: {{{field}}}}}"));
+            let mut survey = site.survey();
+            let kubelet = host(&mut survey, 1).vitals.processes.get_mut(&Component::Kubelet).unwrap();
+            kubelet.arguments.extend(flags.split(' ').map(Into::into));
+            survey.up()
+        };
+        assert!(with(agreeing).is_ok(), "{agreeing}");
+        refused(with(other), Exit::Refused, "which would win");
+    }
+}
