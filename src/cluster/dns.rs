@@ -3,7 +3,7 @@
 use crate::graph::{Context, Step, Work, retry};
 use crate::host::kubelet::POD_RESOLVERS;
 use crate::kube::{Pod, replicas};
-use crate::model::{Machine, World};
+use crate::model::{Machine, Remembered, World};
 use anyhow::{Result, ensure};
 use k8s_openapi::api::apps::v1::Deployment;
 use std::convert::Infallible;
@@ -18,6 +18,9 @@ fn has_old_resolvers(world: &World, machine: &Machine, pod: &Pod) -> bool {
     let Some(started) = pod.started.filter(|_| pod.node == machine.name && !pod.stopping) else { return false };
     if let Some(path) = wanted.args.get("resolv-conf") {
         return facts.kubelet_flag("resolv-conf") != Some(path);
+    }
+    if Remembered::last_applied(facts).args.contains_key("resolv-conf") {
+        return true;
     }
     if wanted.upstream.is_empty() {
         let named = |config: &serde_json::Value| config["resolvConf"].as_str().map(str::to_owned);

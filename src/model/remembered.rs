@@ -19,9 +19,12 @@ pub struct Remembered {
 }
 
 impl Remembered {
+    pub fn last_applied(host: &HostFacts) -> Self {
+        host.text(KUBELET_SETTINGS).and_then(|text| serde_json::from_str(text).ok()).unwrap_or_default()
+    }
+
     pub fn resolve(settings: &Settings, upstream: &[IpAddr], host: &HostFacts) -> Self {
-        let old: Self =
-            host.text(KUBELET_SETTINGS).and_then(|text| serde_json::from_str(text).ok()).unwrap_or_default();
+        let old = Self::last_applied(host);
         let install = &settings.install;
         let ignores_swap = settings.ignore_checks.iter().any(|check| check == "swap" || check == "all");
         Self {

@@ -113,6 +113,21 @@ fn coredns_is_replaced_once_its_kubelet_has_other_resolvers() {
 }
 
 #[test]
+fn coredns_is_replaced_once_when_the_resolvers_flag_is_removed() {
+    let mut site = Site::running(1, 0, "kubelet_args: {resolv-conf: /etc/other}");
+    site.clusters[0].stored.dns_pods = vec![dns_pod(100)];
+    for (settings, is_replaced) in [("", false), ("kubelet_args: {}", true)] {
+        site.configure(settings);
+        let mut survey = site.survey();
+        let kubelet = survey.facts.hosts[0].as_mut().unwrap().vitals.processes.get_mut(&Component::Kubelet).unwrap();
+        kubelet.arguments.push("--resolv-conf=/etc/other".into());
+        assert_eq!(changes(&survey).contains(&"dns"), is_replaced, "{settings}");
+    }
+    site.settle();
+    assert!(changes(&site.survey()).is_empty());
+}
+
+#[test]
 fn one_coredns_pod_that_keeps_failing_is_a_fault_while_another_serves() {
     let mut site = Site::running(1, 0, "");
     let failing = Pod { ready: false, restarts: 2, ..dns_pod(100) };
