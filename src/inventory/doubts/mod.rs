@@ -53,7 +53,8 @@ impl Inventory {
     /// With a port of its own, it may be forwarded to a virtual machine.
     fn loopback(&self) -> Option<String> {
         let is_here = |host: &&Host| {
-            let is_loopback = host.host == "localhost" || host.host.parse().is_ok_and(|ip: IpAddr| ip.is_loopback());
+            let is_loopback =
+                host.host == "localhost" || host.host.parse().is_ok_and(|ip: IpAddr| ip.to_canonical().is_loopback());
             is_loopback && host.port.unwrap_or(SSH_PORT) == SSH_PORT
         };
         let Host { host, role, .. } = self.hosts.iter().find(is_here)?;

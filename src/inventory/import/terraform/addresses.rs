@@ -11,7 +11,15 @@ use std::sync::LazyLock;
 pub fn address(word: &str) -> Option<IpAddr> {
     let word = word.trim().trim_start_matches("ip=").trim_start_matches("ip6=").split('%').next()?;
     let is_of_a_host = |net: &IpNet| net.addr() != net.network() || net.max_prefix_len() - net.prefix_len() < 2;
-    word.parse().ok().or_else(|| word.parse().ok().filter(is_of_a_host).map(|net| net.addr()))
+    let found = word.parse().ok().or_else(|| word.parse().ok().filter(is_of_a_host).map(|net| net.addr()));
+    found.map(|address: IpAddr| address.to_canonical())
+}
+
+fn is_link_local(address: IpAddr) -> bool {
+    match address {
+        IpAddr::V4(v4) => v4.is_link_local(),
+        IpAddr::V6(v6) => v6.is_unicast_link_local(),
+    }
 }
 
 /// Why no other machine reaches a host at this address.
@@ -19,8 +27,7 @@ pub fn unreachable(address: IpAddr) -> Option<&'static str> {
     match address {
         _ if address.is_loopback() => Some("loopback"),
         _ if address.is_unspecified() || address.is_multicast() => Some("no machine's address"),
-        IpAddr::V4(v4) if v4.is_link_local() => Some("link-local"),
-        IpAddr::V6(v6) if v6.is_unicast_link_local() => Some("link-local"),
+        _ if is_link_local(address) => Some("link-local"),
         IpAddr::V4(v4) if v4.octets() == [172, 17, 0, 1] => Some("Docker's bridge"),
         _ => None,
     }
@@ -47,7 +54,8 @@ pub fn all_in(value: &Value) -> Option<Vec<IpAddr>> {
 }
 
 /// Whether a list holds one machine's interfaces, as a guest agent reports them, and not several machines.
-/// An output's own list is of machines, unless it has a list for each interface and loopback is among them.
+/// An output's own list is of machines, unless it is flat with a loopback or link-local address,
+/// or has a list for each interface and loopback is among them.
 pub fn are_of_one_machine(items: &[Value], is_inner: bool) -> bool {
     let Some(lists) = items.iter().map(all_in).collect::<Option<Vec<_>>>() else { return false };
     let any_only = |kind: &dyn Fn(IpAddr) -> bool| {
@@ -57,6 +65,9 @@ pub fn are_of_one_machine(items: &[Value], is_inner: bool) -> bool {
     let count = |kind: &dyn Fn(&IpAddr) -> bool| all.iter().filter(|address| kind(address)).count();
     if count(&|address| address.is_ipv4() && address.is_loopback()) > 1 {
         return false;
+    }
+    if items.iter().all(Value::is_string) && count(&|address| address.is_loopback() || is_link_local(*address)) > 0 {
+        return true;
     }
     if !is_inner {
         let has_loopback = |list: &Vec<IpAddr>| list.iter().any(IpAddr::is_loopback) && best(list).is_none();

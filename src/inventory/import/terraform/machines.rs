@@ -1,6 +1,7 @@
 //! The machines in one output's value.
 
 use super::addresses::{address, all_in, are_of_one_machine, best, is_id, unreachable};
+use crate::inventory::conflicts::SSH_PORT;
 use crate::inventory::diagnostics::masked;
 use crate::inventory::hosts::host_and_port;
 use crate::inventory::import::{Entry, Listing, first_of, text_of};
@@ -43,14 +44,18 @@ pub fn host(word: &str) -> Result<String, Option<String>> {
     if let Some(address) = address(word) {
         return unreachable(address).map_or(Ok(address.to_string()), |why| Err(Some(format!("{address} ({why})"))));
     }
-    match word {
-        "localhost" => Err(Some("localhost (loopback)".into())),
-        _ if is_id(word) => Err(Some("IDs, which are no addresses".into())),
-        // A count is never a host.
-        _ if word.parse::<f64>().is_ok() || host_and_port(word.rsplit('@').next().unwrap_or(word)).is_err() => {
-            Err(None)
-        }
-        _ => Ok(word.into()),
+    if is_id(word) {
+        return Err(Some("IDs, which are no addresses".into()));
+    }
+    // A count is never a host.
+    let login = host_and_port(word.rsplit('@').next().unwrap_or(word)).ok().filter(|_| word.parse::<f64>().is_err());
+    let (name, port) = login.ok_or(None)?;
+    // A port of its own may be forwarded to a virtual machine.
+    let is_here = name == "localhost" || address(&name).is_some_and(|address| address.is_loopback());
+    if is_here && port.unwrap_or(SSH_PORT) == SSH_PORT {
+        Err(Some(format!("{name} (loopback)")))
+    } else {
+        Ok(word.into())
     }
 }
 
