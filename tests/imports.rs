@@ -267,9 +267,10 @@ fn a_list_on_its_own_line_is_yaml_and_a_comment_may_touch_a_word() {
 fn only_an_address_that_can_be_logged_in_at_becomes_a_host() {
     let (master, one, two) = ("master 192.0.2.11", "worker 192.0.2.21", "worker 192.0.2.22");
     let workers = |value: Value| outputs(json!({"master_ip": "192.0.2.11", "workers": value}));
+    let masters = |value: Value| outputs(json!({"master_ips": value}));
     let interfaces = json!([["127.0.0.1", "::1"], ["172.17.0.1"], ["10.244.0.1"], ["192.0.2.11", "fe80::1%eth0"], []]);
     let uuid = "0b7a1c52-3f0e-4c55-9d1e-7a2b3c4d5e6f";
-    let cases: [(String, &[&str], &str); 13] = [
+    let cases: [(String, &[&str], &str); 18] = [
         (input("terraform/tf-loopback.json"), &[master, one, two], "127.0.0.1 (loopback)"),
         (input("terraform/tf-prefix-length.json"), &[master, one, two], "prefix lengths"),
         (
@@ -283,7 +284,12 @@ fn only_an_address_that_can_be_logged_in_at_becomes_a_host() {
             &[master, one, two],
             "172.18.0.1",
         ),
-        (workers(json!(["169.254.3.4", "192.0.2.21", "0.0.0.0", "192.0.2.22"])), &[master, one, two], "link-local"),
+        (workers(json!(["192.0.2.21", "0.0.0.0", "192.0.2.22"])), &[master, one, two], "0.0.0.0"),
+        (masters(json!(["127.0.0.1", "192.0.2.11", "172.18.0.1", "2001:db8::11"])), &[master], "172.18.0.1"),
+        (masters(json!(["192.0.2.11", "fe80::1", "2001:db8::11"])), &[master], "2001:db8::11"),
+        (masters(json!(["::ffff:127.0.0.1", "192.0.2.11"])), &[master], "127.0.0.1 (loopback)"),
+        (masters(json!(["root@127.0.0.1", "localhost:22", "192.0.2.11"])), &[master], "127.0.0.1 (loopback)"),
+        (workers(json!(["127.0.0.1", "192.0.2.21", "127.0.0.1", "192.0.2.22"])), &[master, one, two], "loopback"),
         (workers(json!([["192.0.2.21"], ["169.254.3.4"], ["192.0.2.22"]])), &[master, one, two], "169.254.3.4"),
         (workers(json!({"gpu": ["192.0.2.21", "192.0.2.22"]})), &[master, one, two], "each address of gpu"),
         (
@@ -362,11 +368,18 @@ fn every_command_names_the_tool_whose_file_it_was_given() {
 fn validate_takes_warns_of_or_refuses_each_sample() {
     let sample = |name: &str| input(&format!("inventories/{name}.yaml"));
     let runtime = |config: &str| format!("masters: a\nruntime: {{config: \"{config}\"}}");
-    let cases: [(String, i32, &[&str]); 6] = [
+    let old_style = runtime("plugins.cri.registry.mirrors.a.endpoint = ['b']");
+    let at_socket = |address: &str| {
+        format!("masters: a\nruntime: {{socket: 'unix:///run/other.sock', config: \"grpc.address = '{address}'\"}}")
+    };
+    let cases: [(String, i32, &[&str]); 9] = [
         (sample("taint-as-map"), 0, &[]),
         (sample("misspelt-kubeadm-field"), 0, &["`apiServer`?", "`systemReserved`?", "`Swap`?"]),
         (sample("pasted-in-the-wrong-place"), 2, &["kind: KubeletConfiguration", "192.0.2.99", "name` is node"]),
-        (runtime("plugins.cri.registry.mirrors.a.endpoint = ['b']"), 2, &["old-style `registry.mirrors`"]),
+        (old_style.clone(), 0, &[]),
+        (old_style + "\nregistry: {mirrors: {quay.io: 'https://example.com'}}", 2, &["old-style `registry.mirrors`"]),
+        (at_socket("/var/run/other.sock"), 0, &[]),
+        (at_socket("/run/third.sock"), 2, &["looks for it at /run/other.sock"]),
         (runtime("grpc.address = '/run/other.sock'"), 2, &["socket"]),
         (runtime("root = '/data'"), 0, &[]),
     ];

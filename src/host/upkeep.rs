@@ -183,3 +183,10 @@ pub fn unread_files(machine: &Machine, with_declared: bool) -> Vec<Finding> {
     };
     Component::CONTROL_PLANE.into_iter().filter_map(finding).collect()
 }
+
+/// Why a setting that only a join applies cannot be changed by a drain.
+pub fn cannot_rejoin(world: &World, machine: &Machine) -> Option<&'static str> {
+    let has_control_plane = |machine: &Machine| machine.facts.is_control_plane();
+    (has_control_plane(machine) && world.members().filter(|member| has_control_plane(member)).count() == 1)
+        .then_some("The only master cannot leave and join again, so a new value needs a second master first")
+}

@@ -55,7 +55,7 @@ fn of_etcd_login(inventory: &Inventory, master: &Machine) -> Vec<String> {
     reasons.into_iter().flatten().collect()
 }
 
-fn of_socket(machine: &Machine) -> Option<String> {
+fn of_socket(world: &World, machine: &Machine) -> Option<String> {
     let asked = machine.settings.runtime.socket.as_deref()?;
     let config: serde_json::Value = serde_yaml::from_str(machine.facts.text(KUBELET_CONFIG).unwrap_or("")).ok()?;
     let by_args = machine.remembered.args.get("container-runtime-endpoint").map(String::as_str);
@@ -66,8 +66,8 @@ fn of_socket(machine: &Machine) -> Option<String> {
     (place(asked) != place(running)).then(|| {
         format!(
             "`runtime.socket` cannot change on a node: its kubelet uses {running}, and the inventory says {asked}. \
-             {UNDO}; or {}",
-            rejoin(machine)
+             {}",
+            way_out(world, machine)
         )
     })
 }
@@ -121,8 +121,11 @@ fn of_network(world: &World, cluster: &ClusterFacts) -> Vec<String> {
 }
 
 /// A plain drain would take the host out of the inventory, and its settings with it.
-fn rejoin(machine: &Machine) -> String {
-    format!("run `kbs drain {} --no-save`, and then `kbs up`", machine.name)
+fn way_out(world: &World, machine: &Machine) -> String {
+    match upkeep::cannot_rejoin(world, machine) {
+        Some(why) => format!("Put it back. {why}"),
+        None => format!("Put it back, or run `kbs drain {} --no-save` and then `kbs up`", machine.name),
+    }
 }
 
 fn fixed_for_life(world: &World, machine: &Machine) -> Vec<Problem> {
@@ -136,7 +139,7 @@ fn fixed_for_life(world: &World, machine: &Machine) -> Vec<Problem> {
             .filter(|name| **name != machine.name)
             .map(|name| format!("is named {}, not {name}", machine.name)),
     ];
-    let advice = |change| format!("this node {change}. To change that, {}", rejoin(machine));
+    let advice = |change| format!("this node {change}. {}", way_out(world, machine));
     let moved = upkeep::misaddressed(world, machine).map(|finding| format!("{}. {}", finding.message, finding.fix));
     changes.into_iter().flatten().map(advice).chain(moved).map(|message| machine.refusal(message)).collect()
 }
@@ -156,7 +159,7 @@ pub fn of_hosts(world: &World, covers: &dyn Fn(usize) -> bool) -> Vec<Problem> {
     let mut problems = Vec::from_iter(authority.map(|why| Problem::refused("plan", why)));
     for machine in world.members().filter(|machine| covers(machine.index)) {
         let login = if machine.is_master() { of_etcd_login(world.inventory, machine) } else { Vec::new() };
-        let own = login.into_iter().chain(of_socket(machine)).chain(kubelet::obstacle(world, machine));
+        let own = login.into_iter().chain(of_socket(world, machine)).chain(kubelet::obstacle(world, machine));
         problems.extend(fixed_for_life(world, machine).into_iter().chain(own.map(|why| machine.refusal(why))));
         problems.extend(containerd::refusals(world, machine));
     }

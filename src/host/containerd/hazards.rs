@@ -6,6 +6,7 @@ use crate::base::merge::merge_toml;
 use crate::base::{Problem, Version, joined};
 use crate::facts::CONTAINERD_CONFIG;
 use crate::host::install::owns_containerd;
+use crate::host::upkeep;
 use crate::inventory::{Inventory, Registry};
 use crate::model::{Machine, World};
 use std::collections::{BTreeSet, HashSet};
@@ -34,7 +35,12 @@ fn newest(config: &Table) -> Table {
 
 fn text<'a>(config: &'a Table, path: &[&str], default: &'a str) -> &'a str {
     let given = get(config, path).and_then(Value::as_str).filter(|text| !text.is_empty());
-    let text = given.unwrap_or(default).trim_end_matches('/');
+    place(given.unwrap_or(default))
+}
+
+/// /var/run is a link to /run.
+fn place(path: &str) -> &str {
+    let text = path.trim_end_matches('/');
     text.strip_prefix("/var").filter(|rest| rest.starts_with("/run/")).unwrap_or(text)
 }
 
@@ -58,8 +64,9 @@ fn uses_hosts(registry: &Registry) -> bool {
     !registry.mirrors.is_empty() || registry.ca.is_some()
 }
 
-fn faults(overlay: &Table, registry: &Registry) -> Vec<String> {
-    let mut found = Vec::from_iter(old_style(overlay).map(|table| {
+/// `socket` is the host's `runtime.socket`.
+fn faults(overlay: &Table, registry: &Registry, socket: Option<&str>) -> Vec<String> {
+    let mut found = Vec::from_iter(old_style(overlay).filter(|_| uses_hosts(registry)).map(|table| {
         format!(
             "`runtime.config` has an old-style `{table}` table, with which containerd reads none of the inventory's mirrors and \
              authorities. Remove it, and use `registry.mirrors` and `registry.ca`"
@@ -78,9 +85,10 @@ fn faults(overlay: &Table, registry: &Registry) -> Vec<String> {
             "`runtime.config` disables the plugin {plugin}, which the kubelet needs. Take it out of `disabled_plugins`"
         ));
     }
-    if text(&newest(overlay), GRPC, SOCKET) != SOCKET {
+    let socket = socket.map_or(SOCKET, |socket| place(socket.trim_start_matches("unix://")));
+    if ![SOCKET, socket].contains(&text(&newest(overlay), GRPC, SOCKET)) {
         found.push(format!(
-            "`runtime.config` moves containerd's socket, and the kubelet looks for it at {SOCKET}. Remove that address"
+            "`runtime.config` moves containerd's socket, and the kubelet looks for it at {socket}. Remove that address"
         ));
     }
     found
@@ -91,8 +99,8 @@ pub fn mistakes(inventory: &Inventory) -> BTreeSet<String> {
     let mut seen = HashSet::new();
     let settings =
         inventory.hosts.iter().map(|host| &host.settings).filter(|settings| seen.insert(Arc::as_ptr(settings)));
-    let overlays = settings.filter_map(|settings| settings.runtime.config.as_ref());
-    overlays.flat_map(|overlay| faults(overlay, &inventory.registry)).collect()
+    let overlays = settings.filter_map(|own| Some((own.runtime.config.as_ref()?, own.runtime.socket.as_deref())));
+    overlays.flat_map(|(overlay, socket)| faults(overlay, &inventory.registry, socket)).collect()
 }
 
 /// Why this host's containerd may not be given the inventory's settings.
@@ -102,7 +110,7 @@ pub fn refusals(world: &World, machine: &Machine) -> Vec<Problem> {
     }
     let (host, registry) = (machine.facts, &world.inventory.registry);
     let (given, remembered) = (machine.settings.runtime.config.as_ref(), parsed(host, REMEMBERED));
-    let mut found = given.map(|overlay| faults(overlay, registry)).unwrap_or_default();
+    let mut found = given.map(|overlay| faults(overlay, registry, None)).unwrap_or_default();
     let overlay = newest(given.or(remembered.as_ref()).unwrap_or(&Table::new()));
     let existing = found_config(host).map(|config| newest(&config));
     let is_kbss = machine.is_own() && owns_containerd(machine);
@@ -148,10 +156,8 @@ pub fn refusals(world: &World, machine: &Machine) -> Vec<Problem> {
 fn way_out(world: &World, machine: &Machine) -> String {
     const KEEP: &str = "Keep the old value in `runtime.config`";
     let name = &machine.host.host;
-    if machine.is_master() && world.members().filter(|member| member.is_master()).count() == 1 {
-        return format!(
-            "{KEEP}. The only master cannot leave and join again, so a new value needs a second master first"
-        );
+    if let Some(why) = upkeep::cannot_rejoin(world, machine) {
+        return format!("{KEEP}. {why}");
     }
     format!("{KEEP}, or run `kbs drain {name} --no-save` and then `kbs up --limit {name}`")
 }

@@ -129,3 +129,19 @@ fn readdress_refuses_an_endpoint_that_it_cannot_move_to() {
     refused(planned("api: {external: 10.0.0.100}", vip), Exit::Refused, "at one address");
     assert!(planned(vip, vip).is_ok() && planned(vip, "api: {vip: 10.0.0.101}").is_ok());
 }
+
+#[test]
+fn the_only_master_is_not_told_to_drain() {
+    let said = |masters| {
+        let mut site = Site::running(masters, 1, "");
+        site.configure("runtime: {socket: 'unix:///run/crio/crio.sock'}");
+        let mut survey = site.survey();
+        survey.inventory.hosts[0].nodename = Some("other".into());
+        let kubelet = survey.facts.hosts[0].as_mut().unwrap().vitals.processes.get_mut(&Component::Kubelet).unwrap();
+        kubelet.arguments.push("--container-runtime-endpoint=unix:///run/containerd/containerd.sock".into());
+        let problems = survey.up().err().unwrap().0;
+        let count = |words| problems.iter().filter(|problem| problem.message.contains(words)).count();
+        (count("`kbs drain node1 --no-save`"), count("needs a second master first"))
+    };
+    assert_eq!((said(1), said(3)), ((0, 2), (2, 0)));
+}

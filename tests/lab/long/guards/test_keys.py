@@ -76,7 +76,8 @@ def test_a_field_that_only_newer_releases_have_is_applied(site):
     ],
 )
 def test_a_runtime_setting_that_would_break_a_node_changes_nothing(site, config, words):
-    assert_refused(site, words, workers=[{"host": ip("w1"), "runtime": {"config": config}}])
+    registry = {"mirrors": {"quay.io": "https://mirror.example.com"}}
+    assert_refused(site, words, registry=registry, workers=[{"host": ip("w1"), "runtime": {"config": config}}])
 
 
 def test_a_private_key_is_for_root_alone_also_where_it_was_not(site):
