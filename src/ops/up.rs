@@ -59,25 +59,28 @@ pub async fn planned(session: &Session<'_>, facts: &Facts, request: &Request) ->
     Ok(plan)
 }
 
+/// With the add-ons, and how they differ from the cluster's.
+pub async fn reviewed(session: &Session<'_>, world: &World<'_>, request: &Request) -> Result<Request, Problem> {
+    let addons = match request.joins_only {
+        true => Vec::new(),
+        false => addons::gather(&session.store, world).await.in_step("manifests")?,
+    };
+    let request = Request { addons, ..request.clone() };
+    let Some(cluster) = world.cluster else { return Ok(request) };
+    let review = addons::review(&session.fleet.kube(cluster.via), &session.store, world, &request).await;
+    Ok(Request { review, ..request })
+}
+
 async fn drafted(session: &Session<'_>, facts: &Facts, request: &Request) -> Result<Plan, Failure> {
     let version = version::version_to_install(session, facts, !request.joins_only).await?;
     let world = World::new(session.inventory(), facts, session.setting(version));
-    let gathered = async || match request.joins_only {
-        true => Ok(Vec::new()),
-        false => addons::gather(&session.store, &world).await.in_step("manifests"),
-    };
-    let Some(cluster) = world.cluster else {
+    if world.cluster.is_none() {
         // Refusals come before any download.
         up::plan(&world, request)?;
-        return up::plan(&world, &Request { addons: gathered().await?, ..request.clone() });
-    };
-    let reviewed = async {
-        let request = Request { addons: gathered().await?, ..request.clone() };
-        let review = addons::review(&session.fleet.kube(cluster.via), &session.store, &world, &request).await;
-        Ok::<_, Problem>(Request { review, ..request })
-    };
+        return up::plan(&world, &reviewed(session, &world, request).await?);
+    }
     let rendered = async { if request.joins_only { Default::default() } else { session.renderings(&world).await } };
-    let (renderings, reviewed) = tokio::join!(rendered, reviewed);
+    let (renderings, reviewed) = tokio::join!(rendered, reviewed(session, &world, request));
     match reviewed {
         Ok(request) => up::plan(&world, &Request { renderings, ..request }),
         // A refusal says more than a download that failed.

@@ -17,7 +17,7 @@ pub struct Edition {
 }
 
 impl Edition {
-    fn of(package: &Blob) -> Result<Self> {
+    pub fn of(package: &Blob) -> Result<Self> {
         let mut archive = tar::Archive::new(GzDecoder::new(package.reader()?));
         for entry in archive.entries()? {
             let entry = entry?;

@@ -1,5 +1,6 @@
 //! The work of applying an add-on, and of repairing one.
 
+use super::crds::Change;
 use super::ledger::uid;
 use super::live::Live;
 use super::prune::holds_data;
@@ -55,8 +56,9 @@ impl Addon {
         let running = live.releases.values().next().map(|release| release.chart.clone());
         let package = cx.run.store.chart_over(chart, running.as_ref()).await?;
         upload(cx, cx.remote(), &package, &path).await?;
-        if running.is_some() {
-            self.apply_crds(cx, chart, &package, &mut live).await?;
+        if let Some((release, cluster)) = live.releases.values().next().zip(cx.run.facts.cluster.as_ref()) {
+            let change = Change::of(self, &cluster.settings, chart, &package, release)?;
+            self.apply_crds(cx, chart, &package, &mut live, change).await?;
             retry(BRIEFLY, async || self.guard_data(cx, chart, &package).await).await?;
         }
         let script = script!("cluster/addons/chart").var("path", path).var("patience", cx.patience().as_secs());
@@ -72,8 +74,16 @@ impl Addon {
         cx.note_setting(&self.id.revision_key(), &release.revision.to_string()).await
     }
 
-    async fn apply_crds(&self, cx: &Context<'_>, chart: &Chart, package: &Blob, live: &mut Live) -> Result<()> {
-        let own = crds::claimed(cx.kube(), live, self, crds::of_chart(cx.kube(), chart, package).await?).await?;
+    async fn apply_crds(
+        &self,
+        cx: &Context<'_>,
+        chart: &Chart,
+        package: &Blob,
+        live: &mut Live,
+        change: Change,
+    ) -> Result<()> {
+        let own =
+            crds::claimed(cx.kube(), live, self, crds::of_chart(cx.kube(), chart, package).await?, change).await?;
         let objects: Vec<_> = own.iter().map(|(name, crd)| drift::wanted(name, crd, live.objects.get(name))).collect();
         if objects.is_empty() { Ok(()) } else { apply_objects(cx, &documents::stream(&objects), "helm", false).await }
     }

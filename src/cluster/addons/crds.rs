@@ -1,17 +1,38 @@
 //! A chart's `crds` folders. Helm applies them at a first install, and never again.
 
-use super::Addon;
 use super::live::Live;
-use super::release::{owner, with_helm};
-use crate::artifacts::Blob;
-use crate::base::items;
-use crate::inventory::Chart;
+use super::release::{Release, owner, with_helm};
+use super::{Addon, Notes};
+use crate::artifacts::{Blob, Edition};
+use crate::base::merge::{Zeros, equivalent};
+use crate::inventory::{Chart, ChartSource};
 use crate::kube::Kube;
 use crate::kube::objects::{Name, api_of, objects_in};
 use crate::remote::script;
 use anyhow::{Context, Result};
 use base64::prelude::*;
-use serde_json::Value;
+use serde_json::{Value, json};
+
+/// What the inventory changes about a release.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Change {
+    Nothing,
+    /// Its values, or where it comes from. A chart's files may have been edited besides.
+    Settings,
+    Chart,
+}
+
+impl Change {
+    pub fn of(addon: &Addon, notes: &Notes, chart: &Chart, package: &Blob, release: &Release) -> Result<Self> {
+        if !addon.has_changed(notes) {
+            return Ok(Self::Nothing);
+        }
+        let was_edited = matches!(chart.source, ChartSource::Local(_))
+            && addon.id.noted(notes).is_some()
+            && equivalent(&release.values, &json!(chart.values), Zeros::Count);
+        Ok(if was_edited || Edition::of(package)? != release.chart { Self::Chart } else { Self::Settings })
+    }
+}
 
 /// Those that Helm would install with these values.
 pub async fn of_chart(kube: &Kube, chart: &Chart, package: &Blob) -> Result<Vec<Value>> {
@@ -21,19 +42,29 @@ pub async fn of_chart(kube: &Kube, chart: &Chart, package: &Blob) -> Result<Vec<
 }
 
 /// Reads them from the cluster, and returns those that are the chart's to set.
-pub async fn claimed(kube: &Kube, live: &mut Live, addon: &Addon, crds: Vec<Value>) -> Result<Vec<(Name, Value)>> {
+pub async fn claimed(
+    kube: &Kube,
+    live: &mut Live,
+    addon: &Addon,
+    crds: Vec<Value>,
+    change: Change,
+) -> Result<Vec<(Name, Value)>> {
     let named: Vec<_> = crds.into_iter().map(|crd| (live.catalog.name(&crd, addon.namespace()), crd)).collect();
     live.add(kube, named.iter().map(|(name, crd)| (name.clone(), Some(api_of(crd).1.into()))).collect()).await?;
-    Ok(named.into_iter().filter(|(name, crd)| is_its_own(live, addon, name, crd)).collect())
+    Ok(named.into_iter().filter(|(name, crd)| is_due(live, addon, name, crd, change)).collect())
 }
 
 /// Charts often carry a copy of another project's CRD, and an older schema drops fields from stored objects.
-pub fn is_its_own(live: &Live, addon: &Addon, name: &Name, crd: &Value) -> bool {
+/// Nothing says which of two is the newer, so one that exists is replaced only when the chart's own copy changes.
+pub fn is_due(live: &Live, addon: &Addon, name: &Name, crd: &Value, change: Change) -> bool {
     let found = live.objects.get(name).unwrap_or(&Value::Null);
     let is_declared = addon.yields.contains(&name.name) || owner(found).is_some_and(|by| Some(&*by) != addon.release());
-    let was_replaced = items(&found["metadata"]["managedFields"])
-        .any(|entry| entry["manager"] != "helm" && !entry["fieldsV1"]["f:spec"]["f:versions"].is_null());
-    let release = addon.release().and_then(|release| live.releases.get(release));
-    let is_unchanged = || release.is_some_and(|release| release.crds().is_ok_and(|old| old.contains(crd)));
-    !(is_declared || was_replaced && is_unchanged())
+    let has_changed = || {
+        let release = addon.release().and_then(|release| live.releases.get(release));
+        let Some(Ok(stored)) = release.map(Release::crds) else { return false };
+        let is_stored = stored.iter().any(|old| old["metadata"]["name"] == crd["metadata"]["name"]);
+        // Helm stores no copy of a subchart's.
+        if is_stored { !stored.contains(crd) } else { change == Change::Chart }
+    };
+    !is_declared && (!live.may_exist(name) || change != Change::Nothing && has_changed())
 }

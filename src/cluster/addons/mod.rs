@@ -21,7 +21,7 @@ pub use review::{Review, review};
 use super::up::Request;
 use crate::artifacts::{self, Component};
 use crate::base::sha256;
-use crate::graph::{Plan, Step, StepId};
+use crate::graph::{Consent, Plan, Step, StepId};
 use crate::host::install;
 use crate::host::upload::ImportImages;
 use crate::inventory::Chart;
@@ -158,6 +158,11 @@ fn import_images(plan: &mut Plan, world: &World, request: &Request) -> Vec<StepI
         plan.add(Step::new(machine.index, "images", "import the bundle's images", ImportImages(machine.arch())))
     };
     members.map(import).collect()
+}
+
+/// What [`apply`] will ask about the pod network.
+pub fn consent(world: &World, request: &Request) -> Vec<Consent> {
+    request.addons.iter().flat_map(|addon| request.review.consent(addon, notes(world))).collect()
 }
 
 pub fn apply(plan: &mut Plan, world: &World, request: &Request, api: Option<StepId>) -> Option<StepId> {

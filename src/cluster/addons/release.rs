@@ -114,7 +114,12 @@ pub async fn releases<'a>(kube: &Kube, names: impl IntoIterator<Item = &'a str>)
         stored.sort_by_key(|release| release.revision);
         let both = |older: Release, newer: Release| match newer.is_deployed {
             true => newer,
-            false => Release { objects: [older.objects, newer.objects].concat(), chart: older.chart, ..newer },
+            false => Release {
+                objects: [older.objects, newer.objects].concat(),
+                chart: older.chart,
+                crd_files: older.crd_files,
+                ..newer
+            },
         };
         found.extend(stored.into_iter().reduce(both).map(|release| (name.to_owned(), release)));
     }

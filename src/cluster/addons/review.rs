@@ -1,6 +1,7 @@
 //! Compares the add-ons with the live objects. It changes nothing.
 
 use super::apply::Repair;
+use super::crds::Change;
 use super::ledger::Ledger;
 use super::live::Live;
 use super::prune::{Retired, holds_data};
@@ -10,7 +11,7 @@ use crate::artifacts::Store;
 use crate::base::merge::{Zeros, differences, equivalent};
 use crate::base::{Exit, Problem, one_line};
 use crate::cluster::up::Request;
-use crate::graph::{Step, retry};
+use crate::graph::{Consent, Step, retry};
 use crate::inventory::Chart;
 use crate::kube::Kube;
 use crate::kube::batch::Call;
@@ -39,6 +40,8 @@ struct Verdict {
     /// Whether it is applied as a whole.
     is_due: bool,
     drifted: Vec<(Name, Value)>,
+    /// Those of them that exist.
+    edited: Vec<Name>,
     diff: String,
 }
 
@@ -47,7 +50,17 @@ impl Review {
         let Some(verdict) = self.verdicts.get(&addon.id.key()) else {
             return addon.has_changed(notes).then(|| addon.step(None));
         };
-        if verdict.is_due { Some(addon.step(verdict.shown())) } else { self.repair(addon) }
+        let step = if verdict.is_due { Some(addon.step(verdict.shown())) } else { self.repair(addon) };
+        step.map(|step| step.asking(self.consent(addon, notes)))
+    }
+
+    /// An edit by hand may be what keeps the nodes connected.
+    pub(super) fn consent(&self, addon: &Addon, notes: &Notes) -> Vec<Consent> {
+        let verdict = self.verdicts.get(&addon.id.key()).filter(|_| addon.is_network && !addon.has_changed(notes));
+        let undo = |name: &Name| {
+            Consent::new("undo the edits to the pod network's", name.to_string(), ", which may cut nodes off")
+        };
+        verdict.iter().flat_map(|verdict| &verdict.edited).map(undo).collect()
     }
 
     pub(super) fn has_compared(&self, addon: &Addon) -> bool {
@@ -119,7 +132,7 @@ async fn compare(
                 if !addon.is_as_installed {
                     subject.weigh_release(&live, chart, notes);
                 }
-                subject.read_chart(kube, store, chart, &mut live).await?;
+                subject.read_chart(kube, store, chart, notes, &mut live).await?;
             }
             Content::Manifest { objects: Err(why), .. } => {
                 warnings.push(format!("{} is not compared with the cluster: {why}", addon.id.label()))
@@ -143,6 +156,7 @@ async fn compare(
             Err(why) => Some(format!("{name}: the API server refuses a dry run: {}\n", brief(&why))),
         };
         if let Some(diff) = diff {
+            subjects[at].verdict.edited.push(name.clone());
             subjects[at].verdict.add(name, wanted, &diff);
         }
     }
@@ -266,22 +280,32 @@ impl Subject<'_> {
     }
 
     /// Adds the chart's CRDs. A release that is due gets the objects that Helm would render now.
-    async fn read_chart(&mut self, kube: &Kube, store: &Store, chart: &Chart, live: &mut Live) -> Result<()> {
+    async fn read_chart(
+        &mut self,
+        kube: &Kube,
+        store: &Store,
+        chart: &Chart,
+        notes: &Notes,
+        live: &mut Live,
+    ) -> Result<()> {
         let Some(release) = self.addon.release().and_then(|name| live.releases.get(name)) else { return Ok(()) };
-        let crds = if self.verdict.is_due {
+        let (crds, change) = if self.verdict.is_due {
             let before: BTreeSet<_> = std::mem::take(&mut self.objects).into_iter().map(|(name, _)| name).collect();
             let package = store.chart_over(chart, Some(&release.chart)).await;
             let Some(package) = self.verdict.unless_failed("objects", package) else { return Ok(()) };
+            let change = Change::of(self.addon, notes, chart, &package, release);
             let (rendered, crds) = tokio::join!(render(kube, chart, &package), crds::of_chart(kube, chart, &package));
             if let Some(rendered) = self.verdict.unless_failed("objects", rendered) {
                 self.take_rendered(kube, live, &before, &rendered).await?;
             }
-            self.verdict.unless_failed("CRDs", crds).unwrap_or_default()
+            let both = crds.and_then(|crds| Ok((crds, change?)));
+            self.verdict.unless_failed("CRDs", both).unwrap_or((Vec::new(), Change::Nothing))
         } else {
-            release.crds().with_context(|| format!("the CRDs of {} cannot be read", self.addon.id.label()))?
+            let unread = || format!("the CRDs of {} cannot be read", self.addon.id.label());
+            (release.crds().with_context(unread)?, Change::Nothing)
         };
         // A template that holds the same object has its way.
-        self.objects.splice(0..0, crds::claimed(kube, live, self.addon, crds).await?);
+        self.objects.splice(0..0, crds::claimed(kube, live, self.addon, crds, change).await?);
         Ok(())
     }
 
@@ -304,5 +328,29 @@ impl Subject<'_> {
             };
         }
         live.add(kube, after).await
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::cluster::addons::Id;
+    use crate::kube::objects::Catalog;
+
+    #[test]
+    fn only_an_edit_to_an_unchanged_pod_network_needs_consent() {
+        let object = json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "a"}});
+        let name = Catalog::default().name(&object, "default");
+        let asks = |id: Id, exists: bool, noted: &str, is_due| {
+            let addon = Addon { hash: "same".into(), ..Addon::of_manifest(id, String::new()) };
+            let (drifted, edited) =
+                (vec![(name.clone(), object.clone())], Vec::from_iter(exists.then(|| name.clone())));
+            let verdicts = [(addon.id.key(), Verdict { is_due, drifted, edited, diff: String::new() })].into();
+            let notes = [(addon.id.key(), noted.into())].into();
+            !Review { verdicts, ..Review::default() }.step(&addon, &notes).unwrap().consent.is_empty()
+        };
+        assert!(asks(Id::PodNetwork, true, "same", false) && asks(Id::PodNetwork, true, "same", true));
+        assert!(!asks(Id::PodNetwork, false, "same", false) && !asks(Id::PodNetwork, true, "older", true));
+        assert!(!asks(Id::Manifest("a.yaml".into()), true, "same", false));
     }
 }

@@ -2,6 +2,7 @@
 
 use crate::simulation::Site;
 use base64::prelude::*;
+use kbs::cluster::addons::crds::Change;
 use kbs::cluster::addons::ledger::Ledger;
 use kbs::cluster::addons::live::Live;
 use kbs::cluster::addons::prune::{Retired, Stays};
@@ -172,7 +173,7 @@ fn a_folder_with_data_is_offered_only_with_consent() {
 }
 
 #[test]
-fn a_charts_crd_is_applied_unless_it_would_undo_anothers() {
+fn a_charts_crd_is_created_and_replaced_only_when_its_own_copy_changes() {
     let crd = |version: &str| json!({"kind": "CustomResourceDefinition", "metadata": {"name": "a"}, "spec": {"versions": [version]}});
     let file = json!({"name": "crds/a.json", "data": BASE64_STANDARD.encode(crd("v1").to_string())});
     let stored = json!({
@@ -185,16 +186,25 @@ fn a_charts_crd_is_applied_unless_it_would_undo_anothers() {
     let source = ChartSource::Local("web".into());
     let chart =
         Chart { name: "web".into(), source, sha256: None, namespace: "default".into(), values: Default::default() };
-    let is_applied = |version, metadata: Value| {
-        let objects = [(name(&crd("")), json!({"metadata": metadata}))].into();
+    let is_due = |crd: Value, found: Option<&Value>, change| {
+        let objects = found.map(|metadata| (name(&crd), json!({"metadata": metadata}))).into_iter().collect();
         let live = Live { releases: [("default/web".into(), release.clone())].into(), objects, ..Live::default() };
-        crds::is_its_own(&live, &Addon::of_chart(chart.clone(), String::new()), &name(&crd("")), &crd(version))
+        crds::is_due(&live, &Addon::of_chart(chart.clone(), String::new()), &name(&crd), &crd, change)
     };
-    let set_by = |manager| json!({"managedFields": [{"manager": manager, "fieldsV1": {"f:spec": {"f:versions": {}}}}]});
+    let by_helm = json!({"managedFields": [{"manager": "helm", "fieldsV1": {"f:spec": {"f:versions": {}}}}]});
     let of_another =
         json!({"annotations": {"meta.helm.sh/release-name": "other", "meta.helm.sh/release-namespace": "default"}});
-    assert!(is_applied("v1", set_by("helm")) && is_applied("v2", set_by("kubectl")));
-    assert!(!is_applied("v1", set_by("kubectl")) && !is_applied("v2", of_another));
+    let of_a_subchart = json!({"kind": "CustomResourceDefinition", "metadata": {"name": "b"}});
+    for (crd, found, due) in [
+        (crd("v1"), None, [true, true, true]),
+        (crd("v1"), Some(&by_helm), [false, false, false]),
+        (crd("v2"), Some(&by_helm), [false, true, true]),
+        (crd("v2"), Some(&of_another), [false, false, false]),
+        (of_a_subchart, Some(&by_helm), [false, false, true]),
+    ] {
+        let changes = [Change::Nothing, Change::Settings, Change::Chart];
+        assert_eq!(changes.map(|change| is_due(crd.clone(), found, change)), due, "{crd} over {found:?}");
+    }
 }
 
 #[test]
