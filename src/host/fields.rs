@@ -18,6 +18,8 @@ pub struct Question {
     pub script: Script,
     version: Version,
     sections: Vec<Section>,
+    /// Whether a later release will read the fields, so that only those count which no release has.
+    is_early: bool,
 }
 
 /// kubeadm reads a component's configuration only beside its own. These spare it a search for a route and a version.
@@ -53,7 +55,7 @@ impl Question {
         let script = script!("host/kubelet/known-fields")
             .var("program", program)
             .list("documents", sections.iter().enumerate().map(line));
-        (!sections.is_empty()).then_some(Self { host: machine.index, script, version, sections })
+        (!sections.is_empty()).then_some(Self { host: machine.index, script, version, sections, is_early: false })
     }
 
     /// For a member that has a kubeadm: one of the cluster's release, and a master, where there is a choice.
@@ -87,12 +89,12 @@ impl Question {
             };
             format!("Kubernetes {version} has no field `{path}` in {place}. {hint}")
         };
-        let faults: Vec<_> = unknown.map(fault).collect();
-        if faults.is_empty() {
-            vec![format!("kubeadm {version} cannot read {place}: {words}. Correct it")]
-        } else {
-            faults
+        let unknown: Vec<_> = unknown.collect();
+        if unknown.is_empty() {
+            return vec![format!("kubeadm {version} cannot read {place}: {words}. Correct it")];
         }
+        let is_in_none = |path: &str| doubts.iter().any(|doubt| doubt.path == path && doubt.hint.is_some());
+        unknown.into_iter().filter(|path| !self.is_early || is_in_none(path)).map(fault).collect()
     }
 
     fn step(self) -> Step {
@@ -122,6 +124,24 @@ pub fn ask_first(plan: &mut Plan, world: &World, first: &Machine) -> Option<Step
     if first.facts.version_of("kubeadm") == Some(version) {
         return Some(plan.add(Question::new(world, first, version, "")?.step()));
     }
+    ask_a_download(plan, world, first)
+}
+
+/// The same for an upgrade to the world's release. Where its kubeadm is not to be had yet, an older one finds what it can.
+pub fn ask_target(plan: &mut Plan, world: &World, downloader: Option<&Machine>) -> Option<StepId> {
+    let target = world.spec.version;
+    let is_installed = world.members().any(|machine| machine.facts.version_of("kubeadm") == Some(target));
+    if let Some(asked) = downloader.filter(|_| !is_installed).and_then(|one| ask_a_download(plan, world, one)) {
+        return Some(asked);
+    }
+    let question = Question::for_member(world)?;
+    let is_early = question.version.minor < target.minor;
+    let can_tell = !is_early || target.minor <= artifacts::KUBERNETES.minor;
+    can_tell.then(|| plan.add(Question { is_early, ..question }.step()))
+}
+
+fn ask_a_download(plan: &mut Plan, world: &World, first: &Machine) -> Option<StepId> {
+    let version = world.spec.version;
     let is_packaged = first.facts.programs.get("kubeadm").is_some_and(|program| program.package.is_some());
     let can_get_it = first.facts.has("curl") || first.settings.install.upload || world.setting.bundled;
     if first.settings.install.method != InstallMethod::BuiltIn || is_packaged || !can_get_it {

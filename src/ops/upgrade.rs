@@ -7,9 +7,11 @@ use super::session::limit::Limit;
 use super::session::{Session, version};
 use super::{kubeconfig, up};
 use crate::base::{Failure, InStep, Problem, Version, joined};
+use crate::cluster::addons;
 use crate::cluster::upgrade::{self, Request, fitness, hops};
 use crate::facts::Facts;
 use crate::graph::Plan;
+use crate::host::fields;
 use crate::inventory::Role;
 use crate::model::{World, some_of};
 use clap::Args;
@@ -88,10 +90,11 @@ pub async fn upgrade(app: &App, args: &UpgradeArgs) -> Result<(), Failure> {
     let session = Session::for_a_roll(app, &args.source)?;
     let listed = args.limit.listed(session.inventory());
     let needed = |index: usize| listed.covers(index) || session.inventory().hosts[index].role == Role::Master;
-    let mut facts = match args.plan {
-        true => session.look().await,
-        false => up::revived(&session, session.survey(&needed).await?, &|_| false).await?,
-    };
+    let mut facts = if args.plan { session.look().await } else { session.survey(&needed).await? };
+    fields::misplaced(&session.world(&facts))?;
+    if !args.plan {
+        facts = up::revived(&session, facts, &|_| false).await?;
+    }
     session.world(&facts).running().map_err(Failure)?;
     let request =
         Request { scope: args.limit.scope(&session, &session.world(&facts))?, pace: args.roll.pace(&app.global) };
@@ -112,9 +115,16 @@ pub async fn upgrade(app: &App, args: &UpgradeArgs) -> Result<(), Failure> {
         app.print("Afterwards, the rest of the inventory is applied as by `kbs up`.");
         return Ok(());
     }
-    // The last round's refusals about encryption may end with the upgrade, but its question must not come after it.
+    // The last round's refusals about encryption may end with the upgrade, but its questions must not come after it.
     let last_round = secrets::planned(&session, &facts, false, &|index| request.scope.covers(index)).await;
-    session.ask(plan.consent().chain(last_round.iter().flat_map(Plan::consent))).await?;
+    let rest = crate::cluster::up::Request { only: request.scope.0.clone(), ..Default::default() };
+    let repairs = {
+        let world = session.world(&facts);
+        up::reviewed(&session, &world, &rest).await.map(|reviewed| addons::consent(&world, &reviewed))
+    };
+    session
+        .ask(plan.consent().chain(last_round.iter().flat_map(Plan::consent)).chain(repairs.iter().flatten()))
+        .await?;
     session.apply(&facts, &checked).await?;
     session.apply(&facts, &plan).await?;
     for version in later {
@@ -124,7 +134,7 @@ pub async fn upgrade(app: &App, args: &UpgradeArgs) -> Result<(), Failure> {
 
     // An ordinary round applies the settings that kubeadm does not, and waits for DNS.
     let facts = session.survey(&|_| false).await?;
-    let rest = crate::cluster::up::Request { only: request.scope.0.clone(), ..Default::default() };
+    up::vet_fields(&session, &facts).await?;
     let (facts, rest) = up::prepared(&session, facts, &rest).await?;
     session.apply(&facts, &rest).await?;
     let world = session.world(&facts);

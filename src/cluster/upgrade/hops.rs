@@ -4,7 +4,7 @@ use super::{Request, fitness};
 use crate::base::{Failure, Problem, Version, VersionSpec};
 use crate::facts::Facts;
 use crate::graph::Plan;
-use crate::host::{install, preflight};
+use crate::host::{fields, install, preflight};
 use crate::inventory::InstallMethod;
 use crate::model::{Finding, Machine, Severity, World};
 use std::collections::BTreeMap;
@@ -88,16 +88,16 @@ pub fn check(
     problems.extend(if hops.len() > 1 { refusals(last, request) } else { Vec::new() });
     Failure::unless_empty(problems)?;
 
+    let downloader = last.machine(plan.via).filter(|_| strict);
+    let asked = fields::ask_target(&mut plan, last, downloader);
     // A release that the mirror lacks must not stop the upgrade between two minors.
     for world in hops.iter().skip(1) {
         let via = world.machine(plan.via).filter(|via| via.settings.install.method == InstallMethod::BuiltIn);
         via.map(|via| {
-            plan.add(install::fetch(
-                world,
-                via,
-                "fetch",
-                &install::kubernetes_artifacts(via, world.spec.version, false),
-            ))
+            plan.add(
+                install::fetch(world, via, "fetch", &install::kubernetes_artifacts(via, world.spec.version, false))
+                    .needs(asked),
+            )
         });
     }
     Ok(plan)

@@ -1,10 +1,13 @@
 //! Settings that a program would take without a word, and that do harm or nothing.
 
-use crate::simulation::Site;
+use crate::simulation::{PACE, Site};
 use crate::{refused, step, values, waits_for};
 use kbs::base::{Exit, Version};
+use kbs::cluster::upgrade::{Request, hops};
 use kbs::facts::CONTAINERD_CONFIG;
+use kbs::graph::Plan;
 use kbs::host::fields::Question;
+use kbs::model::{Setting, World};
 
 const MISSPELT: &str =
     "kubeadm: {kubelet: {systemReserve: {cpu: 100m}}, proxy: {mode: ipvs}, join: {timeouts: {discovery: 1m}}}";
@@ -101,4 +104,39 @@ fn only_kubeadms_own_word_refuses_a_field() {
     {
         assert!(problem.message.contains(words), "{problem}");
     }
+}
+
+#[test]
+fn an_upgrade_asks_the_targets_kubeadm_and_one_that_has_begun_downloads_none() {
+    let mut site = Site::fresh(1, 0, "");
+    site.version = Version::new(1, 30, 0);
+    site.settle();
+    site.hosts[0].system.commands.insert("curl".into(), "/usr/bin/curl".into());
+    site.configure(MISSPELT);
+    let survey = site.survey();
+    let setting = Setting { version: Version::new(1, 31, 0), ..survey.setting() };
+    let request = Request { scope: Default::default(), pace: PACE };
+    let checked = |strict| {
+        let world = World::new(&survey.inventory, &survey.facts, setting);
+        hops::check(&[world], &request, &Default::default(), strict).unwrap()
+    };
+    let said = "0 unknown field \"timeouts\"\n1 unknown field \"systemReserve\"\n";
+    let refusal = |plan: &Plan| {
+        plan.steps[step(plan, 0, "fields")].does::<Question>().unwrap().verdict(said).unwrap_err().message
+    };
+
+    let plan = checked(true);
+    assert!(waits_for(&plan, step(&plan, 0, "fields"), step(&plan, 0, "fetch")) && plan.changes().count() == 0);
+    assert!(refusal(&plan).contains("1.31.0 has no field `systemReserve`"));
+
+    let plan = checked(false);
+    assert_eq!(plan.steps.len(), 1);
+    assert!(refusal(&plan).contains("`systemReserve`") && !refusal(&plan).contains("`timeouts`"));
+}
+
+#[test]
+fn old_style_mirrors_stay_where_the_inventory_has_none_of_its_own() {
+    let config =
+        "plugins.'io.containerd.grpc.v1.cri'.registry.mirrors.'docker.io'.endpoint = ['https://a.example.com']";
+    assert_eq!(Site::running(1, 0, &runtime(config)).survey().up().unwrap().changes().count(), 0);
 }
