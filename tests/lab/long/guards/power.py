@@ -17,7 +17,7 @@ ADVICE = re.compile(r"`kbs ((?:up|upgrade|restore|readdress|secrets|uncordon|cer
 
 
 @contextlib.contextmanager
-def busy(loops=8):
+def busy(loops):
     running = [subprocess.Popen(["sh", "-c", "while :; do :; done"]) for _ in range(loops)]
     try:
         yield

@@ -116,7 +116,7 @@ def test_no_power_cut_loses_a_write_and_no_host_leaves_with_a_secret(new_site, s
         # The next cut is the reboot that this write must survive.
         cluster.ledger.write()
         began = time.monotonic()
-        with busy() if is_busy[work] else contextlib.nullcontext():
+        with busy(2 * os.cpu_count()) if is_busy[work] else contextlib.nullcontext():
             work()
         cluster.ledger.assert_whole()
         assert_healthy(site, *hosts)

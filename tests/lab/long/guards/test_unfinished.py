@@ -1,5 +1,7 @@
 """One node, where work that was cut off meets other work, and where a backup must not pass for more than it is."""
 
+import os
+
 import pytest
 from harness import STATE, ip, octet, reboot, renumber, sh, succeeds
 from power import Ledger, busy, cut, follow_advice
@@ -25,7 +27,7 @@ def ledger(site):
 def test_a_restore_that_is_cut_while_it_holds_the_manifests_can_be_given_up_on_a_busy_machine(site, ledger):
     site.kbs("backup", "then.backup")
     ledger.write()
-    with busy():
+    with busy(4 * os.cpu_count()):
         with Run(site, "restore", "then.backup", "-y") as run:
             assert run.watch((ROOT / "etc/kubernetes/kbs-held/etcd.yaml").exists)
             cut(run, "m1")
