@@ -169,7 +169,7 @@ def test_flushed_rules_are_drift_that_up_repairs(site, tables):
         site.kubectl("exec", "caller", "--", "busybox", "timeout", "10", "wget", "-qO-", f"http://{GATEWAY}:8080/apt/Release")
         assert sh("w1", "curl -sk -m 3 https://10.96.0.1/livez") == "ok"
     finally:
-        site.kubectl("delete", "pod", "caller", "--wait=false")
+        site.kubectl("delete", "pod", "caller")
 
 
 def test_a_host_port_whose_rules_are_gone_is_opened_again(site):
