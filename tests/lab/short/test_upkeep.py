@@ -6,7 +6,7 @@ import tarfile
 
 import pytest
 from harness import VERSION, lab, sh, until
-from scenarios import assert_healthy, assert_reads_secret, keys_in_use, make_secret
+from scenarios import assert_healthy, assert_reads_secret, edited, keys_in_use, make_secret
 
 OLD = "1.33.4"
 PAGE = 4096
@@ -42,6 +42,9 @@ def test_status_sees_that_the_backups_are_gone(site):
 
 def test_upgrade(site):
     site.edit(version=VERSION)
+    with edited(site, kubeadm={"kubelet": {"systemReserve": {"cpu": "100m"}}}):
+        assert "no field `systemReserve`" in site.kbs("upgrade", "-y", code=4).text
+    assert sh("m1", "kubeadm version -o short") == f"v{OLD}"
     site.kbs("upgrade", "-y")
     assert site.get("node", "m1")["status"]["nodeInfo"]["kubeletVersion"] == f"v{VERSION}"
     assert f"v{VERSION}" in site.kubectl("get", "--raw", "/version")
