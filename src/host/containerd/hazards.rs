@@ -159,5 +159,5 @@ fn way_out(world: &World, machine: &Machine) -> String {
     if let Some(why) = upkeep::cannot_rejoin(world, machine) {
         return format!("{KEEP}. {why}");
     }
-    format!("{KEEP}, or run `kbs drain {name} --no-save` and then `kbs up --limit {name}`")
+    format!("{KEEP}, or run `kbs drain {name} --no-save` and then `kbs up`")
 }
