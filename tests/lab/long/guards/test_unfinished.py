@@ -5,7 +5,20 @@ import os
 import pytest
 from harness import STATE, ip, octet, reboot, renumber, sh, succeeds
 from power import Ledger, busy, cut, follow_advice
-from scenarios import Run, advised, altered, assert_healthy, await_health, edited, keys_in_use, on_disk, process, refresh_kubeconfig
+from scenarios import (
+    Run,
+    advised,
+    altered,
+    assert_healthy,
+    assert_reads_secret,
+    await_health,
+    edited,
+    keys_in_use,
+    make_secret,
+    on_disk,
+    process,
+    refresh_kubeconfig,
+)
 
 pytestmark = [pytest.mark.long, pytest.mark.small]
 
@@ -134,6 +147,8 @@ def test_a_restore_is_refused_whole_while_a_move_is_unfinished(site):
 
 
 def test_latest_is_not_guessed_once_a_new_cluster_has_the_name(site):
+    make_secret(site, "old")
+    site.kbs("backup", "old.backup")
     old = site.kbs("backup", "-o", "json").json["path"]
     site.kbs("down", "-y")
     site.kbs("up", "-q")
@@ -141,3 +156,11 @@ def test_latest_is_not_guessed_once_a_new_cluster_has_the_name(site):
     said = site.kbs("restore", "latest", "-y", code=2).stderr
     assert "several clusters named lab" in said and old in said
     assert "`kbs down`" in site.kbs("restore", old, "-y", code=4).stderr
+    site.kbs("down", "-y")
+    # On a bare host, and cut off before the control plane has started.
+    with Run(site, "restore", "old.backup", "-y") as run:
+        run.await_step("m1", "init")
+        cut(run, "m1")
+    assert follow_advice(site, "up") == ["up", f"restore {site.folder}/old.backup"]
+    assert_healthy(site, "m1")
+    assert_reads_secret(site, "old", "m1")
