@@ -3,7 +3,7 @@
 use super::found::{Content, Device, Found};
 use super::volumes::{self, Origin};
 use super::{clients, mounts, unit};
-use crate::base::Exit;
+use crate::base::{Exit, shell_word};
 use crate::facts::HostFacts;
 use crate::graph::File;
 use crate::host::os;
@@ -67,12 +67,12 @@ pub fn missing_mounts(settings: &Settings, host: &HostFacts) -> Vec<Finding> {
 }
 
 fn hidden_files(path: &str, remounts: bool, found: &Found) -> Option<Finding> {
-    let (is_mounted, quoted) = (found.mounted(path).is_some(), shell_words::quote(path));
+    let (is_mounted, quoted) = (found.mounted(path).is_some(), shell_word(path));
     let uncover = if is_mounted || found.is_sealed(path) { format!("umount {quoted} && ") } else { String::new() };
     let aside = format!("{}.aside", path.trim_end_matches('/'));
     let fix = format!(
         "Stop what writes there, run `{uncover}mv -T {quoted} {}` on the host, and then `kbs up`",
-        shell_words::quote(&aside)
+        shell_word(&aside)
     );
     let refusal = |message: String, fix| Some(Finding::error("StoragePath", message, fix).classed(Exit::Refused));
     match (found.beneath(path), is_mounted && !remounts) {
@@ -184,7 +184,7 @@ fn device(volume: &LocalVolume, found: &Found) -> Option<Finding> {
             let fix = format!(
                 "Name a blank device. To keep what is there, mount it with `storage.mounts` and leave `device` out; \
                  to give it up, run `wipefs -a {}` on the host",
-                crate::base::shell_word(device)
+                shell_word(device)
             );
             return refusal(format!("{device} {reason}, so kbs will not format it for {path}"), &fix);
         }
