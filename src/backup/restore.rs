@@ -15,7 +15,7 @@ use crate::cluster::membership::prepare::Preparer;
 use crate::cluster::timers::backups::KEYS;
 use crate::facts::{
     API_MANIFEST, CA_CERTIFICATE, Certificate, ClusterFacts, ENCRYPTION_FLAG, ETCD_MANIFEST, Identity, Membership,
-    READDRESS,
+    READDRESS, held_manifest,
 };
 use crate::graph::{Consent, Plan, Step, StepId};
 use crate::host::{balancer, kubeadm, upkeep};
@@ -85,8 +85,7 @@ pub fn described(contents: &Contents) -> ClusterFacts {
 fn is_intact(machine: &Machine) -> bool {
     let facts = machine.facts;
     // A restore that was cut off may have left the manifests where it holds them.
-    let has =
-        |path: &str| facts.files.contains_key(path) || facts.files.contains_key(&path.replace("manifests", "kbs-held"));
+    let has = |path: &str| facts.files.contains_key(path) || facts.files.contains_key(&held_manifest(path));
     let has_moved = facts.lost_address().is_some() || facts.record.get(READDRESS).is_some();
     let is_member = facts.record.membership().is_none_or(|state| state == Membership::Member);
     has(API_MANIFEST) && has(ETCD_MANIFEST) && is_member && !has_moved

@@ -30,3 +30,11 @@ pub const KUBELET_SETTINGS: &str = "/var/lib/kbs/kubelet.json";
 pub const ENCRYPTION_FLAG: &str = "encryption-provider-config";
 /// Where kbs keeps them: kubeadm shows the API server that folder already, and a reset clears it.
 pub const ENCRYPTION_CONFIG: &str = "/etc/kubernetes/pki/kbs-encryption.yaml";
+
+/// The control plane's manifests wait here while a restore replaces its data.
+pub const HELD_MANIFESTS: &str = "/etc/kubernetes/kbs-held/";
+
+/// Where a restore holds the manifest at this path.
+pub fn held_manifest(manifest: &str) -> String {
+    manifest.replace(crate::kube::MANIFESTS, HELD_MANIFESTS)
+}

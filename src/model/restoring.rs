@@ -2,15 +2,14 @@
 
 use super::Finding;
 use super::standing::member_on;
-use crate::facts::{Facts, HostFacts};
+use crate::facts::{Facts, HELD_MANIFESTS, HostFacts};
 use crate::inventory::Inventory;
 
 /// In the record of the master that is restored: the command that finishes it.
 pub const RESTORING: &str = "restoring";
-const HELD: &str = "/etc/kubernetes/kbs-held/";
 
 pub fn is_marked(host: &HostFacts) -> bool {
-    host.record.get(RESTORING).is_some() || host.files.keys().any(|path| path.starts_with(HELD))
+    host.record.get(RESTORING).is_some() || host.files.keys().any(|path| path.starts_with(HELD_MANIFESTS))
 }
 
 pub fn unfinished(inventory: &Inventory, facts: &Facts) -> Option<Finding> {

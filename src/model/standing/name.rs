@@ -1,7 +1,7 @@
 //! A cluster's name, which is kubeadm's `clusterName`. It keeps a copied inventory off the cluster that it was copied from.
 
 use crate::base::Problem;
-use crate::facts::{ClusterFacts, Facts, HostFacts, Identity, manifest_flag};
+use crate::facts::{ClusterFacts, Facts, HostFacts, Identity, held_manifest, manifest_flag};
 use crate::inventory::Inventory;
 use crate::kube::Component;
 use crate::model::spec::balancer_endpoint;
@@ -37,7 +37,7 @@ impl Name {
         let ours = || facts.reached().map(|(_, host)| host).filter(is_ours);
         let is_built_by_kbs = ours().all(|host| host.record.has("origin", "kbs")) && ours().any(shows_that_kbs_began);
         let manifest = Component::ControllerManager.manifest();
-        let held = manifest.replace("manifests", "kbs-held");
+        let held = held_manifest(&manifest);
         let names = ours().filter_map(|host| manifest_flag(host.text(&manifest).or(host.text(&held))?, "cluster-name"));
         // A renaming that was cut off leaves masters with either name.
         Some(Self::new(names.min_by_key(|name| Some(*name) != declared(inventory))?, is_built_by_kbs))

@@ -2,7 +2,7 @@
 
 use crate::base::{items, joined};
 use crate::cluster::timers::backups::Schedule;
-use crate::facts::{ENCRYPTION_FLAG, HostFacts, KUBELET_CONFIG, KUBELET_FLAGS, manifest_flag};
+use crate::facts::{ENCRYPTION_FLAG, HostFacts, KUBELET_CONFIG, KUBELET_FLAGS, held_manifest, manifest_flag};
 use crate::host::kubelet;
 use crate::host::storage::mounts;
 use crate::inventory::security::AUDIT_LOG_FOLDER;
@@ -137,7 +137,7 @@ fn kubelet_flag<'a>(machine: &'a Machine, name: &'a str) -> impl Iterator<Item =
 /// Where on the host the file is that a static pod's flag names. A restore may be holding the manifest.
 fn behind_flag(host: &HostFacts, component: Component, flag: &str) -> Option<String> {
     let manifest = component.manifest();
-    let text = host.text(&manifest).or_else(|| host.text(&manifest.replace("manifests", "kbs-held")))?;
+    let text = host.text(&manifest).or_else(|| host.text(&held_manifest(&manifest)))?;
     let (path, pod) = (Path::new(manifest_flag(text, flag)?), serde_yaml::from_str::<Value>(text).ok()?);
     let mounts = items(&pod["spec"]["containers"][0]["volumeMounts"])
         .filter_map(|mount| Some((&mount["name"], path.strip_prefix(mount["mountPath"].as_str()?).ok()?)));
