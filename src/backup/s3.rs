@@ -3,6 +3,8 @@
 use crate::artifacts::http::{self, Transient};
 use crate::inventory::{Inventory, S3};
 use anyhow::{Context, Result, anyhow, bail};
+use base64::prelude::*;
+use md5::{Digest, Md5};
 use reqwest::{Client, Method, Response, StatusCode, Url};
 use rusty_s3::actions::{CreateMultipartUpload, ListObjectsV2};
 use rusty_s3::{Credentials, S3Action, UrlStyle};
@@ -12,6 +14,21 @@ use std::time::Duration;
 const VALIDITY: Duration = Duration::from_secs(3600);
 /// One is in memory at a time. S3 takes 10,000 of them.
 const PART: usize = 8 << 20;
+
+/// A bucket with Object Lock takes no upload without it.
+const CHECKSUM: &str = "content-md5";
+
+/// The server keeps the object until its lock runs out.
+#[derive(Debug)]
+struct Locked(String);
+
+impl std::fmt::Display for Locked {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str(&self.0)
+    }
+}
+
+impl std::error::Error for Locked {}
 
 pub struct Bucket {
     client: Client,
@@ -24,9 +41,15 @@ fn element<'x>(xml: &'x str, name: &str) -> Option<&'x str> {
     xml.split_once(&format!("<{name}>"))?.1.split('<').next()
 }
 
+/// Each kind of server has its own status and words for it. s3-lib.sh has the same list.
+fn tells_of_a_lock(said: &str) -> bool {
+    let said = said.to_lowercase().replace(' ', "");
+    ["objectlock", "retentionpolicy", "retentionperiod", "wormprotected"].iter().any(|words| said.contains(words))
+}
+
 impl Bucket {
     pub fn new(inventory: &Inventory, name: &str, timeout: Duration) -> Result<Self> {
-        let S3 { endpoint, region, access_key, secret_key, ca } = inventory
+        let S3 { endpoint, region, access_key, secret_key, session_token, ca } = inventory
             .backup
             .s3
             .as_ref()
@@ -36,7 +59,10 @@ impl Bucket {
             client: http::client(inventory.proxy.as_ref(), ca.as_deref(), timeout)?,
             server: url.authority().into(),
             bucket: rusty_s3::Bucket::new(url, UrlStyle::Path, name.to_owned(), region.clone())?,
-            credentials: Credentials::new(access_key.expose(), secret_key.expose()),
+            credentials: match session_token {
+                Some(token) => Credentials::new_with_token(access_key.expose(), secret_key.expose(), token.expose()),
+                None => Credentials::new(access_key.expose(), secret_key.expose()),
+            },
         })
     }
 
@@ -51,18 +77,37 @@ impl Bucket {
     fn refusal(&self, status: StatusCode, answer: &str) -> anyhow::Error {
         let said = ["Code", "Message"].into_iter().filter_map(|name| element(answer, name));
         let said: String = said.map(|text| format!(" {}.", text.trim_end_matches('.'))).collect();
+        let names_the_token = element(answer, "Code").is_some_and(|code| code.contains("Token"));
         let advice = match status.as_u16() {
+            code if self.credentials.token().is_some() && (names_the_token || matches!(code, 401 | 403)) => {
+                " The login may have expired. Put new keys and session_token in backup.s3"
+            }
             401 | 403 => " Check backup.s3.access_key and secret_key, and their rights",
             301 | 400 => " Check backup.s3.region and endpoint",
             _ => "",
         };
         let message = format!("{} answers {status} for the bucket {}.{said}{advice}", self.server, self.bucket.name());
-        if status.is_server_error() { Transient(message).into() } else { anyhow!(message) }
+        match status {
+            _ if status.is_server_error() => Transient(message).into(),
+            _ if tells_of_a_lock(&said) => Locked(message).into(),
+            _ => anyhow!(message),
+        }
     }
 
     async fn send(&self, method: Method, url: Url, body: &[u8]) -> Result<Response> {
+        self.send_checked(method, url, body, None).await
+    }
+
+    async fn put<'a>(&self, mut action: impl S3Action<'a>, body: &[u8]) -> Result<Response> {
+        let checksum = BASE64_STANDARD.encode(Md5::digest(body));
+        action.headers_mut().insert(CHECKSUM, checksum.clone());
+        self.send_checked(Method::PUT, action.sign(VALIDITY), body, Some(&checksum)).await
+    }
+
+    async fn send_checked(&self, method: Method, url: Url, body: &[u8], checksum: Option<&str>) -> Result<Response> {
         let attempt = || async {
             let request = self.client.request(method.clone(), url.clone());
+            let request = checksum.iter().fold(request, |request, checksum| request.header(CHECKSUM, *checksum));
             let request = if method == Method::GET {
                 request
             } else {
@@ -109,10 +154,13 @@ impl Bucket {
         Ok(())
     }
 
+    /// An object that is locked stays, and is tried again after the next backup.
     pub async fn delete(&self, key: &str) -> Result<()> {
-        self.send(Method::DELETE, self.bucket.delete_object(Some(&self.credentials), key).sign(VALIDITY), &[])
-            .await
-            .map(drop)
+        let url = self.bucket.delete_object(Some(&self.credentials), key).sign(VALIDITY);
+        match self.send(Method::DELETE, url, &[]).await {
+            Err(error) if !error.is::<Locked>() => Err(error),
+            _ => Ok(()),
+        }
     }
 
     pub fn upload(&self, key: String) -> Upload<'_> {
@@ -145,8 +193,8 @@ impl Upload<'_> {
             self.id = Some(answer.ok().with_context(|| self.to.not_s3())?.upload_id().into());
         }
         let (id, number) = (self.id.as_deref().unwrap_or(""), u16::try_from(self.tags.len() + 1)?);
-        let url = bucket.upload_part(Some(credentials), &self.key, number, id).sign(VALIDITY);
-        let response = self.to.send(Method::PUT, url, &self.waiting[..size]).await?;
+        let action = bucket.upload_part(Some(credentials), &self.key, number, id);
+        let response = self.to.put(action, &self.waiting[..size]).await?;
         self.tags.push(response.headers().get("etag").with_context(|| self.to.not_s3())?.to_str()?.into());
         self.waiting.drain(..size);
         Ok(())
@@ -155,8 +203,7 @@ impl Upload<'_> {
     pub async fn finish(&mut self) -> Result<()> {
         let Bucket { bucket, credentials, .. } = self.to;
         let Some(id) = self.id.clone() else {
-            let url = bucket.put_object(Some(credentials), &self.key).sign(VALIDITY);
-            return self.to.send(Method::PUT, url, &self.waiting).await.map(drop);
+            return self.to.put(bucket.put_object(Some(credentials), &self.key), &self.waiting).await.map(drop);
         };
         self.send_part(self.waiting.len()).await?;
         let action =
@@ -178,3 +225,6 @@ impl Upload<'_> {
         }
     }
 }
+
+#[cfg(test)]
+mod tests;

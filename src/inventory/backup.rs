@@ -50,6 +50,8 @@ pub struct S3 {
     pub region: String,
     pub access_key: Secret,
     pub secret_key: Secret,
+    /// Of a temporary login.
+    pub session_token: Option<Secret>,
     /// PEM.
     pub ca: Option<String>,
 }

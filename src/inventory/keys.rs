@@ -296,6 +296,7 @@ const S3: &[Key] = &[
     key("region", Text(backup::region), "The bucket's region. Default: `us-east-1`."),
     required("access_key", Secret, "The access key, best given as `\"${NAME}\"`."),
     required("secret_key", Secret, "The secret key, best given as `\"${NAME}\"`."),
+    key("session_token", Secret, "The token of a temporary login, best given as `\"${NAME}\"`."),
     key("ca", PATH, "A PEM file with the authority that signed the server's certificate."),
 ];
 

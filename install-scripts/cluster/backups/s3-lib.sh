@@ -32,6 +32,9 @@ escaped() {
   done
 }
 
+# content_md5 FILE: a bucket with Object Lock takes no upload without it.
+content_md5() { bytes "$(md5sum <"$1" | cut -c 1-32)" 16 0 | base64; }
+
 # s3 METHOD KEY QUERY [FILE]: leaves the answer in $work/answer. QUERY is sorted and escaped.
 s3() {
   uri=$s3_bucket${2:+/}$(escaped "$2" | sed 's|%2F|/|g')
@@ -39,23 +42,32 @@ s3() {
   moment=$(date -u +%Y%m%dT%H%M%SZ)
   scope=${moment%T*}/$s3_region/s3/aws4_request signed='host;x-amz-content-sha256;x-amz-date'
   headers="host:$s3_host${NL}x-amz-content-sha256:$hash${NL}x-amz-date:$moment$NL"
+  [ -z "${4:-}" ] || signed="content-md5;$signed" headers="content-md5:$(content_md5 "$4")$NL$headers"
+  [ -z "$session_token" ] || signed="$signed;x-amz-security-token" headers="${headers}x-amz-security-token:$session_token$NL"
   key=$(in_hex "AWS4$secret_key")
   for piece in "${moment%T*}" "$s3_region" s3 aws4_request; do key=$(hmac "$key" "$piece"); done
   request=$(printf %s "$1$NL$uri$NL$3$NL$headers$NL$signed$NL$hash" | digest)
   signature=$(hmac "$key" "AWS4-HMAC-SHA256$NL$moment$NL$scope$NL$request")
   printf '%sAuthorization: AWS4-HMAC-SHA256 Credential=%s, SignedHeaders=%s, Signature=%s\n' \
-    "$headers" "$access_key/$scope" $signed "$signature" >"$work/headers"
+    "$headers" "$access_key/$scope" "$signed" "$signature" >"$work/headers"
   printf %s "$s3_ca" >"$work/s3-ca.crt"
   : >"$work/answer"
   code=$(use_proxy && curl -q -gsS --connect-timeout 15 --speed-limit 1000 --speed-time 60 -X "$1" -H "@$work/headers" \
     ${4:+-T "$4"} ${s3_ca:+--cacert "$work/s3-ca.crt"} -o "$work/answer" -w '%{http_code}' \
     "$s3_scheme://$s3_host$uri${3:+?$3}" 2>"$work/curl") || die "the $1 to $s3_host did not finish: $(head -n 1 "$work/curl")"
-  case $code in
-    2??) return ;;
-    401 | 403) advice=' Check backup.s3.access_key and secret_key, and their rights' ;;
+  case $code in 2??) return ;; esac
+  reason="$(field Code). $(field Message | sed 's/\.$//')."
+  # It is tried again after each backup, and goes once its lock has run out.
+  if [ "$1" = DELETE ] && printf %s "$reason" | grep -qiE 'object ?lock|retention ?(policy|period)|worm protected'; then
+    note "$2 is locked, so it stays for now"
+    return
+  fi
+  case $code,$(field Code),${session_token:+temporary} in
+    *,*Token*,temporary | 40[13],*,temporary) advice=" The login may have expired. Run \`kbs up\` with new keys and session_token in backup.s3" ;;
+    40[13],*) advice=' Check backup.s3.access_key and secret_key, and their rights' ;;
     *) advice= ;;
   esac
-  die "$s3_host answers $code to a $1 in ${s3_bucket##*/}: $(field Code). $(field Message | sed 's/\.$//').$advice"
+  die "$s3_host answers $code to a $1 in ${s3_bucket##*/}: $reason$advice"
 }
 
 # field NAME: each such element's text in the answer.

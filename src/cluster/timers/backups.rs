@@ -20,6 +20,8 @@ pub const LAST: &str = "backup-last";
 pub const SINCE: &str = "backup-since";
 const ERROR: &str = "backup-error";
 const AGE: &str = "install age, which encrypts the backups; the RHEL family has it in EPEL";
+const TEMPORARY_LOGIN: &str = "the scheduled backups stop when backup.s3.session_token expires, since the masters cannot \
+    renew it. Run `kbs up` with a new login before then, or use keys that need no token";
 pub const EXTERNAL_ETCD: &str =
     "this cluster's etcd is external. Back it up with `etcdctl snapshot save`, and keep /etc/kubernetes/pki with it";
 /// No control plane can be built again without these.
@@ -89,6 +91,7 @@ fn in_bucket(script: Script, bucket: &str, path: &str, s3: Option<&S3>) -> Scrip
         .var("s3_region", s3.map_or("", |s3| &s3.region))
         .var("access_key", s3.map_or("", |s3| s3.access_key.expose()))
         .var("secret_key", s3.map_or("", |s3| s3.secret_key.expose()))
+        .var("session_token", s3.and_then(|s3| s3.session_token.as_ref()).map_or("", |token| token.expose()))
         .var("s3_ca", s3.and_then(|s3| s3.ca.as_deref()).unwrap_or(""))
 }
 
@@ -168,6 +171,10 @@ pub fn add(plan: &mut Plan, world: &World, masters: &[Placed], may_reschedule: b
             .map(|step| plan.chain(last, Step { name: "age", summary: AGE.into(), ..step }.after(ready)));
     }
     let place = declared.to.as_ref().filter(|_| wanted.every > 0);
+    if matches!(place, Some(Place::Bucket { .. })) && declared.s3.as_ref().is_some_and(|s3| s3.session_token.is_some())
+    {
+        plan.warn(None, TEMPORARY_LOGIN);
+    }
     let mut noted = None;
     if let Some((machine, last)) = prepared.first().filter(|_| is_new) {
         noted = *last;

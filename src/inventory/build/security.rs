@@ -83,6 +83,7 @@ impl Builder<'_> {
         Some(S3 {
             access_key: secret("access_key")?,
             secret_key: secret("secret_key")?,
+            session_token: secret("session_token").filter(|token| !token.expose().is_empty()),
             endpoint: node.string("endpoint").unwrap_or_else(|| format!("https://s3.{region}.amazonaws.com")),
             ca: node.get("ca").and_then(|path| self.certificate(path)),
             region,
