@@ -11,7 +11,7 @@ INSTALLED := /var/tmp/kbs-installed
 demo: build
 	tests/lab/lab build
 	tests/lab/lab stop
-	tests/lab/lab start m1:11 w1:21 w2:22
+	tests/lab/lab start m1:11:resolved w1:21 w2:22
 	target/debug/kbs up inventories/lab.yaml
 	target/debug/kbs status inventories/lab.yaml
 	@echo "The lab keeps running until 'make demo-stop'."

@@ -4,7 +4,7 @@
 SUITE=trixie
 BOOT_PACKAGES=systemd,systemd-sysv,dbus,openssh-server,sudo,iproute2,procps,curl,ca-certificates,kmod,mount,apt
 REPO_PACKAGES="haproxy keepalived iptables nftables conntrack nfs-common open-iscsi e2fsprogs xfsprogs cifs-utils udev fish zsh htop containerd"
-REPO_PACKAGES+=" firewalld ufw nfs-kernel-server tgt age"
+REPO_PACKAGES+=" firewalld ufw nfs-kernel-server tgt age systemd-resolved"
 
 # The archive that this machine's apt already uses, where that is Debian's.
 debian_mirror() {

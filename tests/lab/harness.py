@@ -23,6 +23,7 @@ FAR = ("ip", "netns", "exec", "kbs-far")
 
 def octet(name):
     """m1 is 11 and w1 is 21, unless `renumber` has changed that."""
+    name = name.partition(":")[0]
     return RENUMBERED.get(name) or {"m": 10, "w": 20}[name[0]] + int(name[1:])
 
 

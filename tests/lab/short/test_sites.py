@@ -181,8 +181,7 @@ class TestCorporateSite:
         certificate(folder, "cluster-ca")
         write_chart(folder / "chart", greeting=[resource("v1", "ConfigMap", "greeting", data={"word": "{{ .Values.word }}"})])
         start_etcd_and_dns(folder)
-        corefile = (HERE / "corefile.yaml").read_text().replace("cluster.local", DOMAIN)
-        (folder / "corefile.yaml").write_text(corefile.replace("cache 30", "forward . /etc/resolv.conf"))
+        (folder / "corefile.yaml").write_text((HERE / "corefile.yaml").read_text().replace("cluster.local", DOMAIN))
         site.edit(
             workers=[{"host": ip("w1"), "install": {"upload": True}}],
             proxy={"http": f"http://{GATEWAY}:3128", "https": f"http://{GATEWAY}:3128", "except": [ip(SERVICES)]},

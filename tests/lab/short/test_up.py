@@ -22,6 +22,7 @@ from scenarios import (
     apt_locked,
     assert_healthy,
     assert_untouched,
+    await_health,
     await_no_pods,
     edited,
     errors,
@@ -64,7 +65,7 @@ class CorruptKubelet(http.server.SimpleHTTPRequestHandler):
 
 @pytest.fixture(scope="module")
 def site(new_site):
-    return new_site(workers=["w1", "w2"])
+    return new_site(masters=["m1:resolved"], workers=["w1", "w2"])
 
 
 @pytest.fixture(scope="module")
@@ -281,6 +282,8 @@ def test_the_cluster_returns_by_itself_after_a_power_cut(cluster):
     reboot(*HOSTS)
     until(lambda: api_answers(cluster), "the API to return")
     cluster.assert_pods_connect("w2", "w1")
+    # One pod of CoreDNS serves that call. The other may have started before kube-proxy, and then needs 30 s more.
+    await_health(cluster)
     assert_healthy(cluster, *HOSTS)
     cluster.kbs("plan", "--check")
 

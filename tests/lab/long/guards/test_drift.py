@@ -7,7 +7,7 @@ import shutil
 
 import pytest
 import yaml
-from harness import GATEWAY, HERE, SERVE, ip, reboot, resource, sh, succeeds, until
+from harness import GATEWAY, SERVE, ip, reboot, resource, sh, succeeds, until
 from scenarios import advised, await_health, edited, errors, serving_files, up_as_planned, warnings, write_chart
 
 pytestmark = [pytest.mark.long, pytest.mark.small]
@@ -212,10 +212,7 @@ def with_no_resolvers(*names):
 
 
 def test_an_upstream_cures_every_pod_of_coredns(site):
-    corefile = (HERE / "corefile.yaml").read_text().replace("cache 30", "forward . /etc/resolv.conf\n        cache 30")
-    (site.folder / "forwarding.yaml").write_text(corefile)
-    with edited(site, manifests=["forwarding.yaml"]), with_no_resolvers("m1", "w1"):
-        site.kubectl("apply", "--server-side", "--force-conflicts", "-f", site.folder / "forwarding.yaml")
+    with edited(site), with_no_resolvers("m1", "w1"):
         site.kubectl("-n", "kube-system", "delete", "pods", "-l", "k8s-app=kube-dns", "--wait=false")
         until(lambda: sum(one["restartCount"] > 0 for one in containers(dns_pods(site))) == 2, "both pods to fail", 90)
         site.edit(network={"dns": {"upstream": [GATEWAY]}})
