@@ -43,8 +43,8 @@ fi
 ufw_is_on && value ufw yes
 if selinux_is_on; then
   packages=$packages${NL}container-selinux
-  for name in haproxy_connect_any keepalived_connect_any systemd_socket_proxyd_connect_any; do
-    case $(getsebool $name) in *' off'*) value boolean-off $name ;; esac
+  for name in $(getsebool -a | sed -En 's/^((haproxy|keepalived|systemd_socket_proxyd)_[a-z_]*) --> off.*/\1/p'); do
+    value boolean-off "$name"
   done
 fi
 # Without the kernel's own folder, a module that is built in cannot be told from one that is missing.

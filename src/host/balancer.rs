@@ -2,7 +2,7 @@
 
 use super::os;
 use crate::facts::{BALANCER_CONFIG, HostFacts};
-use crate::graph::converge::line;
+use crate::graph::converge::{line, rewritten};
 use crate::graph::{File, Part, template};
 use crate::model::spec::balancer_endpoint;
 use crate::remote::{Script, script};
@@ -11,10 +11,14 @@ use std::net::{IpAddr, SocketAddr};
 
 const UNIT: &str = "kbs-balancer.service";
 const KEEPALIVED: &str = "/etc/kbs/keepalived.conf";
+const VIP_CHECK: &str = "/etc/kbs/vip-check.sh";
 const RELAY: &str = "/etc/kbs/relay.sh";
 
 /// While no master passes its check, as at `init` or after a power cut, each is tried unchecked,
 /// so that no client waits for a check's interval.
+///
+/// Ready is 200, or 401 where no stranger may ask. The other answers, 500 and 403, name the path, so the check looks for
+/// that: a pattern needs memory that SELinux forbids, and a list of statuses needs HAProxy 2.2.
 pub fn config(masters: &BTreeSet<SocketAddr>) -> File {
     let name = |master: &SocketAddr| master.to_string().replace(['[', ']'], "").replace(':', "-");
     let servers: String = masters.iter().map(|master| format!("  server {} {master}\n", name(master))).collect();
@@ -57,7 +61,7 @@ pub fn part(config: &File, host: &HostFacts) -> Part {
         "ExecStart={haproxy} -W -db -f {path}\nExecReload={haproxy} -c -q -f {path}\nExecReload=/bin/sh -c 'kill -USR2 $MAINPID'\nKillMode=mixed\n"
     );
     // It reads the list of masters before each check, so a reload has nothing to do.
-    let by_relay = format!("ExecStart=/bin/sh {RELAY} {listen} {path}\nExecReload=/bin/true\nLimitNOFILE=65536\n");
+    let by_relay = format!("ExecStart=/bin/sh {RELAY} {listen} {path}\nExecReload=/bin/true\n");
     let script = File::new(RELAY, include_str!("../../install-scripts/host/balancer/relay.sh"));
     let relay = [script, unit_file("balancer", UNIT, &by_relay)];
 
@@ -82,24 +86,27 @@ pub fn has_vip(host: &HostFacts) -> bool {
     host.files.contains_key(KEEPALIVED)
 }
 
-/// Multicast, so that no master's file changes when another joins or leaves.
-pub fn vip_part(vip: IpAddr, interface: &str, host: &HostFacts) -> Part {
+/// Multicast, so that no master's file changes when another joins or leaves. `api` is the master's own API server,
+/// since SELinux lets keepalived's check read none of Kubernetes' files.
+pub fn vip_part(vip: IpAddr, interface: &str, api: SocketAddr, host: &HostFacts) -> Part {
     let router = match vip {
         IpAddr::V4(address) => address.octets()[3].max(1),
         IpAddr::V6(address) => address.octets()[15].max(1),
     };
     let text = template!("host/balancer/keepalived.conf", interface, router, vip);
-    let mut files = vec![
-        File::new(KEEPALIVED, text),
-        File::new("/etc/kbs/vip-check.sh", include_str!("../../install-scripts/host/balancer/vip-check.sh")),
-    ];
+    let check = include_str!("../../install-scripts/host/balancer/vip-check.sh").replace("@API@", &api.to_string());
+    let mut files = vec![File::new(KEEPALIVED, text), File::new(VIP_CHECK, check)];
     let body = format!(
         "ExecStart={} --dont-fork --vrrp --use-file /etc/kbs/keepalived.conf --pid /run/kbs-vip.pid --vrrp_pid /run/kbs-vrrp.pid\n",
         program("keepalived", host)
     );
     files.push(unit_file("vip", "kbs-vip.service", &body));
+    let part = Part { name: "vip", files, ..Part::default() };
+    // keepalived reads its check anew each time, and a restart would move the address.
+    let restarts = !rewritten(&part, host).eq([VIP_CHECK]) || host.record.has("pending", part.name);
+    let activate = script!("host/balancer/vip").var("verb", if restarts { "restart" } else { "start" });
     Part {
-        restarts: Some("keepalived"),
-        ..service("vip", "kbs-vip.service", files, script!("host/balancer/vip"), host)
+        restarts: restarts.then_some("keepalived"),
+        ..service(part.name, "kbs-vip.service", part.files, activate, host)
     }
 }

@@ -10,6 +10,7 @@ use crate::remote::script;
 pub const FAPOLICYD: &str = "fapolicyd.service";
 /// Sorts before the stock rules that deny what no package owns.
 pub const FAPOLICYD_RULES: &str = "/etc/fapolicyd/rules.d/29-kbs.rules";
+const RELAY_BOOLEANS: &str = "systemd_socket_proxyd_bind_any systemd_socket_proxyd_connect_any";
 
 /// These come before any binary is placed, since a file gets its label from the policy that is there at the time.
 pub fn missing_packages(machine: &Machine) -> Vec<&'static str> {
@@ -22,13 +23,14 @@ pub fn missing_packages(machine: &Machine) -> Vec<&'static str> {
 
 pub fn selinux_part(world: &World, machine: &Machine, joining: bool) -> Option<Part> {
     let host = machine.facts;
-    // The API's ports are not among those that the policy gives these programs.
+    // The API's ports are not among those that the policy gives these programs. Fedora's names come before Debian's.
     let booleans = [
-        ("haproxy_connect_any", world.spec.uses_balancer()),
-        ("systemd_socket_proxyd_connect_any", world.spec.uses_balancer() && balancer::uses_relay(host)),
+        ("haproxy_connect_any haproxy_bind_all_tcp_ports haproxy_connect_all_tcp_ports", world.spec.uses_balancer()),
+        (RELAY_BOOLEANS, world.spec.uses_balancer() && balancer::uses_relay(host)),
         ("keepalived_connect_any", world.spec.vip.is_some() && machine.is_master()),
     ];
-    let booleans: Vec<_> = booleans.into_iter().filter_map(|(name, needed)| needed.then_some(name)).collect();
+    let booleans: Vec<_> =
+        booleans.iter().filter(|(_, needed)| *needed).flat_map(|(names, _)| names.split(' ')).collect();
     let off = booleans.iter().find(|name| host.booleans_off.contains(**name));
     let fault = off.map(|name| format!("turn on SELinux's {name}"));
     (host.selinux && (joining || host.record.get("selinux").is_some())).then(|| Part {

@@ -1,2 +1,2 @@
 #!/bin/sh
-start_unit kbs-vip restart
+start_unit kbs-vip "$verb"

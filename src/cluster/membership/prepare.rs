@@ -306,12 +306,9 @@ impl Preparer {
 
         let balancer = host
             .converge(self.balancer.as_ref().map(|config| balancer::part(config, facts)).filter(|_| own), &[packages]);
-        let vip = world
-            .spec
-            .vip
-            .filter(|_| machine.is_master())
-            .zip(machine.interface())
-            .map(|(vip, interface)| balancer::vip_part(vip, interface, facts));
+        let vip = world.spec.vip.filter(|_| machine.is_master()).and_then(|vip| {
+            Some(balancer::vip_part(vip, machine.interface()?, (machine.address()?, world.api_port()).into(), facts))
+        });
         host.converge(vip.map(|part| forced(part, cleared.is_some(), "start kbs-vip.service")), &[packages]);
 
         let kubelet =

@@ -108,8 +108,10 @@ pub fn ways(world: &World, one: &Move, everyone: &BTreeMap<IpAddr, IpAddr>, mast
         Some(Part { files: vec![File::new(&file.path, text)], ..part })
     });
     let balancer = facts.balancer_config().map(|_| balancer::part(masters, facts));
-    let interface = one.addresses.first().and_then(|at| interface_of(facts, *at));
-    let vip = world.inventory.api.vip.or(world.spec.vip).zip(interface).filter(|_| balancer::has_vip(facts));
-    let parts = [rules, balancer, vip.map(|(vip, interface)| balancer::vip_part(vip, interface, facts))];
+    let vip = world.inventory.api.vip.or(world.spec.vip).filter(|_| balancer::has_vip(facts)).and_then(|vip| {
+        let own = *one.addresses.first()?;
+        Some(balancer::vip_part(vip, interface_of(facts, own)?, (own, world.api_port()).into(), facts))
+    });
+    let parts = [rules, balancer, vip];
     parts.into_iter().flatten().filter_map(|part| gap(part, facts, true)).map(|gap| gap.step(machine)).collect()
 }
