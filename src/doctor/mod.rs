@@ -63,6 +63,7 @@ pub async fn examine(
     let mut found = checkup(fleet, world, backups::newest(fleet, world).await).await;
     found.extend(hosts(&fleet.inventory, facts));
     found.extend(anonymous::warnings(world.inventory));
+    found.extend(encryption::lack(world));
     found.extend(crate::cluster::settings::hand_edits(world, world.members(), renderings));
     let (wires, pods, webhooks) = tokio::join!(
         ports_and_storage(fleet, facts),

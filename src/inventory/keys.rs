@@ -264,7 +264,7 @@ const CERTS: &[Key] = &[
 #[rustfmt::skip]
 const SECURITY: &[Key] = &[
     key("profile", Choice(&["cis", "off"]), "`cis` turns on the next three, and the benchmark's flags and file modes. A key beside it wins."),
-    key("encrypt_secrets", Bool, "Encrypt Secrets in etcd, with a key that is made on the masters."),
+    key("encrypt_secrets", Bool, "Encrypt Secrets in etcd, with a key that is made on the masters. Default: true in a new cluster."),
     key("audit", Or(&Bool, &Table(&[AUDIT])), "Keep an audit log on each master."),
     key("pod_security", Choice(&["restricted", "baseline", "off"]), "The Pod Security level of namespaces that name none, apart from the system's own."),
     key("oidc", Or(&OFF, &Table(&[OIDC])), "Accept the tokens of an OpenID Connect issuer."),

@@ -90,6 +90,18 @@ fn cluster_overlay(inventory: &Inventory) -> Map<String, Value> {
     merged(Value::Null, overlay.as_object().unwrap_or(&Map::new())).as_object().cloned().unwrap_or_default()
 }
 
+/// An inventory that sets the API server's flag itself, even to nothing, looks after the keys for Secrets itself.
+pub fn has_own_keys(inventory: &Inventory) -> bool {
+    let mut patches = inventory.kubeadm.patches.iter().flatten();
+    inventory.kubeadm.api_flag(ENCRYPTION_FLAG).is_some() || patches.any(|(_, text)| text.contains(ENCRYPTION_FLAG))
+}
+
+/// The API server's pod mounts the certificates' folder, and kbs's file is in the usual one.
+fn sees_kbss_keys(inventory: &Inventory) -> bool {
+    let folder = inventory.kubeadm.cluster.get("certificatesDir").and_then(Value::as_str);
+    folder.is_none_or(|folder| std::path::Path::new(ENCRYPTION_CONFIG).starts_with(folder))
+}
+
 fn defaults(inventory: &Inventory, facts: &Facts, version: Version) -> ClusterFacts {
     let mut addresses = facts.reached().flat_map(|(_, host)| &host.addresses).map(|own| own.net.addr()).peekable();
     let is_unsaid = inventory.network.pods.is_empty() && inventory.network.services.is_empty();
@@ -111,7 +123,13 @@ fn defaults(inventory: &Inventory, facts: &Facts, version: Version) -> ClusterFa
         config["imageRepository"] = repository.into();
     }
     let has_keys = |(_, host): (_, &HostFacts)| host.api_flag(ENCRYPTION_FLAG) == Some(ENCRYPTION_CONFIG);
-    if inventory.security.encrypt_secrets == Some(true) || facts.identity.is_some() && facts.reached().any(has_keys) {
+    let encrypts = match (inventory.security.encrypt_secrets, &facts.identity) {
+        (Some(true), _) => true,
+        (_, Some(_)) => facts.reached().any(has_keys),
+        (Some(false), None) => false,
+        (None, None) => !has_own_keys(inventory) && sees_kbss_keys(inventory),
+    };
+    if encrypts {
         config["apiServer"] = json!({"extraArgs": [{"name": ENCRYPTION_FLAG, "value": ENCRYPTION_CONFIG}]});
     }
     // The usual folder is under /usr, and the controller manager's pod does not start where it cannot be made.
@@ -204,6 +222,12 @@ impl Spec {
     /// Whether kbs's own file holds the keys for Secrets.
     pub fn encrypts(&self) -> bool {
         api_flag(&self.config, ENCRYPTION_FLAG) == Some(ENCRYPTION_CONFIG)
+    }
+
+    /// The same, with or without kbs's keys for Secrets.
+    pub fn encrypting(&self, on: bool) -> Self {
+        let flag = json!({"extraArgs": [{"name": ENCRYPTION_FLAG, "value": on.then_some(ENCRYPTION_CONFIG)}]});
+        Self { config: merged(self.config.clone(), &Map::from_iter([("apiServer".into(), flag)])), ..self.clone() }
     }
 
     pub fn has_own_network(&self) -> bool {

@@ -1,6 +1,7 @@
 //! `kbs drain`, `kbs cordon`, `kbs uncordon` and `kbs down`.
 
 use super::kubeconfig;
+use super::security::secrets;
 use super::session::Session;
 use super::session::app::App;
 use super::session::flags::{InventoryArg, RemovalArgs};
@@ -132,7 +133,9 @@ pub async fn down(app: &App, source: &InventoryArg, force: bool) -> Result<(), F
     let session = Session::for_removals(app, app.load(source)?)?.ending_a_restore();
     let facts = session.survey(&|_| !force).await?;
     let plan = down::plan(&session.world(&facts), force)?;
-    session.apply(&facts, &plan).await?;
+    session.agree(&facts, &plan).await?;
+    secrets::save_keys(&session, &facts).await?;
+    session.execute(&facts, &plan).await?;
     app.remark(if plan.steps.is_empty() { "Nothing to reset." } else { "The hosts are reset." });
     kubeconfig::forget(&session, &facts);
     Ok(())

@@ -31,7 +31,10 @@ fn two_masters(minor: u32, settings: &str) -> Plan {
 fn kubeadm_gets_the_api_that_its_release_reads() {
     let (map, list) = (json!({"v": "2"}), json!([{"name": "v", "value": "2"}]));
     for (minor, api, args) in [(30, "v1beta3", &map), (31, "v1beta4", &list), (37, "v1beta4", &list)] {
-        let plan = two_masters(minor, "kubeadm: {cluster: {apiServer: {extraArgs: {v: 2}}}}");
+        let plan = two_masters(
+            minor,
+            "security: {encrypt_secrets: false}\nkubeadm: {cluster: {apiServer: {extraArgs: {v: 2}}}}",
+        );
         let init = plan.steps.iter().find(|step| matches!(action(step), Action::Init(_))).and_then(script).unwrap();
         let mut all = documents(init.value("config").unwrap());
         all.extend(plan.steps.iter().filter_map(|step| match action(step) {

@@ -3,7 +3,7 @@
 use super::destroy::{self, Depth};
 use super::invitation::{Invitation, Join};
 use crate::base::Problem;
-use crate::cluster::security::keys;
+use crate::cluster::security::first_keys::{self, Start};
 use crate::graph::{Context, Plan, Step, StepId, Work};
 use crate::host::kubeadm;
 use crate::inventory::Endpoint;
@@ -144,16 +144,25 @@ pub fn init_script(world: &World, machine: &Machine, restoring: bool) -> Script 
     skipped.extend(spec.proxy.is_null().then_some("addon/kube-proxy"));
     // The restored data holds all of these.
     skipped.extend(["upload-config", "bootstrap-token", "addon"].into_iter().filter(|_| restoring));
-    let notes = json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": SETTINGS_MAP}, "data": spec.notes(world.inventory)});
+    let start = |world: &World| {
+        let notes = world.spec.notes(world.inventory);
+        let map = json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": SETTINGS_MAP}, "data": notes});
+        Start {
+            config: kubeadm::init_documents(world, machine),
+            settings: map.to_string(),
+            applied: if restoring { crate::cluster::control_plane::applied(world, None) } else { String::new() },
+        }
+    };
+    let planned = start(world);
     let shared = spec.endpoint.as_ref().filter(|_| !spec.uses_balancer());
     let script = script!("cluster/membership/init")
-        .var("config", kubeadm::init_documents(world, machine))
+        .behind(first_keys::library(world, restoring, start))
+        .var("config", planned.config)
         .var("skipped", kubeadm::skipping(&world.inventory.kubeadm.init, &skipped))
-        .var("settings", notes)
+        .var("settings", planned.settings)
         .var("shared_endpoint", shared.map(ToString::to_string).unwrap_or_default())
         .list("shared_files", kubeadm::file_lines(kubeadm::own_files(world.inventory)))
-        .var("applied", if restoring { crate::cluster::control_plane::applied(world, None) } else { String::new() })
-        .var("first_keys", if spec.encrypts() { keys::first("@KEY@") } else { String::new() })
+        .var("applied", planned.applied)
         .flag("restoring", restoring);
     kubeadm::running(world, machine, script)
 }

@@ -13,6 +13,7 @@ use crate::host::kubeadm;
 use crate::inventory::Role;
 use crate::kube::{Component, static_pod};
 use crate::model::notes::{ENCRYPTED_WITH, ROTATING_FROM};
+use crate::model::spec::{api_flag, has_own_keys};
 use crate::model::{Finding, Machine, World};
 use crate::remote::{Script, script};
 use serde_json::Value;
@@ -50,11 +51,6 @@ fn masters<'w, 'a>(world: &'w World<'a>) -> impl Iterator<Item = &'w Machine<'a>
     world.members().filter(|machine| machine.is_master() && world.cluster.is_some())
 }
 
-/// An inventory that sets the flag itself looks after the keys itself.
-fn is_the_users(world: &World) -> bool {
-    world.inventory.kubeadm.api_flag(ENCRYPTION_FLAG).is_some()
-}
-
 /// The masters whose keys a plan needs: none, where encryption is no concern of kbs's.
 pub fn to_read(world: &World, rotate: bool) -> Vec<usize> {
     let paths = || masters(world).filter_map(|machine| machine.facts.api_flag(ENCRYPTION_FLAG));
@@ -62,7 +58,7 @@ pub fn to_read(world: &World, rotate: bool) -> Vec<usize> {
         Some(false) => paths().next().is_some() || world.spec.encrypts(),
         declared => rotate || declared.is_some() || world.spec.encrypts() || paths().any(|at| at == ENCRYPTION_CONFIG),
     };
-    masters(world).filter(|_| is_due && !is_the_users(world)).map(|machine| machine.index).collect()
+    masters(world).filter(|_| is_due && !has_own_keys(world.inventory)).map(|machine| machine.index).collect()
 }
 
 /// One master, as the steps so far will have left it.
@@ -85,7 +81,7 @@ enum Obstacle {
 }
 
 impl<'w, 'a> Server<'w, 'a> {
-    fn of(machine: &'w Machine<'a>, reading: &Reading) -> Result<Self, Obstacle> {
+    fn of(machine: &'w Machine<'a>, pod: Value, reading: &Reading) -> Result<Self, Obstacle> {
         let (facts, path) = (machine.facts, machine.facts.api_flag(ENCRYPTION_FLAG));
         let refusal = |why: &str| machine.refusal(format!("{} {why}", path.unwrap_or(API_MANIFEST)));
         let elaborate = "has a KMS or covers more than Secrets, so kbs does not change it. Declare it in `files` and \
@@ -103,8 +99,6 @@ impl<'w, 'a> Server<'w, 'a> {
                 return Err(Obstacle::Refusal(refusal(why)));
             }
         };
-        let no_pod = || machine.refusal("its API server's manifest cannot be read. `kbs up` writes it again");
-        let pod = facts.static_pod(Component::ApiServer).ok_or_else(|| Obstacle::Refusal(no_pod()))?;
         let process = facts.vitals.processes.get(&Component::ApiServer);
         let is_stale = path.is_some_and(|path| facts.is_unread(path, Component::ApiServer))
             || process.is_some_and(|process| process.flag(ENCRYPTION_FLAG) != path);
@@ -189,7 +183,7 @@ fn target(cluster: &ClusterFacts, known: &[Key], rotate: bool, fresh: &Secret) -
 
 fn rotation_obstacle(world: &World) -> Option<String> {
     let is_on = masters(world).any(|machine| machine.facts.api_flag(ENCRYPTION_FLAG).is_some());
-    if is_the_users(world) {
+    if has_own_keys(world.inventory) {
         return Some(format!(
             "the inventory sets --{ENCRYPTION_FLAG} itself. To have kbs look after the keys, replace that flag with \
              `security.encrypt_secrets: true`"
@@ -208,12 +202,22 @@ pub fn plan(world: &World, readings: &Readings, request: &Request) -> Result<Pla
     }
     let Some((cluster, any)) = world.cluster.zip(readings.values().next()) else { return Ok(plan) };
     let on = world.inventory.security.encrypt_secrets != Some(false);
-    let read = masters(world).filter_map(|machine| Some(Server::of(machine, readings.get(&machine.index)?)));
+    let pod = |machine: &Machine| machine.facts.static_pod(Component::ApiServer);
+    let read =
+        masters(world).filter_map(|machine| Some(Server::of(machine, pod(machine)?, readings.get(&machine.index)?)));
     let mut servers = match read.collect::<Result<Vec<_>, _>>() {
         Ok(servers) => servers,
         Err(Obstacle::Elaborate(_)) if on && !request.rotate => return Ok(plan),
         Err(Obstacle::Elaborate(problem) | Obstacle::Refusal(problem)) => return Err(problem),
     };
+    let without_pod = masters(world).find(|machine| pod(machine).is_none());
+    let without_pod = without_pod
+        .map(|machine| machine.refusal("its API server's manifest cannot be read. `kbs up` writes it again"));
+    // The keys that it has may be the only ones, so nothing is judged until the main round has mended it.
+    if let Some(problem) = without_pod {
+        let is_due = request.rotate || !on || cluster.noted(ENCRYPTED_WITH).is_none() || !world.spec.encrypts();
+        return if is_due { Err(problem) } else { Ok(plan) };
+    }
     // One that has lost its keys cannot start again until it has them back.
     servers.sort_by_key(|server| !server.keys.is_empty());
     let known = known_keys(cluster, &servers)?;
@@ -296,6 +300,46 @@ pub fn findings(world: &World) -> Option<Finding> {
     let is_cut = cluster.noted(ROTATING_FROM).is_some()
         || cluster.noted(ENCRYPTED_WITH).is_none()
             && masters(world).any(|machine| machine.facts.api_flag(ENCRYPTION_FLAG) == Some(ENCRYPTION_CONFIG));
-    (is_cut && !is_the_users(world))
+    (is_cut && !has_own_keys(world.inventory))
         .then(|| Finding::warning("Encryption", "a change of the Secrets' key is not finished", "run `kbs up`"))
+}
+
+/// For `doctor`: Secrets that are plain, though the inventory does not ask for that.
+pub fn lack(world: &World) -> Option<Finding> {
+    let declared = world.inventory.security.encrypt_secrets;
+    let has_flag = |machine: &Machine| machine.facts.api_flag(ENCRYPTION_FLAG).is_some();
+    let is_plain = world.cluster.is_some_and(|cluster| api_flag(&cluster.config, ENCRYPTION_FLAG).is_none())
+        && !masters(world).any(has_flag);
+    let fix = match declared {
+        Some(_) => "run `kbs up`, which restarts each API server in turn",
+        None => {
+            "add `security: {encrypt_secrets: true}` to the inventory, and run `kbs up`, which restarts each API server \
+             in turn. With `false` there, they stay as they are"
+        }
+    };
+    (is_plain && declared != Some(false) && !has_own_keys(world.inventory))
+        .then(|| Finding::warning("Encryption", "Secrets are not encrypted in etcd", fix))
+}
+
+/// The masters whose keys open Secrets in an external etcd, which outlives them.
+pub fn keepers_for_external_etcd(world: &World) -> Vec<usize> {
+    let has_keys = |machine: &&Machine| machine.facts.api_flag(ENCRYPTION_FLAG) == Some(ENCRYPTION_CONFIG);
+    world.machines.iter().filter(has_keys).filter(|_| !world.spec.stacked()).map(|machine| machine.index).collect()
+}
+
+/// A configuration of the user's own takes the place of kbs's only if it has the key that Secrets are stored under.
+pub fn handover_refusal(world: &World) -> Option<Problem> {
+    let cluster =
+        world.cluster.filter(|cluster| api_flag(&cluster.config, ENCRYPTION_FLAG) == Some(ENCRYPTION_CONFIG))?;
+    let name = cluster.noted(ENCRYPTED_WITH).filter(|name| *name != Key::Identity.name())?;
+    let names_it = |machine: &Machine| {
+        machine.settings.files.iter().any(|file| String::from_utf8_lossy(&file.content).contains(name))
+    };
+    let message = format!(
+        "the inventory sets --{ENCRYPTION_FLAG} itself, and Secrets are stored under kbs's key {name}. Copy that key \
+         from {ENCRYPTION_CONFIG} into your file, and list the file in `files`. Or first run `kbs up` without the flag and \
+         with `security: {{encrypt_secrets: false}}`"
+    );
+    (has_own_keys(world.inventory) && !world.spec.encrypts() && !masters(world).all(names_it))
+        .then(|| Problem::refused("plan", message))
 }

@@ -1,6 +1,7 @@
 //! What `security` needs beyond kubeadm's settings and files, and the users that kbs gives access to.
 
 pub mod encryption;
+pub mod first_keys;
 pub mod keys;
 pub mod modes;
 pub mod oidc;
@@ -18,6 +19,7 @@ use std::collections::BTreeSet;
 /// What in a running cluster the `security` keys would break. What only deserves a word goes into `plan`.
 pub fn refusals(plan: &mut Plan, world: &World, may_change: &dyn Fn(usize) -> bool) -> Vec<Problem> {
     let mut problems = Vec::from_iter(pod_security::refusal(plan, world));
+    problems.extend(encryption::handover_refusal(world));
     problems.extend(world.members().filter_map(|machine| second_audit_mount(world, machine)));
     if world.inventory.security.cis != Some(true) || !serving::is_new(world) {
         return problems;

@@ -21,7 +21,12 @@ impl Builder<'_> {
         let level = node.string("pod_security").unwrap_or("restricted".into());
         Security {
             cis,
-            encrypt_secrets: switch("encrypt_secrets"),
+            // A cluster is encrypted without the profile too, so the profile's end does not decrypt it.
+            encrypt_secrets: node
+                .get("encrypt_secrets")
+                .map(|value| !is_off(value))
+                .or(cis.filter(|on| *on))
+                .or(all_off),
             audit: switch("audit").map(|on| on.then(|| policy.unwrap_or_else(audit::usual))),
             pod_security: switch("pod_security").map(|on| on.then_some(level)),
             oidc: node.get("oidc").map(|oidc| self.oidc(oidc)).or(all_off.map(|_| None)),

@@ -22,6 +22,7 @@ from scenarios import (
     await_health,
     edit_manifest,
     edited,
+    findings,
     in_background,
     keys_in_use,
     lasts,
@@ -46,8 +47,10 @@ DAY = 86400
 
 @pytest.fixture(scope="module")
 def site(new_site):
-    site = new_site(MASTERS, ["w1"])
+    site = new_site(MASTERS, ["w1"], security={"encrypt_secrets": False})
     site.kbs("up")
+    # As a cluster from before the default.
+    site.edit(security=None)
     make_secret(site, "before")
     return site
 
@@ -122,6 +125,8 @@ def refusal_of_a_privileged_pod(site, namespace):
 def test_one_line_hardens_it_and_no_read_fails(site, capsys):
     site.run_pod("older", "w1")
     assert keys_in_use("m1") == {"identity"}
+    site.kbs("plan", "--check")
+    assert "`security: {encrypt_secrets: true}`" in findings(site, None, 0)
     site.edit(security={"profile": "cis"})
     assert {"keys-read", "keys-write", "secrets", "control-plane", "modes"} <= {step for _, step in site.kbs("plan", "-o", "json").steps}
     with reading(site, capsys):

@@ -27,6 +27,8 @@ from scenarios import (
     edited,
     errors,
     in_background,
+    keys_in_use,
+    make_secret,
     serving_files,
     up_as_planned,
 )
@@ -151,6 +153,12 @@ def test_up_returns_with_ready_nodes_and_a_private_kubeconfig(cluster):
     assert cluster.nodes() == dict.fromkeys(HOSTS, True)
     assert cluster.get("-n", "kube-system", "deployment", "coredns")["status"]["readyReplicas"] >= 1
     assert cluster.kubeconfig.stat().st_mode & 0o777 == 0o600
+
+
+def test_a_secret_is_encrypted_with_no_key_in_the_inventory(cluster):
+    make_secret(cluster, "first")
+    assert keys_in_use("m1") == {"kbs-1"}
+    assert not succeeds("m1", "grep -rqa plain-first /var/lib/etcd")
 
 
 def test_a_run_ends_with_its_nodes_and_warns_of_keys_that_git_would_take(cluster):

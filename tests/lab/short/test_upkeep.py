@@ -15,7 +15,7 @@ PAGE = 4096
 @pytest.fixture(scope="module")
 def site(new_site):
     lab("build", OLD)
-    site = new_site(version=OLD, ignore_checks=["CoreDNSUnsupportedPlugins", "CoreDNSMigration"], security={"encrypt_secrets": True})
+    site = new_site(version=OLD, ignore_checks=["CoreDNSUnsupportedPlugins", "CoreDNSMigration"])
     site.edit(backup={"to": "/srv/backups", "every": "20s", "keep": 2})
     site.kbs("up", "-q")
     make_secret(site, "kept")

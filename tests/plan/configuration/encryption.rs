@@ -3,6 +3,7 @@
 use crate::simulation::{Link, Site};
 use kbs::base::Problem;
 use kbs::base::secret::Secret;
+use kbs::cluster::membership::join::init_script;
 use kbs::cluster::security::encryption::{self, Reading, Request};
 use kbs::cluster::security::keys::{self, Key};
 use kbs::cluster::settings::Patch;
@@ -11,6 +12,8 @@ use kbs::graph::{Plan, Step};
 use kbs::kube::{Component, static_pod};
 use kbs::model::spec::api_flag;
 use kbs::remote::Script;
+
+const DECLINED: &str = "security: {encrypt_secrets: false}";
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum Wish {
@@ -31,7 +34,8 @@ struct Cluster {
 
 impl Cluster {
     fn plain() -> Self {
-        Self { site: Site::running(2, 0, ""), files: vec![None; 2], stored: vec![Key::Identity], runs: 0 }
+        let site = Site::running(2, 0, DECLINED);
+        Self { site, files: vec![None; 2], stored: vec![Key::Identity], runs: 0 }
     }
 
     fn encrypted() -> Self {
@@ -184,4 +188,75 @@ fn a_configuration_with_a_kms_is_left_alone() {
     for wish in [Wish::Off, Wish::Rotate] {
         assert!(cluster.plan(wish, &[]).err().unwrap().message.contains("has a KMS"));
     }
+}
+
+#[test]
+fn a_new_cluster_is_encrypted_unless_the_inventory_declines_or_has_keys_of_its_own() {
+    let flag = |value| format!("kubeadm: {{cluster: {{apiServer: {{extraArgs: {{{ENCRYPTION_FLAG}: {value}}}}}}}}}");
+    let elsewhere = "kubeadm: {cluster: {certificatesDir: /etc/certs}}";
+    let encrypts = |settings: &str| Site::fresh(1, 0, settings).survey().world().spec.encrypts();
+    assert!(["", "security: {profile: off}", "security: {audit: true}"].into_iter().all(encrypts));
+    assert!(![DECLINED, "security: off", &flag("/etc/own.yaml"), &flag("null"), elsewhere].into_iter().any(encrypts));
+}
+
+#[test]
+fn a_plain_cluster_stays_plain_with_or_without_its_api_and_the_doctor_says_so() {
+    let mut site = Site::running(1, 0, DECLINED);
+    assert_eq!(encryption::lack(&site.survey().world()), None);
+    site.configure("");
+    let survey = site.survey();
+    assert!(encryption::to_read(&survey.world(), false).is_empty() && survey.up().unwrap().steps.is_empty());
+    assert!(encryption::lack(&survey.world()).unwrap().fix.contains("`security: {encrypt_secrets: true}`"));
+    site.hosts[0].halt();
+    assert!(site.survey().facts.cluster.is_none() && !site.survey().world().spec.encrypts());
+}
+
+#[test]
+fn a_cluster_that_is_encrypted_by_default_stays_so_and_can_rotate() {
+    let mut site = Site::running(2, 0, "");
+    site.configure("security: {profile: off}");
+    let mut survey = site.survey();
+    let reading = Reading { file: Some(Secret::new(keys::first("old"))), fresh: Secret::new("new") };
+    let readings = [(0, reading.clone()), (1, reading)].into();
+    let plan = |survey: &crate::simulation::Survey, rotate| {
+        encryption::plan(&survey.world(), &readings, &Request { rotate, may_change: &|_| true })
+    };
+    assert_eq!(encryption::lack(&survey.world()), None);
+    assert!(plan(&survey, false).unwrap().steps.is_empty());
+    assert!(plan(&survey, true).unwrap().steps.iter().any(|step| step.summary.contains("under the key kbs-2")));
+
+    survey.facts.hosts[1].as_mut().unwrap().files.remove(API_MANIFEST);
+    assert!(plan(&survey, false).unwrap().steps.is_empty(), "the main round writes the manifest again");
+    assert!(plan(&survey, true).is_err());
+}
+
+#[test]
+fn an_init_can_start_either_way_since_only_the_host_sees_the_data() {
+    for (settings, encrypts) in [("", true), (DECLINED, false)] {
+        let survey = Site::fresh(1, 0, settings).survey();
+        let world = survey.world();
+        let script = init_script(&world, &world.machines[0], true);
+        let has = |name: &str, text| script.value(name).unwrap().contains(text);
+        for (name, text) in [("config", ENCRYPTION_CONFIG), ("applied", ENCRYPTION_CONFIG), ("settings", "kbs-1")] {
+            assert_eq!((has(name, text), has(&format!("other_{name}"), text)), (encrypts, !encrypts), "{name}");
+        }
+    }
+}
+
+#[test]
+fn only_an_external_etcd_outlives_the_masters_keys() {
+    let mut survey = Site::running(2, 1, "").survey();
+    assert!(encryption::keepers_for_external_etcd(&survey.world()).is_empty());
+    survey.facts.cluster.as_mut().unwrap().config["etcd"] = serde_json::json!({"external": {"endpoints": ["a"]}});
+    assert_eq!(encryption::keepers_for_external_etcd(&survey.world()), [0, 1]);
+}
+
+#[test]
+fn the_users_own_configuration_replaces_kbss_only_with_its_key() {
+    let own = format!("kubeadm: {{cluster: {{apiServer: {{extraArgs: {{{ENCRYPTION_FLAG}: /etc/own.yaml}}}}}}}}");
+    let mut site = Site::running(1, 0, "");
+    site.configure(&own);
+    crate::refused(site.survey().up(), kbs::base::Exit::Refused, "kbs's key kbs-1");
+    site.configure(&format!("{own}\nfiles: [{{path: /etc/own.yaml, content: 'keys: [{{name: kbs-1}}]'}}]"));
+    assert!(site.survey().up().is_ok());
 }

@@ -101,7 +101,7 @@ def test_no_power_cut_loses_a_write_and_no_host_leaves_with_a_secret(new_site, s
     lab("build", OLD)
     masters, workers = ([name for name in hosts if name.startswith(kind)] for kind in "mw")
     ignored = ["CoreDNSUnsupportedPlugins", "CoreDNSMigration"]
-    site = new_site(masters, workers, version=OLD, ignore_checks=ignored)
+    site = new_site(masters, workers, version=OLD, ignore_checks=ignored, security={"encrypt_secrets": False})
     site.kbs("up", "-q")
     # Written before encryption, so that old copies of etcd's data hold it in plain text.
     site.kubectl("create", "secret", "generic", "known", f"--from-literal=word={KNOWN}")

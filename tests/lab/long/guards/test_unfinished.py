@@ -27,7 +27,7 @@ ROOT = STATE / "hosts/m1/root"
 
 @pytest.fixture(scope="module")
 def site(new_site):
-    site = new_site(security={"encrypt_secrets": True}, backup={"to": "/srv/backups", "every": "24h", "keep": 1})
+    site = new_site(backup={"to": "/srv/backups", "every": "24h", "keep": 1})
     site.kbs("up", "-q")
     return site
 
@@ -110,11 +110,16 @@ def test_a_rotation_that_fails_before_its_first_key_is_finished_with_a_new_one(s
     assert keys_in_use("m1") == {"kbs-2"}
 
 
-@pytest.mark.parametrize("security", [{"encrypt_secrets": False}, {"encrypt_secrets": None, "profile": "off"}])
+@pytest.mark.parametrize("security", [{"encrypt_secrets": False}, "off"])
 def test_secrets_are_not_decrypted_unasked(site, security):
     with edited(site, security=security):
         assert "decrypt every Secret" in site.kbs("up", code=4).stderr
     assert "identity" not in keys_in_use("m1")
+
+
+def test_profile_off_does_not_decrypt(site):
+    with edited(site, security={"profile": "off"}):
+        site.kbs("plan", "--check")
 
 
 def test_a_backup_from_the_middle_of_a_reboot_revives_none_of_it_nor_a_user_with_the_api_down(site):
