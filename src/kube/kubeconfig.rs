@@ -11,13 +11,19 @@ pub async fn answers(endpoint: &crate::inventory::Endpoint) -> bool {
 }
 
 /// `certified` says whether the API server's certificate names the server; every one names `kubernetes`.
+pub fn point_at(cluster: &mut Value, server: &str, certified: bool) {
+    cluster["server"] = server.into();
+    cluster["tls-server-name"] = "kubernetes".into();
+    if let Some(fields) = cluster.as_object_mut().filter(|_| certified) {
+        fields.shift_remove("tls-server-name");
+    }
+}
+
 pub fn for_operator(admin_conf: &str, name: &str, server: &str, certified: bool) -> Result<Value> {
     let admin: Value = serde_yaml::from_str(admin_conf).ok().context("admin.conf is not valid YAML")?;
-    let mut cluster = admin["clusters"][0]["cluster"].as_object().context("admin.conf names no cluster")?.clone();
-    cluster.insert("server".into(), server.into());
-    if !certified {
-        cluster.insert("tls-server-name".into(), "kubernetes".into());
-    }
+    let mut cluster = admin["clusters"][0]["cluster"].clone();
+    anyhow::ensure!(cluster.is_object(), "admin.conf names no cluster");
+    point_at(&mut cluster, server, certified);
     let user = format!("{name}-admin");
     Ok(json!({
         "apiVersion": "v1",

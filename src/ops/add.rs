@@ -1,5 +1,6 @@
 //! `kbs add-master` and `kbs add-worker`.
 
+use super::kubeconfig;
 use super::session::Session;
 use super::session::app::App;
 use super::session::flags::InventoryArg;
@@ -82,6 +83,9 @@ pub async fn add(app: &App, args: &AddArgs, role: Role) -> Result<(), Failure> {
         app.save(&source, &edits)?;
     }
     session.execute(&facts, &plan).await?;
+    if role == Role::Master {
+        kubeconfig::refresh(&session, &facts, plan.via).await?;
+    }
     let headline = if plan.changes().next().is_none() { "Nothing to add." } else { "The new nodes are Ready." };
     session.close(&facts, plan.via, headline, None).await;
     Ok(())

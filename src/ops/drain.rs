@@ -11,7 +11,7 @@ use crate::cluster::health::gate;
 use crate::cluster::membership::down;
 use crate::cluster::membership::remove::{self, Target};
 use crate::facts::Facts;
-use crate::inventory::{Edit, Host};
+use crate::inventory::{Edit, Host, Role};
 use crate::model::World;
 use clap::Args;
 
@@ -111,7 +111,9 @@ pub async fn drain(app: &App, args: &DrainArgs) -> Result<(), Failure> {
     if !edits.is_empty() {
         app.save(&source, &edits)?;
     }
-    if targets.iter().any(|target| target.member.is_some()) && !args.keep {
+    let is_master =
+        |target: &Target| target.member.is_some() || target.node.is_some_and(|node| node.role() == Role::Master);
+    if targets.iter().any(is_master) && !args.keep {
         kubeconfig::refresh(&session, &facts, plan.via).await?;
     }
     session.execute(&facts, &gate::after_removal(&world, &plan)).await

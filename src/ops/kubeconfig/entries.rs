@@ -1,6 +1,7 @@
 //! A cluster's entries in a kubeconfig that may also hold those of others.
 
 use crate::base::{items, sha256};
+use crate::kube::kubeconfig::point_at;
 use anyhow::{Context, Result, ensure};
 use serde_json::{Value, json};
 
@@ -34,10 +35,26 @@ fn named<'c>(config: &'c Value, list: &str, name: &Value) -> Option<&'c Value> {
     items(&config[list]).find(|entry| entry["name"] == *name)
 }
 
-/// One cluster's kubeconfig, with one entry in each list.
+/// Whether kbs wrote this cluster entry, for one master.
+fn is_a_masters(entry: &Value) -> bool {
+    items(&entry["cluster"]["extensions"]).any(|one| one["name"] == EXTENSION && one["extension"]["master"].is_string())
+}
+
+#[derive(Clone)]
+pub struct Master {
+    pub node: String,
+    pub server: String,
+    /// Whether its certificate is known to name that server.
+    pub is_certified: bool,
+}
+
+/// One cluster's kubeconfig.
 #[derive(Clone)]
 pub struct Entries {
+    /// With one entry in each list.
     pub config: Value,
+    /// Each gets a copy of the cluster's entry and of the context, under a name that ends in `/NODE`.
+    pub masters: Vec<Master>,
     /// The URLs that lead to this cluster from here. A tunnel's is not one, since every tunnel has the same.
     pub servers: Vec<String>,
     /// Whether the inventory brought the CA, so that other clusters may have it too.
@@ -111,6 +128,48 @@ impl Entries {
         tagged
     }
 
+    fn of_master(&self, master: &Master) -> [Value; 2] {
+        let [mut cluster, mut context] = [self.cluster().clone(), self.config["contexts"][0].clone()];
+        for entry in [&mut cluster, &mut context] {
+            entry["name"] = format!("{}/{}", entry["name"].as_str().unwrap_or(""), master.node).into();
+        }
+        context["context"]["cluster"] = cluster["name"].clone();
+        let extension = json!({"cluster-id": id_of(&cluster), "master": master.node});
+        cluster["cluster"]["extensions"] = json!([{"name": EXTENSION, "extension": extension}]);
+        point_at(&mut cluster["cluster"], &master.server, master.is_certified);
+        [cluster, context]
+    }
+
+    /// Takes out what kbs wrote for masters that have left. An entry that a context of the operator's uses stays.
+    fn drop_former_masters(&self, config: &mut Value) {
+        let prefix = format!("{}/", self.cluster()["name"].as_str().unwrap_or(""));
+        let has_left = |name: &&str| {
+            name.strip_prefix(&prefix).is_some_and(|node| self.masters.iter().all(|master| master.node != node))
+        };
+        let ours = items(&config["clusters"]).filter(|entry| is_a_masters(entry));
+        let former: Vec<_> =
+            ours.filter_map(|entry| entry["name"].as_str()).filter(has_left).map(String::from).collect();
+        for name in former {
+            let uses = |entry: &Value| entry["context"]["cluster"] == *name;
+            let is_kbss = |own: &str| own == name || own.ends_with(&format!("@{name}"));
+            let gone =
+                items(&config["contexts"]).filter(|entry| uses(entry) && entry["name"].as_str().is_some_and(is_kbss));
+            let gone: Vec<_> = gone.map(|entry| entry["name"].clone()).collect();
+            // The same login, at the cluster's own entry.
+            if let Some((usual, _)) = config["current-context"].as_str().and_then(|current| current.rsplit_once('/'))
+                && gone.contains(&config["current-context"])
+            {
+                config["current-context"] = usual.to_owned().into();
+            }
+            config["contexts"] =
+                items(&config["contexts"]).filter(|entry| !gone.contains(&entry["name"])).cloned().collect();
+            if !items(&config["contexts"]).any(uses) {
+                config["clusters"] =
+                    items(&config["clusters"]).filter(|entry| entry["name"] != *name).cloned().collect();
+            }
+        }
+    }
+
     /// `existing`, with these. It keeps its current context, and what the operator has set in ours.
     pub fn added_to(&self, existing: &Value) -> Result<Value> {
         if let Some(name) = self.clash(existing) {
@@ -118,16 +177,22 @@ impl Entries {
         }
         let mut config =
             if LISTS.iter().all(|list| existing[list].is_null()) { &self.config } else { existing }.clone();
-        for list in LISTS {
-            let entry = &self.config[list][0];
+        let mut all: Vec<_> = LISTS.into_iter().map(|list| (list, self.config[list][0].clone())).collect();
+        for [cluster, context] in self.masters.iter().map(|master| self.of_master(master)) {
+            if named(existing, "clusters", &cluster["name"]).is_none_or(is_a_masters) {
+                all.extend([("clusters", cluster), ("contexts", context)]);
+            }
+        }
+        for (list, entry) in all {
             let mut entries: Vec<_> = items(&config[list]).cloned().collect();
             match entries.iter_mut().find(|old| old["name"] == entry["name"]) {
                 Some(_) if list == "contexts" => {}
-                Some(old) => *old = entry.clone(),
-                None => entries.push(entry.clone()),
+                Some(old) => *old = entry,
+                None => entries.push(entry),
             }
             config[list] = entries.into();
         }
+        self.drop_former_masters(&mut config);
         if config["current-context"].as_str().is_none_or(str::is_empty) {
             config["current-context"] = self.context().into();
         }

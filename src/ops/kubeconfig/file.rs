@@ -55,7 +55,10 @@ pub fn add(path: &Path, ours: &Entries) -> Result<Option<String>> {
 
 /// The files beside the inventory that hold this cluster, and no other.
 pub fn only_of(usual: &Path, id: &str) -> Vec<PathBuf> {
-    let is_only_ours = |config: Value| items(&config["clusters"]).map(entries::id_of).eq([Some(id)]);
+    let is_only_ours = |config: Value| {
+        let mut ids = items(&config["clusters"]).map(entries::id_of).peekable();
+        ids.peek().is_some() && ids.all(|own| own == Some(id))
+    };
     let paths = [usual.into(), with_tag(usual, &entries::tag(id))];
     paths.into_iter().filter(|path: &PathBuf| read(path).is_ok_and(is_only_ours)).collect()
 }
@@ -75,7 +78,7 @@ mod tests {
         if !id.is_empty() {
             entries::mark(&mut config, id);
         }
-        Entries { config, servers: vec![server.into()], may_share_ca: false }
+        Entries { config, masters: Vec::new(), servers: vec![server.into()], may_share_ca: false }
     }
 
     /// Also returns the folder, which goes when it is dropped.
@@ -140,6 +143,47 @@ mod tests {
             assert_eq!(add(&own, &second).unwrap(), None);
             assert_eq!((own != usual, only_of(&usual, "2")), (true, vec![own]));
         }
+    }
+
+    fn with_masters(nodes: &[&str]) -> Entries {
+        let master =
+            |node: &&str| entries::Master { node: (*node).into(), server: (*node).into(), is_certified: *node == "m1" };
+        Entries { masters: nodes.iter().map(master).collect(), ..cluster("a", "A", "1", "m1") }
+    }
+
+    fn names(path: &Path, list: &str) -> Vec<String> {
+        items(&read(path).unwrap()[list]).map(|entry| entry["name"].as_str().unwrap().into()).collect()
+    }
+
+    #[test]
+    fn each_master_has_a_context_for_the_administrator_and_for_a_user() {
+        let (_folder, path) = holding(&cluster("a", "A", "1", "m1").config);
+        let mut ours = with_masters(&["m1", "m2"]);
+        assert_eq!(add(&path, &ours).unwrap(), None);
+        ours.config = crate::kube::kubeconfig::with_token(ours.config, "ann", Some("shop"), "t");
+        add(&path, &ours).unwrap();
+        assert_eq!(names(&path, "contexts"), ["a", "a/m1", "a/m2", "ann@a", "ann@a/m1", "ann@a/m2"]);
+        let config = read(&path).unwrap();
+        assert_eq!(config["contexts"][5]["context"], json!({"cluster": "a/m2", "user": "ann@a", "namespace": "shop"}));
+        let [first, second] = [1, 2].map(|at| &config["clusters"][at]["cluster"]);
+        assert!(
+            second["server"] == "m2" && second["tls-server-name"] == "kubernetes" && first["tls-server-name"].is_null()
+        );
+        assert_eq!(only_of(&path, "1"), [path]);
+    }
+
+    #[test]
+    fn a_former_masters_entries_go_and_the_operators_stay() {
+        let mut config = with_masters(&["m1", "m2", "m3"]).added_to(&Value::Null).unwrap();
+        config["current-context"] = "a/m3".into();
+        config["contexts"].as_array_mut().unwrap().push(json!({"name": "mine", "context": {"cluster": "a/m2"}}));
+        let own = json!({"name": "a/m4", "cluster": {"server": "own"}});
+        config["clusters"].as_array_mut().unwrap().push(own.clone());
+        let (_folder, path) = holding(&config);
+        assert_eq!(add(&path, &with_masters(&["m1", "m4"])).unwrap(), None);
+        assert_eq!(names(&path, "contexts"), ["a", "a/m1", "mine"]);
+        assert_eq!(names(&path, "clusters"), ["a", "a/m1", "a/m2", "a/m4"]);
+        assert_eq!(read(&path).unwrap()["clusters"][3], own);
     }
 
     #[test]

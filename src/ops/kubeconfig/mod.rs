@@ -2,6 +2,7 @@
 
 mod entries;
 mod file;
+mod masters;
 
 use super::session::app::App;
 use super::session::flags::{InventoryArg, KubeconfigPath, parse_time};
@@ -10,8 +11,8 @@ use crate::base::{Failure, InStep, Problem, shell_line, shell_word, timestamp, y
 use crate::cluster::security::users::{self, Grant};
 use crate::facts::{API_CERTIFICATE, Certificate, Facts};
 use crate::inventory::{Endpoint, Inventory};
-use crate::kube::Kube;
 use crate::kube::kubeconfig::{ADMIN_CONF, answers, for_operator, with_token};
+use crate::kube::{CONTROL_PLANE, Kube};
 use anyhow::{Context, Result};
 use clap::Args;
 use entries::Entries;
@@ -103,15 +104,19 @@ async fn cluster_id(kube: &Kube, facts: &Facts) -> Option<String> {
 
 pub async fn build(session: &Session<'_>, facts: &Facts, via: usize, server: Option<&str>) -> Result<Built> {
     let kube = session.fleet.kube(via);
-    let (files, id) = tokio::join!(kube.read_files(&[ADMIN_CONF, API_CERTIFICATE]), cluster_id(&kube, facts));
+    let world = session.world(facts);
+    let each_master = async {
+        let nodes = kube.list(&format!("/api/v1/nodes?labelSelector={CONTROL_PLANE}")).await;
+        masters::find(&world, &nodes.unwrap_or_else(|_| world.nodes().cloned().collect())).await
+    };
+    let (files, id, mut masters) =
+        tokio::join!(kube.read_files(&[ADMIN_CONF, API_CERTIFICATE]), cluster_id(&kube, facts), each_master);
     let files = files?;
     let admin = files.get(ADMIN_CONF).context("the master has no admin.conf")?.expose();
-    let world = session.world(facts);
     let master = world.machine(via).context("the master was not reached")?;
     let own = |host: String| Endpoint { host, port: world.api_port() };
     let inside = master.address().map(|address| own(address.to_string()));
-    let written = Some(own(master.host.host.clone()))
-        .filter(|_| master.host.host.contains(['.', ':']) && master.settings.ssh.jump.is_none());
+    let written = masters::written(master.host, world.api_port());
     let shared = world.spec.endpoint.clone().filter(|_| !world.spec.uses_balancer());
 
     let mut reached =
@@ -133,13 +138,17 @@ pub async fn build(session: &Session<'_>, facts: &Facts, via: usize, server: Opt
     let url = server.filter(|url| url.contains("://")).map_or(format!("https://{endpoint}"), Into::into);
     let mut config = for_operator(admin, session.inventory().name(), &url, certified)?;
     id.iter().for_each(|id| entries::mark(&mut config, id));
+    // The current context is then the only master's.
+    if matches!(&masters[..], [only] if only.server == url) {
+        masters.clear();
+    }
 
     let hosts = world.machines.iter().filter(|machine| machine.is_master());
     let hosts =
         hosts.flat_map(|master| master.addresses.iter().map(ToString::to_string).chain([master.host.host.clone()]));
     let servers =
         hosts.map(|host| format!("https://{}", own(host))).chain([url]).filter(|_| tunnel.is_none()).collect();
-    Ok((Entries { config, servers, may_share_ca: session.inventory().certs.is_some() }, tunnel))
+    Ok((Entries { config, masters, servers, may_share_ca: session.inventory().certs.is_some() }, tunnel))
 }
 
 fn tunnel_line(host: &crate::inventory::Host, to: &Endpoint) -> String {
@@ -188,7 +197,7 @@ pub fn keep(session: &Session<'_>, (ours, tunnel): Built, asked: &Path) -> Resul
     Ok(ours.server().into())
 }
 
-/// The file that `up` left may point at a master that has gone.
+/// The file that `up` left may point at a master that has gone, or lack one that has come.
 pub async fn refresh(session: &Session<'_>, facts: &Facts, via: usize) -> Result<(), Problem> {
     let usual = usual_path(session.inventory());
     let has_own = facts.cluster.as_ref().is_some_and(|cluster| !file::only_of(&usual, &cluster.id).is_empty());
@@ -228,7 +237,7 @@ pub async fn print(app: &App, args: &KubeconfigArgs) -> Result<(), Failure> {
     tunnel.into_iter().for_each(|line| app.warn(None, line));
     ours.config = for_user(app, &session.fleet.kube(via), ours.config, args).await.in_step("kubeconfig")?;
     if !args.merge {
-        app.print_verbatim("kubeconfig", yaml(&ours.config));
+        app.print_verbatim("kubeconfig", yaml(&ours.added_to(&Value::Null).in_step("kubeconfig")?));
         return Ok(());
     }
     let path = std::env::home_dir().context("set HOME").in_step("kubeconfig")?.join(".kube/config");

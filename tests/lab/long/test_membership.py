@@ -85,7 +85,7 @@ def test_kubeconfig_picks_a_server_and_merges(site, tmp_path):
     config.write_text(yaml.safe_dump({"apiVersion": "v1", "kind": "Config", "clusters": [theirs]}))
     site.kbs("kubeconfig", "--merge", env={"HOME": str(tmp_path), "KUBECONFIG": str(config)})
     clusters = yaml.safe_load(config.read_text())["clusters"]
-    assert theirs in clusters and len(clusters) == 2
+    assert [one["name"] for one in clusters] == ["theirs", "lab", "lab/m1", "lab/m2", "lab/m3"] and theirs in clusters
 
 
 def test_a_pipeline_must_give_consent(site):
