@@ -19,6 +19,8 @@ def the_lab():
         except BlockingIOError:
             pytest.exit("another run is using the lab", 2)
         harness.lab("build", harness.VERSION)
+        if folder := os.environ.get("KBS_LAB_CONTAINERD"):
+            harness.serve_containerd(folder)
         yield
 
 

@@ -1,6 +1,7 @@
 """Drives the lab's hosts and the real kbs binary."""
 
 import copy
+import hashlib
 import json
 import os
 import subprocess
@@ -17,6 +18,8 @@ GATEWAY = "10.214.0.1"
 BUSYBOX = "registry.k8s.io/busybox:lab"
 VERSION = "1.34.3"
 RENUMBERED = {}
+# Laid over every inventory's `runtime`.
+RUNTIME = {}
 # Runs a command where `lab far` has put the operator.
 FAR = ("ip", "netns", "exec", "kbs-far")
 
@@ -37,6 +40,18 @@ def ip6(name):
 
 def lab(*arguments):
     subprocess.run([HERE / "lab", *arguments], check=True, stdin=subprocess.DEVNULL, timeout=900)
+
+
+def serve_containerd(folder):
+    """Gives every cluster the containerd in FOLDER/bin, as upstream would serve it."""
+    version = subprocess.check_output([f"{folder}/bin/containerd", "--version"], text=True).split()[2].lstrip("v")
+    served = STATE / f"www/github.com/containerd/containerd/releases/download/v{version}"
+    served.mkdir(parents=True, exist_ok=True)
+    archive = served / f"containerd-{version}-linux-amd64.tar.gz"
+    if not archive.exists():
+        subprocess.run(["tar", "-C", folder, "-czf", archive, "bin"], check=True)
+    Path(f"{archive}.sha256sum").write_text(f"{hashlib.sha256(archive.read_bytes()).hexdigest()}  {archive.name}\n")
+    RUNTIME["containerd"] = version
 
 
 def start(*names):
@@ -107,6 +122,7 @@ class Site:
         self.kubeconfig = self.folder / "lab.kubeconfig"
         self.path.write_text((ROOT / "inventories/lab.yaml").read_text())
         self.edit(manifests=[str(HERE / "corefile.yaml")], masters=list(map(ip, masters)), workers=list(map(ip, workers)))
+        self.edit(runtime=RUNTIME)
         self.edit(**settings)
 
     @property
