@@ -3,6 +3,8 @@
 set -eu
 umask 022
 export LC_ALL=C PATH="/usr/local/sbin:/usr/local/bin:/opt/bin:/usr/sbin:/usr/bin:/sbin:/bin:$PATH"
+# root's preferences may change what kubectl prints, or make it ask.
+export KUBERC=off
 STATE=/var/lib/kbs
 RUN=/run/kbs
 RECORD=$STATE/record

@@ -10,6 +10,7 @@ run_yours() {
   # The proxy must not reach a kubeadm that this step runs later.
   (
     use_proxy
+    unset KUBERC
     export KBS_VERSION="$version"
     case $1 in '#!'*) exec "$yours/script" ;; *) exec sh -e "$yours/script" ;; esac
   ) >"$yours/output" 2>&1 </dev/null || yours_status=$?
