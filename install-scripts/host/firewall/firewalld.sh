@@ -12,14 +12,34 @@ firewalld_rules() {
     awk '/^[a-zA-Z]/ { policy = $1 } policy !~ /^kbs-/ { next } /^kbs-/ { print policy } $1 == "rule" { $1 = $1; print policy, $0 }'
 }
 
-# What the zones allow now, as lines of `ZONE KIND=VALUE`.
-zone_settings() {
-  firewalld_said=$(firewall-cmd --list-all-zones) || return
-  printf '%s\n' "$firewalld_said" | awk '/^[a-zA-Z]/ { zone = $1 } zone == "kbs" { next }
-    $1 ~ /^(interface|source|service|port|protocol|source-port)s:$/ { for (at = 2; at <= NF; at++) print zone, substr($1, 1, length($1) - 2) "=" $at }
-    /^\tport=/ { print zone, "forward-port=" $1 }
-    $0 ~ /^  (masquerade|forward): yes/ { print zone, substr($1, 1, length($1) - 1) }
-    $1 == "rule" { sub(/^[ \t]*/, ""); print zone, "rich-rule=" $0 }'
+# settings_of zone|policy LISTING: what others' zones or policies allow now, as lines of `--zone=NAME KIND=VALUE`.
+settings_of() {
+  firewalld_said=$(firewall-cmd "$2") || return
+  printf '%s\n' "$firewalld_said" | awk -v kind="$1" '/^[a-zA-Z]/ { owner = "--" kind "=" $1 } owner ~ /=kbs(-host|-pods)?$/ { next }
+    $1 ~ /^(interface|source|service|port|protocol|source-port|icmp-block|ingress-zone|egress-zone)s:$/ {
+      for (at = 2; at <= NF; at++) print owner, substr($1, 1, length($1) - 2) "=" $at
+    }
+    /^\tport=/ { print owner, "forward-port=" $1 }
+    $0 ~ /^  (masquerade|forward|icmp-block-inversion): yes/ { print owner, substr($1, 1, length($1) - 1) }
+    $1 == "rule" { sub(/^[ \t]*/, ""); print owner, "rich-rule=" $0 }'
+}
+zone_settings() { settings_of zone --list-all-zones && settings_of policy --list-all-policies; }
+
+# Lines of `KIND ARGUMENTS`, quoted as for a shell. Chains come before the rules that name them.
+direct_settings() {
+  for direct_kind in chain rule passthrough; do
+    firewalld_said=$(firewall-cmd --direct --get-all-${direct_kind}s) || return
+    printf '%s\n' "$firewalld_said" | sed -n "s/^./$direct_kind &/p" || return
+  done
+}
+
+# Lines of `SET ENTRY`.
+ipset_entries() {
+  ipsets=$(firewall-cmd --get-ipsets) || return
+  for ipset in $ipsets; do
+    # firewalld does not keep the entries of a set with timeouts, and may refuse to list them.
+    firewall-cmd "--ipset=$ipset" --get-entries 2>/dev/null | awk -v set="$ipset" 'NF { print set, $0 }' || return
+  done
 }
 
 zone_targets() { firewall-cmd "$@" --list-all-zones | awk '/^[a-zA-Z]/ { zone = $1 } $1 == "target:" { print zone, $2 }'; }
@@ -31,14 +51,37 @@ firewalld_reload() {
   [ -z "$retargeted" ] ||
     die "kbs must reload firewalld, which would change the target of the zone $retargeted. Run \`firewall-cmd --reload\` yourself first"
   firewalld_before=$(zone_settings) || die "firewalld does not list its zones"
+  direct_before=$(direct_settings) || die "firewalld does not list its direct rules"
+  entries_before=$(ipset_entries) || die "firewalld does not list its ipsets"
   firewall-cmd -q --reload || die "firewalld does not reload. See \`firewall-cmd --check-config\`"
   firewalld_after=$(zone_settings) || die "firewalld does not list its zones"
-  zone_verb=remove && each zone_change "$(lines_beyond "$firewalld_after" "$firewalld_before" | sed '/ interface=/d')"
-  zone_verb=add && each zone_change "$(lines_beyond "$firewalld_before" "$firewalld_after")"
+  verb=remove && each zone_change "$(lines_beyond "$firewalld_after" "$firewalld_before" | sed '/ interface=/d')"
+  verb=add && each zone_change "$(lines_beyond "$firewalld_before" "$firewalld_after")"
+  # Each call takes half a second, and most hosts have neither of these.
+  if [ -n "$entries_before" ] || [ -n "$(ls -A "${POLICIES%/*}/ipsets" 2>/dev/null)" ]; then
+    firewalld_after=$(ipset_entries) || die "firewalld does not list its ipsets"
+    change_entries remove "$(lines_beyond "$firewalld_after" "$entries_before")"
+    change_entries add "$(lines_beyond "$entries_before" "$firewalld_after")"
+  fi
+  if [ -n "$direct_before" ] || [ -f "${POLICIES%/*}/direct.xml" ]; then
+    firewalld_after=$(direct_settings) || die "firewalld does not list its direct rules"
+    verb=remove && each direct_change "$(lines_beyond "$firewalld_after" "$direct_before" | tac)"
+    verb=add && each direct_change "$(lines_beyond "$direct_before" "$firewalld_after")"
+  fi
 }
+note_lost() { note "firewalld lost a setting that was not saved: $1"; }
 zone_change() {
-  case ${1#* } in interface=*) zone_option=--change-${1#* } ;; *) zone_option=--$zone_verb-${1#* } ;; esac
-  firewall-cmd -q "--zone=${1%% *}" "$zone_option" || note "firewalld lost a setting that was not saved: $1"
+  case ${1#* } in interface=*) zone_option=--change-${1#* } ;; *) zone_option=--$verb-${1#* } ;; esac
+  firewall-cmd -q "${1%% *}" "$zone_option" || note_lost "$1"
+}
+# xargs undoes the quotes, and runs nothing that is in them.
+direct_change() { printf '%s\n' "${1#* }" | xargs firewall-cmd -q --direct "--$verb-${1%% *}" || note_lost "direct $1"; }
+# change_entries VERB LINES: one call for each set, which may hold thousands.
+change_entries() {
+  for ipset in $(printf '%s\n' "$2" | cut -d ' ' -f 1 | uniq); do
+    printf '%s\n' "$2" | awk -v set="$ipset" '$1 == set { print $2 }' |
+      firewall-cmd -q "--ipset=$ipset" "--$1-entries-from-file=/dev/stdin" || note_lost "the entries of the ipset $ipset"
+  done
 }
 
 # new_policy NAME EGRESS: a priority below 0 comes before the zones.

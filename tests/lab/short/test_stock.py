@@ -1,6 +1,6 @@
 """Hosts as their makers ship them.
 
-m1  firewalld, with a port and an interface that were added and never saved
+m1  firewalld, with a port, an interface and a direct rule that were added and never saved
 w1  ufw, with one of kbs's rules as its own, and /usr/local/sbin a link to bin
 w2  cloud-init at work, and no HAProxy among its packages
 """
@@ -32,6 +32,7 @@ END
 chmod +x /usr/local/bin/cloud-init
 printf 'Package: haproxy\\nPin: release *\\nPin-Priority: -1\\n' >/etc/apt/preferences.d/no-haproxy
 """
+DIRECT = "ipv4 filter INPUT 0 -p tcp --dport 7778 -m comment --comment 'not saved' -j ACCEPT"
 UNSAVED = "firewall-cmd --add-port=7777/tcp; firewall-cmd --zone=trusted --change-interface=wg0"
 OWN_RULE = f"allow from {ip('m1')} to any port 10250 proto tcp"
 
@@ -39,7 +40,7 @@ OWN_RULE = f"allow from {ip('m1')} to any port 10250 proto tcp"
 @pytest.fixture(scope="module")
 def site(new_site):
     site = new_site(workers=["w1"], spare=["w2"])
-    sh("m1", f"{FIREWALLD}; {UNSAVED}")
+    sh("m1", f"{FIREWALLD}; {UNSAVED}; firewall-cmd --direct --add-rule {DIRECT}")
     sh("w1", f"{UFW}; ufw {OWN_RULE}; rmdir /usr/local/sbin; ln -s bin /usr/local/sbin")
     sh("w2", CLOUD_INIT)
     site.found = {name: firewall_rules(name) for name in ("m1", "w1")}
@@ -53,6 +54,7 @@ def test_plan_shows_the_rules_and_up_makes_them(site):
     site.kbs("up")
     assert_cluster_traffic_passes(site, "m1", "w1")
     sh("m1", "firewall-cmd --query-port=7777/tcp; firewall-cmd --zone=trusted --query-interface=wg0")
+    sh("m1", f"firewall-cmd --direct --query-rule {DIRECT}")
     assert not succeeds("m1", "firewall-cmd --permanent --query-port=7777/tcp")
 
 
