@@ -59,7 +59,8 @@ each erase_place "$places"
 rm -rf "$KEYS" "$STATE/control-plane.json" "$STATE/unsettled"
 
 [ ! -f /etc/kbs/apply-routes.sh ] || sh /etc/kbs/apply-routes.sh clear || note "the routes to other nodes' pods stay until the next boot"
-for link in cni0 flannel.1 flannel-v6.1; do [ ! -e /sys/class/net/$link ] || ip link delete $link; done
+clear_kube_proxy
+for link in cni0 flannel.1 flannel-v6.1 kube-ipvs0; do [ ! -e /sys/class/net/$link ] || ip link delete $link; done
 for tool in iptables ip6tables; do
   if has $tool-save && rules=$($tool-save 2>/dev/null) && [ -n "$rules" ]; then
     printf '%s\n' "$rules" | grep -Ev "KUBE-|FLANNEL|kbs-pods${left_words:+|$left_words}" | $tool-restore || note "the cluster's $tool rules stay until the next boot"

@@ -35,6 +35,7 @@ pub fn reset(world: &World, machine: &Machine, depth: Depth, summary: &str) -> S
         .then(crate::cluster::network::leftovers(world, machine))
         .then(script!("cluster/remains/places-lib"))
         .then(script!("cluster/remains/runtime-lib"))
+        .then(script!("cluster/remains/proxy-lib"))
         .then(script!("cluster/membership/reset"))
         .list("places", places.iter().map(remains::Place::line))
         .list("spared", remains::spared(world, machine))
