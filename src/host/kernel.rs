@@ -87,7 +87,7 @@ pub fn modules(settings: &Settings, with_base: bool) -> impl Iterator<Item = &st
 pub fn missing_package(settings: &Settings, host: &HostFacts, with_base: bool) -> Option<String> {
     let lacks = modules(settings, with_base).any(|module| host.missing_modules.contains(module));
     let wanted = lacks && os::takes_packages(host) && !settings.ignores("Modules");
-    os::family(host).extra_modules.filter(|_| wanted).map(|name| format!("{name}{}", host.kernel))
+    os::family(host).extra_modules.filter(|_| wanted).map(|package| package(&host.kernel))
 }
 
 pub fn part(settings: &Settings, host: &HostFacts, needs: Needs) -> Part {

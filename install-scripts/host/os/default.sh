@@ -14,7 +14,7 @@ installed_among() {
 # Installs its arguments. It runs each command through when_unlocked, which leaves the output in $work/said.
 install_packages() { die "cannot install $*, since the host has no package manager that kbs knows. Install them yourself"; }
 
-# Prints what to do if $work/said shows that a package is held back.
+# Prints what to do if $work/said shows that a package is held back, or is there only in another version.
 held_back() { :; }
 
 # install_version PACKAGE VERSION: also where the package is held back, which it stays.

@@ -7,6 +7,12 @@ if has dnf; then
   }
   held_back() {
     ! grep -q 'exclude filtering' "$work/said" || echo "dnf holds it back. See \`dnf versionlock list\`, and \`exclude\` in /etc/dnf/dnf.conf"
+    # A repository may keep only its newest kernel. One that does not answer has none at all.
+    modules_package=$(sed -n 's/.*No match for argument: \(kernel.*-modules-extra\)-[0-9].*/\1/p' "$work/said")
+    if [ -n "$modules_package" ] && dnf -q repoquery '--setopt=*.skip_if_unavailable=True' "$modules_package" 2>/dev/null | grep -q '^kernel'; then
+      echo "The package sources have these modules only for another kernel than the one that runs." \
+        "Run \`dnf install -y $modules_package && reboot\` on the host, which brings that kernel, and run the command again"
+    fi
   }
   install_version() { dnf install -y '--setopt=*.exclude=' '--setopt=*.skip_if_unavailable=True' "$1-$2"; }
   updater() { dnf --setopt=exit_on_lock=True '--setopt=*.skip_if_unavailable=False' --refresh "$@"; }

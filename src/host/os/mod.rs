@@ -28,8 +28,8 @@ pub struct Family {
     pub updater: Option<fn() -> Script>,
     /// The package with SELinux's rules for containers.
     pub container_policy: Option<&'static str>,
-    /// With a kernel's release after it, the package of the modules that cloud images leave out.
-    pub extra_modules: Option<&'static str>,
+    /// For a kernel's release, the package of the modules that cloud images leave out.
+    pub extra_modules: Option<fn(&str) -> String>,
     pub balancer_config: &'static str,
 }
 

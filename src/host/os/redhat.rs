@@ -18,6 +18,15 @@ pub const FAMILY: Family = Family {
     renamed_since: &[(9, "iptables", "iptables-nft")],
     manager: Some(|| script!("host/os/redhat")),
     container_policy: Some("container-selinux"),
-    extra_modules: Some("kernel-modules-extra-"),
+    extra_modules: Some(extra_modules),
     ..OTHER
 };
+
+/// A kernel of another flavour, such as `+64k` or Oracle's, has packages of its own.
+fn extra_modules(kernel: &str) -> String {
+    match kernel.split_once('+') {
+        Some((release, flavour)) => format!("kernel-{flavour}-modules-extra-{release}"),
+        None if kernel.contains("uek.") => format!("kernel-uek-modules-extra-{kernel}"),
+        None => format!("kernel-modules-extra-{kernel}"),
+    }
+}
