@@ -36,6 +36,7 @@ run_kubeadm() {
   kill $watcher 2>/dev/null || true
   if [ $status = 0 ]; then
     cat "$work/said"
+    case $* in *--skip-phases=kubelet-config*) ;; upgrade*) drop_seeders_resolvers ;; esac
     return
   fi
   # An upgrade's preflight gives a Job 15 s, which a node that has just had its turn may miss. Nothing has changed by then.
@@ -50,6 +51,12 @@ run_kubeadm() {
   if grep -q 'Starting the kubelet' "$work/said" && ! kubelet_is_healthy; then unit_failed kubelet "the kubelet does not stay up"; fi
   if [ -f "$MANIFESTS/kube-apiserver.yaml" ] && ! api_is_ready; then pod_log kube-apiserver; fi
   die "kubeadm $1 failed. Fix the cause and run the command again"
+}
+
+# An upgrade writes the kubelet's settings from the cluster's, which may name a file that only the seeder has.
+drop_seeders_resolvers() {
+  set -- /run/systemd/resolve/resolv.conf /var/lib/kubelet/config.yaml
+  if [ ! -e "$1" ] && grep -qsx "resolvConf: $1" "$2"; then sed -i "\|^resolvConf: $1\$|d" "$2"; fi
 }
 
 # kubeadm would wait four minutes for a kubelet that keeps exiting.

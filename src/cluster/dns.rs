@@ -1,7 +1,7 @@
 //! CoreDNS's pods: where they run, and which resolvers they have.
 
 use crate::graph::{Context, Step, Work, retry};
-use crate::host::kubelet::POD_RESOLVERS;
+use crate::host::kubelet::resolvers::{self, POD_RESOLVERS};
 use crate::kube::{Pod, replicas};
 use crate::model::{Machine, Remembered, World};
 use anyhow::{Result, ensure};
@@ -22,12 +22,15 @@ fn has_old_resolvers(world: &World, machine: &Machine, pod: &Pod) -> bool {
     if Remembered::last_applied(facts).args.contains_key("resolv-conf") {
         return true;
     }
-    if wanted.upstream.is_empty() {
+    let due = resolvers::of(world, machine);
+    if machine.is_own() && due.flag != resolvers::last_flag(machine) {
+        return true;
+    }
+    let Some(text) = due.text else {
         let named = |config: &serde_json::Value| config["resolvConf"].as_str().map(str::to_owned);
         return world.cluster.is_some_and(|cluster| named(&cluster.kubelet_config) != named(&world.spec.kubelet));
-    }
-    let listed = facts.text(POD_RESOLVERS).unwrap_or("").lines().filter_map(|line| line.strip_prefix("nameserver "));
-    let is_written = listed.eq(wanted.upstream.iter().map(ToString::to_string));
+    };
+    let is_written = facts.text(POD_RESOLVERS) == Some(&text);
     // A time in the future would be true of every new pod.
     let is_newer = |modified: f64| (started as f64) < modified && modified <= facts.vitals.time;
     !is_written || facts.files.get(POD_RESOLVERS).is_some_and(|file| is_newer(file.modified))

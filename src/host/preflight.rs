@@ -1,7 +1,7 @@
 //! What must hold of a host before it joins, reported all at once and before any change.
 
 use super::storage::obstacles;
-use super::{clock, containerd, kernel, os, upkeep};
+use super::{clock, containerd, kernel, kubelet, os, upkeep};
 use crate::artifacts::Arch;
 use crate::base::{Exit, Version, joined};
 use crate::inventory::{InstallMethod, valid_nodename};
@@ -24,6 +24,7 @@ pub fn findings(world: &World, joining: &[&Machine], members: &[&Machine]) -> Ve
             own.extend(identity(world, machine).into_iter().map(mistake));
             own.extend([system(world, machine), software(world, machine), version(world, machine, false)].concat());
             own.extend(upkeep::service_routes(world, machine));
+            own.extend(kubelet::resolvers::finding(world, machine).filter(|_| !upkeep::is_settled(machine)));
             own.extend(skewed.iter().filter(|finding| finding.host.as_ref() == Some(&machine.host.host)).cloned());
         }
         all.extend(own.into_iter().map(|finding| excused(finding.on(&machine.host.host), machine)));

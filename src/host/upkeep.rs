@@ -2,7 +2,7 @@
 
 pub mod journal;
 
-use super::{firewall, kernel, storage};
+use super::{firewall, kernel, kubelet, storage};
 use crate::base::joined;
 use crate::facts::{HostFacts, READDRESS, RECORD};
 use crate::inventory::Role;
@@ -61,7 +61,10 @@ pub fn warnings(world: &World, machine: &Machine) -> Vec<Finding> {
         let message = format!("kbs's record, {RECORD}, is damaged: {why}");
         Finding::warning("Record", message, "`kbs up` rebuilds it from what is on the host")
     });
-    damaged.into_iter().chain(firewall::unmanaged(machine)).chain(undone_at_boot(world, machine)).collect()
+    let is_judged = is_settled(machine) && !machine.settings.ignores("NameServer");
+    let name_servers = is_judged.then(|| kubelet::resolvers::finding(world, machine)).flatten();
+    let all = [damaged, firewall::unmanaged(machine), name_servers];
+    all.into_iter().flatten().chain(undone_at_boot(world, machine)).collect()
 }
 
 pub fn moved(world: &World, machine: &Machine) -> Option<Finding> {

@@ -3,6 +3,7 @@
 mod distributions;
 mod firewall;
 mod keys;
+mod resolvers;
 
 use crate::simulation::Site;
 use crate::{refused, values, warns};

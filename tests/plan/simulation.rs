@@ -146,7 +146,7 @@ fn parsed(settings: &str) -> Inventory {
     inventory::parse(&Source::from_text(&format!("masters: [{}]\n{settings}", address(0))), &|_| None).unwrap()
 }
 
-fn file(text: &str) -> FileFacts {
+pub fn file(text: &str) -> FileFacts {
     FileFacts { sha256: sha256(text), mode: 0o644, text: Some(text.into()), modified: 0.0 }
 }
 
@@ -164,6 +164,7 @@ fn bare(host: usize) -> HostFacts {
         systemd: true,
         cgroup_v2: true,
         memory_cgroup: true,
+        files: [("/etc/resolv.conf".into(), file("nameserver 192.0.2.53\n"))].into(),
         login_address: Some(address(host)),
         addresses: vec![Address { interface: "eth0".into(), net: IpNet::new_assert(address(host), 16) }],
         routes: vec![Route { to: None, via: None, interface: "eth0".into() }],

@@ -16,8 +16,11 @@ use crate::graph::converge::{gap, gap_among};
 use crate::graph::{File, Part, Plan, Step, StepId};
 use crate::host::firewall::{self, Openings};
 use crate::host::install::{self, base_packages};
+use crate::host::kubelet::resolvers;
 use crate::host::upload::ImportImages;
-use crate::host::{balancer, containerd, defences, files, kernel, kubeadm, kubelet, network_managers, os, storage};
+use crate::host::{
+    balancer, containerd, defences, files, kernel, kubeadm, kubelet, network_managers, os, storage,
+};
 use crate::inventory::{Hook, Host, InstallMethod};
 use crate::model::{Machine, World, proxy};
 use crate::remote::script;
@@ -37,8 +40,6 @@ pub fn questions(host: &Host) -> Questions {
         KUBELET_FLAGS,
         kubelet::SYSCONFIG,
         kubelet::DEFAULTS,
-        kubelet::HOST_RESOLVERS,
-        kubelet::SYSTEMD_RESOLVERS,
     ];
     let units = [
         "kbs-pod-routes.service",
@@ -46,6 +47,7 @@ pub fn questions(host: &Host) -> Questions {
         "nm-cloud-setup.service",
         "nm-cloud-setup.timer",
         defences::FAPOLICYD,
+        resolvers::RESOLVED,
     ];
     let managers = network_managers::MANAGERS;
     let mut questions = Questions {
@@ -64,6 +66,7 @@ pub fn questions(host: &Host) -> Questions {
         hashed: owned(&modes::KUBECONFIGS),
         ..Questions::default()
     };
+    questions.shown.extend(resolvers::LISTS.map(|(path, _)| path.into()));
     let install = &host.settings.install;
     questions
         .shown
@@ -132,13 +135,14 @@ fn file_steps(world: &World, machine: &Machine, joining: bool, late: &files::Lat
     [first, has_late.then(|| step(&is_late, &is_late)).flatten().map(|step| Step { name: "configure", ..step })]
 }
 
-pub fn kubelet_part(machine: &Machine, joined: bool, new_kubelet: bool) -> Part {
+pub fn kubelet_part(world: &World, machine: &Machine, joined: bool, new_kubelet: bool) -> Part {
+    let resolvers = resolvers::of(world, machine);
     if !machine.is_own() {
-        return kubelet::adopted_part(&machine.remembered, machine.facts);
+        return kubelet::adopted_part(&machine.remembered, &resolvers, machine.facts);
     }
     let unknown = new_kubelet && machine.settings.install.method != InstallMethod::BuiltIn;
     let binary = (!unknown).then(|| install::path_of(machine, Component::Kubelet));
-    kubelet::part(&machine.remembered, binary.as_deref(), joined, machine.facts)
+    kubelet::part(&machine.remembered, &resolvers, binary.as_deref(), joined, machine.facts)
 }
 
 /// Pulls or imports what the host will run. `program` is the kubeadm to ask, where it is not yet installed.
@@ -311,8 +315,11 @@ impl Preparer {
         });
         host.converge(vip.map(|part| forced(part, cleared.is_some(), "start kbs-vip.service")), &[packages]);
 
-        let kubelet =
-            forced(kubelet_part(machine, !joining, kubernetes.is_some()), kubernetes.is_some(), "start the kubelet");
+        let kubelet = forced(
+            kubelet_part(world, machine, !joining, kubernetes.is_some()),
+            kubernetes.is_some(),
+            "start the kubelet",
+        );
         let [containerd, kernel, stored, balancer] =
             [containerd, kernel, stored, balancer].map(|step| step.filter(|_| !joining));
         let kubelet = host.converge(Some(kubelet), &[kubernetes, containerd, kernel, stored, balancer, configured]);

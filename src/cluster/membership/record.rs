@@ -17,7 +17,7 @@ fn parts(world: &World, machine: &Machine) -> Vec<Part> {
     let mut parts = storage::parts(settings, facts);
     parts.extend([
         kernel::part(settings, facts, kernel::Needs { base: true, ipv6: false, swap_off: true }),
-        prepare::kubelet_part(machine, true, false),
+        prepare::kubelet_part(world, machine, true, false),
         balancer::part(&balancer::config(&[].into()), facts),
         firewall::recorded(),
         network_managers::part(facts),

@@ -1,20 +1,19 @@
 //! Compares a member's kubelet, its file and its process, with what the inventory declares.
 
+use super::resolvers;
 use crate::base::merge::{Zeros, differences, equivalent, merge, merged};
 use crate::base::{joined, yaml};
 use crate::facts::{CA_CERTIFICATE, ClusterFacts, KUBELET_CONFIG, KUBELET_FLAGS, KUBELET_SETTINGS};
 use crate::graph::Step;
 use crate::graph::converge::config_diff;
 use crate::host::kubeadm;
-use crate::host::upkeep::journal;
+use crate::host::upkeep::{self, journal};
 use crate::kube::{Component, MANIFESTS};
 use crate::model::spec::{Spec, zeros};
 use crate::model::{Finding, Machine, World};
 use crate::remote::{Script, script};
 use serde_json::{Map, Value, json};
 
-/// kubeadm sets these for each node.
-const OF_THE_NODE: [&str; 2] = ["containerRuntimeEndpoint", "resolvConf"];
 /// Left out, these are not `false` or 0. kubeadm drops those two values from other fields only.
 #[rustfmt::skip]
 const NOT_ZERO_BY_DEFAULT: [&str; 24] = [
@@ -67,12 +66,18 @@ fn take_back(config: &mut Value, wrote: &Value, cluster: &Value) {
 }
 
 /// `config` under all that the inventory declares. What it declared earlier, and reached only some nodes, is taken back.
-fn with_declared(world: &World, machine: &Machine, mut config: Value) -> Value {
+pub(super) fn with_declared(world: &World, machine: &Machine, mut config: Value) -> Value {
     let wrote = machine.facts.record.get("kubelet-declared").and_then(|json| serde_json::from_str(json).ok());
     take_back(&mut config, &wrote.unwrap_or_default(), &world.spec.kubelet);
     let mut config = merged(config, &world.inventory.kubeadm.kubelet);
     patches(world, machine).iter().flatten().for_each(|patch| merge(&mut config, patch));
     config
+}
+
+/// The settings that the kubelet has once `up` is done, but for what kubeadm adds at a join.
+pub fn expected(world: &World, machine: &Machine) -> Value {
+    let own = current(machine).filter(|_| upkeep::is_settled(machine));
+    with_declared(world, machine, own.unwrap_or_else(|| world.spec.kubelet.clone()))
 }
 
 /// With no `text`, kubeadm writes the cluster's settings under this host's patches.
@@ -136,9 +141,9 @@ fn field<'c>(config: &'c Value, path: &str) -> &'c Value {
 /// The fields of a node's file that only someone's hand can have set. kubeadm would drop them.
 pub fn edits(world: &World, machine: &Machine) -> Vec<String> {
     let Some(current) = in_use(machine).filter(|_| patches(world, machine).is_some()) else { return Vec::new() };
-    let [found, expected] = [current, world.spec.kubelet.clone()].map(|config| with_declared(world, machine, config));
-    let mut paths = differences(&found, &expected, Zeros::WereDropped);
-    let exact = differences(&found, &expected, Zeros::Count);
+    let [found, wanted] = [current, world.spec.kubelet.clone()].map(|config| with_declared(world, machine, config));
+    let mut paths = differences(&found, &wanted, Zeros::WereDropped);
+    let exact = differences(&found, &wanted, Zeros::Count);
     paths.extend(exact.into_iter().filter(|path| NOT_ZERO_BY_DEFAULT.contains(&path.as_str())));
     paths.sort();
     paths.dedup();
@@ -147,7 +152,9 @@ pub fn edits(world: &World, machine: &Machine) -> Vec<String> {
         let value = field(config, path);
         value.is_null() || value == "0s" || value == "0"
     };
-    paths.retain(|path| !(OF_THE_NODE.contains(&path.as_str()) || is_unset(&found, path) && is_unset(&expected, path)));
+    let is_the_nodes =
+        |path: &str| path == "containerRuntimeEndpoint" || path == "resolvConf" && resolvers::is_default(&found[path]);
+    paths.retain(|path| !(is_the_nodes(path) || is_unset(&found, path) && is_unset(&wanted, path)));
     paths
 }
 

@@ -1,7 +1,8 @@
-//! The kubelet: its unit and flags, and the drift of its settings.
+//! The kubelet: its unit and flags, its pods' name servers, and the drift of its settings.
 
 mod drift;
 mod reach;
+pub mod resolvers;
 mod unit;
 
 pub use drift::*;

@@ -1,5 +1,6 @@
 //! The kubelet's unit, kubeadm's drop-in for it, and its extra flags.
 
+use super::resolvers::{POD_RESOLVERS, Resolvers};
 use crate::base::{HEADER, joined};
 use crate::facts::{HostFacts, KUBELET_SETTINGS};
 use crate::graph::template;
@@ -8,31 +9,24 @@ use crate::kube::Component;
 use crate::model::Remembered;
 use crate::remote::script;
 use std::collections::BTreeMap;
-use std::net::IpAddr;
 
 pub const SYSCONFIG: &str = "/etc/sysconfig/kubelet";
 /// What Debian's kubelet package reads instead.
 pub const DEFAULTS: &str = "/etc/default/kubelet";
-pub const HOST_RESOLVERS: &str = "/etc/resolv.conf";
-pub const SYSTEMD_RESOLVERS: &str = "/run/systemd/resolve/resolv.conf";
-pub const POD_RESOLVERS: &str = "/etc/kbs/resolv.conf";
 
 fn flags(wanted: &Remembered, resolvers: Option<&str>) -> String {
     let mut args = BTreeMap::new();
     args.extend(wanted.keep_swap.then_some(("fail-swap-on", "false")));
-    args.extend((!wanted.upstream.is_empty()).then_some(POD_RESOLVERS).or(resolvers).map(|path| ("resolv-conf", path)));
+    args.extend(resolvers.map(|path| ("resolv-conf", path)));
     args.extend(wanted.args.iter().map(|(name, value)| (name.as_str(), value.as_str())));
     // systemd reads the value twice: as a line of the file, and again when it splits it into words.
     let words = joined(args.iter().map(|(name, value)| word(&format!("--{name}={value}"))), " ");
     format!("\"{}\"", escaped(&words, "\\\"$`"))
 }
 
-fn common_files(wanted: &Remembered) -> Vec<File> {
+fn common_files(wanted: &Remembered, resolvers: &Resolvers) -> Vec<File> {
     let mut files = vec![File::new(KUBELET_SETTINGS, format!("{:#}\n", serde_json::json!(wanted)))];
-    if !wanted.upstream.is_empty() {
-        let text = wanted.upstream.iter().map(|server| format!("nameserver {server}\n")).collect::<String>();
-        files.push(File::new(POD_RESOLVERS, text));
-    }
+    files.extend(resolvers.text.iter().map(|text| File::new(POD_RESOLVERS, text)));
     files
 }
 
@@ -48,19 +42,8 @@ fn word(text: &str) -> String {
     }
 }
 
-/// A pod cannot reach a resolver on the host's loopback.
-fn real_resolvers(host: &HostFacts) -> Option<&'static str> {
-    let is_loopback = |line: &str| {
-        line.strip_prefix("nameserver")
-            .and_then(|rest| rest.trim().parse::<IpAddr>().ok())
-            .is_some_and(|ip| ip.is_loopback())
-    };
-    (host.text(HOST_RESOLVERS)?.lines().any(is_loopback) && host.files.contains_key(SYSTEMD_RESOLVERS))
-        .then_some(SYSTEMD_RESOLVERS)
-}
-
 /// `binary` is `None` until the kubelet is installed.
-pub fn part(wanted: &Remembered, binary: Option<&str>, joined: bool, host: &HostFacts) -> Part {
+pub fn part(wanted: &Remembered, resolvers: &Resolvers, binary: Option<&str>, joined: bool, host: &HostFacts) -> Part {
     let units = if host.usr_read_only { "/etc/systemd/system" } else { "/usr/lib/systemd/system" };
     let sysconfig = wanted.sysconfig_path.as_deref().unwrap_or(SYSCONFIG);
     let service = wanted.service_path.clone().unwrap_or(format!("{units}/kubelet.service"));
@@ -72,14 +55,14 @@ pub fn part(wanted: &Remembered, binary: Option<&str>, joined: bool, host: &Host
     let mut files = vec![
         File::new(&service, unit_text).template(binary.is_none()).private_where_it_is(host),
         File::new(&dropin, dropin_text).template(binary.is_none()).private_where_it_is(host),
-        File::new(sysconfig, format!("{HEADER}KUBELET_EXTRA_ARGS={}\n", flags(wanted, real_resolvers(host)))),
+        File::new(sysconfig, format!("{HEADER}KUBELET_EXTRA_ARGS={}\n", flags(wanted, resolvers.flag))),
     ];
-    files.extend(common_files(wanted));
+    files.extend(common_files(wanted, resolvers));
     activated(wanted, files, (&service, &dropin), joined, host)
 }
 
 /// An adopted node keeps its own unit. Flags from the inventory are added to its command line.
-pub fn adopted_part(wanted: &Remembered, host: &HostFacts) -> Part {
+pub fn adopted_part(wanted: &Remembered, resolvers: &Resolvers, host: &HostFacts) -> Part {
     const FLAGS: &str = "/etc/kbs/kubelet-flags";
     let running =
         host.units.get("kubelet.service").and_then(|unit| unit.command.rsplit_once("argv[]=")?.1.split(" ; ").next());
@@ -89,8 +72,8 @@ pub fn adopted_part(wanted: &Remembered, host: &HostFacts) -> Part {
         let dropin =
             format!("{HEADER}[Service]\nEnvironmentFile={FLAGS}\nExecStart=\nExecStart={command} $KBS_KUBELET_ARGS\n");
         files.push(File::new("/etc/systemd/system/kubelet.service.d/90-kbs.conf", dropin));
-        files.push(File::new(FLAGS, format!("{HEADER}KBS_KUBELET_ARGS={}\n", flags(wanted, None))));
-        files.extend(common_files(wanted));
+        files.push(File::new(FLAGS, format!("{HEADER}KBS_KUBELET_ARGS={}\n", flags(wanted, resolvers.flag))));
+        files.extend(common_files(wanted, resolvers));
     }
     activated(wanted, files, ("", ""), true, host)
 }
@@ -133,16 +116,6 @@ mod tests {
             ((*path).into(), FileFacts { text: Some((*text).into()), ..FileFacts::default() })
         };
         HostFacts { files: files.iter().map(file).collect(), ..HostFacts::default() }
-    }
-
-    #[test]
-    fn pods_get_the_resolvers_behind_systemd_resolved() {
-        let stub = host(&[(HOST_RESOLVERS, "nameserver 127.0.0.53\n"), (SYSTEMD_RESOLVERS, "")]);
-        assert_eq!(
-            flags(&Remembered::default(), real_resolvers(&stub)),
-            "\"--resolv-conf=/run/systemd/resolve/resolv.conf\""
-        );
-        assert_eq!(real_resolvers(&host(&[(HOST_RESOLVERS, "nameserver 192.0.2.2\n"), (SYSTEMD_RESOLVERS, "")])), None);
     }
 
     #[test]

@@ -14,8 +14,8 @@ use std::sync::Arc;
 /// kbs's and kubeadm's. Those that end in a port, a path or a program are left out.
 const CHECKS: &str = "all Architecture ClockSkew CloudInit ContainerRuntimeVersion ControlPlaneNodesReady CoreDNSMigration \
     CoreDNSUnsupportedPlugins CreateJob CRI Disk ExternalEtcdVersion Firewall Firewalld Hostname HTTPProxy HTTPProxyCIDR ImagePull \
-    Installed IsPrivilegedUser KubeletVersion KubernetesVersion Mem MemoryCgroup Modules NumCPU OIDC Packages RemovedAPI Runtime \
-    SELinux Service-Kubelet ServiceRoute Swap Systemd SystemVerification";
+    Installed IsPrivilegedUser KubeletVersion KubernetesVersion Locksmith Mem MemoryCgroup Modules NameServer NumCPU OIDC Packages \
+    RemovedAPI Runtime SELinux Service-Kubelet ServiceRoute Swap Systemd SystemVerification";
 
 /// The name that is most like `typed`, and whether it is close enough to have been meant.
 pub(super) fn nearest<'a>(typed: &str, names: impl Iterator<Item = &'a str>) -> Option<(&'a str, bool)> {

@@ -80,7 +80,7 @@ impl Site {
                 });
                 if done && script.value("uninstall") == Some("yes") {
                     host.noted.clear();
-                    host.system.files.clear();
+                    host.system.files.retain(|path, _| path.ends_with("/resolv.conf") && !path.contains("kbs"));
                 }
             }
             (Action::Script(_), _) if step.name == "record" => self.tie(host).stage = Membership::Member,
