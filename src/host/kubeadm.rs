@@ -40,11 +40,13 @@ pub fn running(world: &World, machine: &Machine, script: Script) -> Script {
     let patches = inventory.kubeadm.patches.iter().flatten().map(|(name, text)| (name.as_str(), text.as_str()));
     let checks = &machine.settings.ignore_checks;
     let swap = machine.remembered.keep_swap.then_some("swap");
+    // kbs's own check has refused the host unless its kubelet takes cgroup v1.
+    let cgroups = super::preflight::has_old_cgroups(world, machine).then_some("SystemVerification");
     // kubeadm refuses `all` beside another name.
     let ignored = if checks.iter().any(|check| check == "all") {
         "all".into()
     } else {
-        joined(checks.iter().map(String::as_str).chain(swap), ",")
+        joined(checks.iter().map(String::as_str).chain(swap).chain(cgroups), ",")
     };
     let library = script!("host/kubeadm-lib")
         .flag("patches_given", inventory.kubeadm.patches.is_some())

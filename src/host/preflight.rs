@@ -199,19 +199,36 @@ fn software(world: &World, machine: &Machine) -> Vec<Finding> {
     findings
 }
 
+/// From 1.35, kubeadm's preflight refuses such a host, and so does a kubelet that is not told otherwise.
+pub fn has_old_cgroups(world: &World, machine: &Machine) -> bool {
+    !machine.facts.cgroup_v2 && world.spec.version.minor >= 35
+}
+
+/// Where the kubelet's settings allow them, kbs also gets the host past kubeadm's preflight.
+fn old_cgroups(world: &World, machine: &Machine, upgrading: bool) -> Option<Finding> {
+    let allows = |config: &serde_json::Value| config["failCgroupV1"] == false;
+    let by_flag = machine.remembered.args.get("fail-cgroupv1").is_some_and(|value| value == "false");
+    // Only a control plane's upgrade stores the inventory's settings, from which kubeadm writes a node's.
+    let stays = world.cluster.filter(|cluster| upgrading && cluster.version == world.spec.version);
+    let is_unstored = stays.is_some_and(|cluster| !allows(&cluster.kubelet_config)) && allows(&world.spec.kubelet);
+    let starts = by_flag || allows(&kubelet::expected(world, machine)) && !is_unstored;
+    // A new cluster gets the setting by default, which is not yet the operator's word.
+    let is_declared = world.inventory.kubeadm.kubelet.get("failCgroupV1").is_some();
+    if starts && (by_flag || is_declared || world.cluster.is_some()) {
+        return None;
+    }
+    let finding = Finding::error(
+        "SystemVerification",
+        "it uses cgroup v1, which Kubernetes refuses from 1.35",
+        "Boot with `systemd.unified_cgroup_hierarchy=1`, or set `kubeadm.kubelet.failCgroupV1: false` and run `kbs up`",
+    );
+    Some(if starts { finding } else { finding.classed(Exit::Refused) })
+}
+
 /// What the version of Kubernetes asks of a host that joins, or that is `upgrading`.
 pub fn version(world: &World, machine: &Machine, upgrading: bool) -> Vec<Finding> {
-    let (version, mut findings) = (world.spec.version, Vec::new());
-    if !machine.facts.cgroup_v2 && version.minor >= 35 && !(upgrading && world.spec.kubelet["failCgroupV1"] == false) {
-        let message = "it uses cgroup v1, which Kubernetes refuses from 1.35";
-        let or = if upgrading { ", or set `kubeadm.kubelet.failCgroupV1: false` and run `kbs up`" } else { "" };
-        let finding = Finding::error(
-            "SystemVerification",
-            message,
-            format!("Boot with `systemd.unified_cgroup_hierarchy=1`{or}"),
-        );
-        findings.push(if upgrading { finding.classed(Exit::Refused) } else { finding });
-    }
+    let cgroups = has_old_cgroups(world, machine).then(|| old_cgroups(world, machine, upgrading)).flatten();
+    let (version, mut findings) = (world.spec.version, Vec::from_iter(cgroups));
     let runtime = super::install::containerd_version(machine, upgrading);
     // From 1.38 the kubelet needs a call that came with containerd 2.0.
     if machine.uses_containerd() && version.minor >= 36 && runtime < Version::new(2, 2, 0) {

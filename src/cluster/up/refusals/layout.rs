@@ -1,6 +1,8 @@
 //! What a running cluster expects of a node, and a host that kbs sets up would not have.
 
+use crate::base::Exit;
 use crate::facts::{ClusterFacts, needed};
+use crate::host::preflight;
 use crate::inventory::{Endpoint, Hook, InstallMethod};
 use crate::kube::MANIFESTS;
 use crate::model::{Finding, Machine, World};
@@ -61,5 +63,10 @@ pub fn findings(world: &World, cluster: &ClusterFacts, machine: &Machine, as_sto
         if as_stored { (&cluster.config, &cluster.kubelet_config) } else { (&world.spec.config, &world.spec.kubelet) };
     let mut found = lacking_files(world, config, kubelet, machine);
     found.extend(no_way_for_kube_proxy(world, cluster, machine));
+    let is_unstored = kubelet["failCgroupV1"] != false && world.spec.kubelet["failCgroupV1"] == false;
+    found.extend((is_unstored && preflight::has_old_cgroups(world, machine)).then(|| {
+        let message = "it uses cgroup v1, and the cluster does not have the inventory's `failCgroupV1: false` yet";
+        Finding::error(CHECK, message, "Run `kbs up` first").classed(Exit::Refused)
+    }));
     found
 }
