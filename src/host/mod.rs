@@ -11,6 +11,7 @@ pub mod install;
 pub mod kernel;
 pub mod kubeadm;
 pub mod kubelet;
+pub mod locksmith;
 pub mod network_managers;
 pub mod os;
 pub mod preflight;

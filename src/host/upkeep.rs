@@ -2,7 +2,7 @@
 
 pub mod journal;
 
-use super::{firewall, kernel, kubelet, storage};
+use super::{firewall, kernel, kubelet, locksmith, storage};
 use crate::base::joined;
 use crate::facts::{HostFacts, READDRESS, RECORD};
 use crate::inventory::Role;
@@ -63,7 +63,7 @@ pub fn warnings(world: &World, machine: &Machine) -> Vec<Finding> {
     });
     let is_judged = is_settled(machine) && !machine.settings.ignores("NameServer");
     let name_servers = is_judged.then(|| kubelet::resolvers::finding(world, machine)).flatten();
-    let all = [damaged, firewall::unmanaged(machine), name_servers];
+    let all = [damaged, firewall::unmanaged(machine), name_servers, locksmith::warning(machine)];
     all.into_iter().flatten().chain(undone_at_boot(world, machine)).collect()
 }
 

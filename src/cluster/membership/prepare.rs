@@ -19,7 +19,7 @@ use crate::host::install::{self, base_packages};
 use crate::host::kubelet::resolvers;
 use crate::host::upload::ImportImages;
 use crate::host::{
-    balancer, containerd, defences, files, kernel, kubeadm, kubelet, network_managers, os, storage,
+    balancer, containerd, defences, files, kernel, kubeadm, kubelet, locksmith, network_managers, os, storage,
 };
 use crate::inventory::{Hook, Host, InstallMethod};
 use crate::model::{Machine, World, proxy};
@@ -40,6 +40,7 @@ pub fn questions(host: &Host) -> Questions {
         KUBELET_FLAGS,
         kubelet::SYSCONFIG,
         kubelet::DEFAULTS,
+        locksmith::DROP_IN,
     ];
     let units = [
         "kbs-pod-routes.service",
@@ -47,6 +48,7 @@ pub fn questions(host: &Host) -> Questions {
         "nm-cloud-setup.service",
         "nm-cloud-setup.timer",
         defences::FAPOLICYD,
+        locksmith::UNIT,
         resolvers::RESOLVED,
     ];
     let managers = network_managers::MANAGERS;
@@ -249,6 +251,7 @@ impl Preparer {
         let opened = host.converge(rules, &[]);
         self.opened.extend(opened.filter(|_| !joining));
         host.converge(own.then(|| network_managers::part(facts)), &[]);
+        host.converge(Some(locksmith::part(machine)), &[]);
 
         let missing = install::missing_base_packages(world, machine);
         let in_turn = |step: Option<Step>| step.map(|step| step.after(self.head_start));

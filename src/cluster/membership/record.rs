@@ -5,7 +5,7 @@ use crate::base::HEADER;
 use crate::cluster::network;
 use crate::facts::{RECORD, record_witnesses};
 use crate::graph::{Part, Step};
-use crate::host::{balancer, containerd, defences, firewall, install, kernel, network_managers, storage};
+use crate::host::{balancer, containerd, defences, firewall, install, kernel, locksmith, network_managers, storage};
 use crate::inventory::InstallMethod;
 use crate::model::{Machine, World};
 use crate::remote::{Script, script};
@@ -21,6 +21,7 @@ fn parts(world: &World, machine: &Machine) -> Vec<Part> {
         balancer::part(&balancer::config(&[].into()), facts),
         firewall::recorded(),
         network_managers::part(facts),
+        locksmith::part(machine),
     ]);
     parts.extend(defences::fapolicyd_part(machine, false));
     parts.extend(network::ALL.iter().flat_map(|network| network.parts(facts)));

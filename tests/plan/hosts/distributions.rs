@@ -6,6 +6,7 @@ use crate::snapshots::{files, outline};
 use crate::{refused, step, values, waits_for, warns};
 use kbs::base::{Exit, Version};
 use kbs::facts::{Address, HostFacts, Program, Unit};
+use kbs::graph::Plan;
 use kbs::model::Setting;
 use std::collections::BTreeSet;
 
@@ -169,4 +170,58 @@ fn hosts_without_ipv4_get_ipv6_ranges() {
         ["fd00:10:244::/56", "fd00:10:96::/112", "2001:db8::1"].iter().all(|text| config.contains(text)),
         "{config}"
     );
+}
+
+#[test]
+fn cgroup_v1_needs_one_word_for_both_the_kubelet_and_kubeadm() {
+    const ALLOWED: &str = "kubeadm: {kubelet: {failCgroupV1: false}}";
+    let is_let_through = |plan: &Plan, host| values(plan, host, "ignored").contains("SystemVerification");
+    let plan = up(1, ALLOWED, |host| host.cgroup_v2 = false).unwrap();
+    assert!(is_let_through(&plan, 1) && !is_let_through(&plan, 2));
+
+    let mut site = Site::fresh(1, 1, ALLOWED);
+    site.version = Version::new(1, 34, 3);
+    site.settle();
+    site.hosts[1].system.cgroup_v2 = false;
+    let survey = site.survey();
+    let plan = survey.upgrade(Setting { version: Version::new(1, 35, 0), ..survey.setting() }).unwrap();
+    assert!(is_let_through(&plan, 1) && !is_let_through(&plan, 0));
+
+    // Its kubelet would exit, whatever kubeadm ignores.
+    let mut site = Site::running(1, 0, "ignore_checks: [SystemVerification]");
+    site.hosts.extend(Site::fresh(1, 1, "").hosts.pop());
+    site.hosts[1].system.cgroup_v2 = false;
+    refused(site.survey().up(), Exit::Refused, "failCgroupV1: false");
+    site.configure(ALLOWED);
+    assert!(is_let_through(&site.survey().up().unwrap(), 1));
+}
+
+#[test]
+fn each_flavour_of_kernel_gets_its_own_modules() {
+    for (kernel, package) in [
+        ("6.12.0-55.el10.x86_64", "kernel-modules-extra-6.12.0-55.el10.x86_64"),
+        ("6.12.0-55.el10.aarch64+64k", "kernel-64k-modules-extra-6.12.0-55.el10.aarch64"),
+        ("6.12.0-1.el10uek.x86_64", "kernel-uek-modules-extra-6.12.0-1.el10uek.x86_64"),
+    ] {
+        let plan = up(1, "", |host| (rocky_10(host), host.kernel = kernel.into()).1).unwrap();
+        assert!(values(&plan, 1, "packages").lines().any(|line| line == package), "{kernel}");
+    }
+}
+
+#[test]
+fn locksmithd_is_stopped_unless_it_is_wanted() {
+    let with_locksmithd = |host: &mut HostFacts| {
+        host.units.insert("locksmithd.service".into(), Unit { active: true, ..Unit::default() });
+    };
+    for (settings, is_stopped) in [("", true), ("ignore_checks: [Locksmith]", false)] {
+        let plan = up(1, settings, with_locksmithd).unwrap();
+        assert_eq!(values(&plan, 1, "writing").contains("locksmithd.service.d"), is_stopped);
+        assert!(!values(&plan, 2, "writing").contains("locksmithd"));
+    }
+
+    let mut site = Site::running(1, 1, "");
+    with_locksmithd(&mut site.hosts[1].system);
+    site.settle();
+    site.hosts[1].system.units.remove("locksmithd.service");
+    assert_eq!(site.survey().up().unwrap().changes().count(), 0);
 }
