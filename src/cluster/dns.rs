@@ -1,4 +1,4 @@
-//! CoreDNS's pods: where they run, and which resolvers they have.
+//! CoreDNS's pods: which resolvers they have, and how soon they are probed.
 
 use crate::graph::{Context, Step, Work, retry};
 use crate::host::kubelet::resolvers::{self, POD_RESOLVERS};
@@ -9,7 +9,7 @@ use k8s_openapi::api::apps::v1::Deployment;
 use std::convert::Infallible;
 use std::time::Duration;
 
-const PODS: &str = "/api/v1/namespaces/kube-system/pods?labelSelector=k8s-app=kube-dns";
+pub(super) const PODS: &str = "/api/v1/namespaces/kube-system/pods?labelSelector=k8s-app=kube-dns";
 const DEPLOYMENT: &str = "/apis/apps/v1/namespaces/kube-system/deployments/coredns";
 
 /// A pod keeps the resolvers that it was made with, however often its container restarts.
@@ -66,41 +66,6 @@ impl Work for ReplaceDns {
             Ok(())
         };
         retry(cx.patience(), settled).await
-    }
-}
-
-/// They all go to the first node that turns Ready, and would be lost with it. Once this node can take pods, moves one.
-pub struct SpreadDns(pub String);
-
-impl Work for SpreadDns {
-    async fn perform(&self, cx: &Context<'_>) -> Result<()> {
-        let limit = cx.patience().min(Duration::from_secs(60));
-        let takes_pods = cx.nodes().until(limit, |nodes| {
-            let settled = |key: &str| !key.starts_with("node.kubernetes.io/");
-            nodes
-                .get(&self.0)
-                .filter(|node| node.ready && node.taints.iter().all(|taint| settled(&taint.key)))
-                .map(drop)
-                .ok_or(())
-        });
-        // If the node or the pods are late, the wait for Ready says why.
-        if takes_pods.await.is_err() {
-            return Ok(());
-        }
-        let placed = async || {
-            let pods: Vec<Pod> = cx.kube().list(PODS).await?;
-            ensure!(pods.iter().all(|pod| !pod.node.is_empty()), "a pod has no node yet");
-            Ok(pods)
-        };
-        let Ok(pods) = retry(limit, placed).await else { return Ok(()) };
-        if let [first, .., Pod { name, .. }] = pods.as_slice()
-            && pods.iter().all(|pod| pod.node == first.node)
-        {
-            cx.kube()
-                .run(&["-n", "kube-system", "delete", "pod", "--ignore-not-found", "--timeout=60s", "--", name], "")
-                .await?;
-        }
-        Ok(())
     }
 }
 

@@ -16,6 +16,7 @@ pub mod roll;
 pub mod security;
 pub mod serving;
 pub mod settings;
+pub mod spread;
 pub mod timers;
 pub mod up;
 pub mod upgrade;

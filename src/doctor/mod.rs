@@ -19,6 +19,7 @@ use crate::base::Activity;
 use crate::cluster::control_plane::{Renderings, anonymous};
 use crate::cluster::health::{Health, checkup};
 use crate::cluster::security::encryption;
+use crate::cluster::spread;
 use crate::cluster::timers;
 use crate::facts::{Facts, Fleet, Questions, now};
 use crate::host::upkeep;
@@ -44,6 +45,7 @@ pub fn ask(mut questions: Questions) -> Questions {
 pub async fn checkup(fleet: &Fleet, world: &World<'_>, backup: backups::Newest) -> Vec<Finding> {
     let mut found = upkeep::findings(world);
     found.extend(checkup::findings(world.inventory, world.facts, now()));
+    found.extend(spread::finding(world));
     found.extend(encryption::findings(world).into_iter().chain(timers::backups::findings(world, backup.time)));
     found.extend(backup.unseen);
     found.extend(

@@ -4,13 +4,13 @@ use crate::base::{Problem, Version};
 use crate::inventory::Endpoint;
 use crate::kube::batch::Call;
 use crate::kube::etcd::{self, Member};
-use crate::kube::replicas;
 use crate::kube::{DaemonSet, Kube, Lease, List, Node, Pod, SETTINGS_MAP};
+use crate::kube::{pod_template, replicas};
 use crate::remote::script;
 use anyhow::{Context, Result};
 use k8s_openapi::api::{
     apps::v1::Deployment,
-    core::v1::{ConfigMap, Namespace},
+    core::v1::{ConfigMap, Namespace, PodSpec},
 };
 use serde::de::DeserializeOwned;
 use serde_json::Value;
@@ -37,6 +37,7 @@ pub struct ClusterFacts {
     /// Available and wanted replicas of CoreDNS, where it is installed.
     pub dns: Option<(u32, u32)>,
     pub dns_pods: Vec<Pod>,
+    pub dns_template: PodSpec,
     /// By node: those on the host's network, as the control plane, kube-proxy and the pod network are.
     pub host_pods: BTreeMap<String, Vec<Pod>>,
     /// kube-proxy's and the pod network's.
@@ -121,6 +122,7 @@ fn read<'t>(section: impl Fn(&'static str) -> &'t str, members: &str, via: usize
         host_pods.entry(pod.node.clone()).or_default().push(pod);
     }
     let deployments: Vec<Deployment> = list(section("deployments"), "Deployments")?;
+    let dns = deployments.iter().find(|one| one.metadata.name.as_deref() == Some("coredns"));
     let settings = data(SETTINGS_MAP).cloned().unwrap_or_default();
     if settings.get("format").is_some_and(|format| format != "1") {
         return Err(unreadable(format!("a newer kbs wrote the ConfigMap kube-system/{SETTINGS_MAP}. Upgrade kbs")));
@@ -150,7 +152,8 @@ fn read<'t>(section: impl Fn(&'static str) -> &'t str, members: &str, via: usize
         settings,
         nodes: nodes.into_iter().map(|node| (node.name.clone(), node)).collect(),
         etcd,
-        dns: deployments.iter().find(|one| one.metadata.name.as_deref() == Some("coredns")).map(replicas),
+        dns: dns.map(replicas),
+        dns_template: dns.map(pod_template).unwrap_or_default(),
         config,
     })
 }

@@ -7,6 +7,7 @@ pub mod etcd;
 pub mod kubeconfig;
 mod node;
 pub mod objects;
+pub mod placement;
 pub mod selector;
 pub mod static_pod;
 mod watch;

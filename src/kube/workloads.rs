@@ -19,6 +19,8 @@ pub struct Pod {
     pub generation: String,
     pub ready: bool,
     pub stopping: bool,
+    /// Whether it has succeeded or failed for good.
+    pub ended: bool,
     pub restarts: u64,
     /// When its kubelet took it on, in seconds since 1970. `None` before that, and once it has ended for good.
     pub started: Option<i64>,
@@ -67,6 +69,7 @@ impl From<v1::Pod> for Pod {
             generation: labels.get("pod-template-generation").cloned().unwrap_or_default(),
             ready: conditions().any(|one| one.type_ == "Ready" && one.status == "True"),
             stopping: metadata.deletion_timestamp.is_some(),
+            ended: has_ended,
             restarts: containers().map(|one| one.restart_count.unsigned_abs().into()).max().unwrap_or(0),
             started: status.start_time.as_ref().filter(|_| !has_ended).map(|time| time.0.as_second()),
             trouble: joined(words.unwrap_or([status.phase.clone(), None]).iter().flatten(), ": "),
@@ -148,4 +151,8 @@ pub fn replicas(deployment: &apps::v1::Deployment) -> (u32, u32) {
     let available = deployment.status.as_ref().and_then(|status| status.available_replicas).unwrap_or(0);
     let wanted = deployment.spec.as_ref().and_then(|spec| spec.replicas).unwrap_or(1);
     (available.unsigned_abs(), wanted.unsigned_abs())
+}
+
+pub fn pod_template(deployment: &apps::v1::Deployment) -> v1::PodSpec {
+    deployment.spec.as_ref().and_then(|spec| spec.template.spec.clone()).unwrap_or_default()
 }

@@ -10,6 +10,7 @@ use crate::base::{Failure, Problem};
 use crate::cluster::health::gate;
 use crate::cluster::membership::down;
 use crate::cluster::membership::remove::{self, Target};
+use crate::cluster::spread;
 use crate::facts::Facts;
 use crate::inventory::{Edit, Host, Role};
 use crate::model::World;
@@ -127,7 +128,10 @@ pub async fn cordon(app: &App, args: &CordonArgs, on: bool) -> Result<(), Failur
     let mut targets = targets(&session, &world, &args.nodes)?;
     targets
         .extend(args.limit.scope(&session, &world)?.0.into_iter().flatten().map(|index| remove::listed(&world, index)));
-    let plan = if on { remove::cordon(&world, &targets)? } else { remove::uncordon(&world, &targets)? };
+    let mut plan = if on { remove::cordon(&world, &targets)? } else { remove::uncordon(&world, &targets)? };
+    if !on && plan.changes().next().is_some() {
+        spread::afterwards(&mut plan);
+    }
     session.apply(&facts, &plan).await
 }
 

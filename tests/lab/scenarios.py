@@ -237,6 +237,19 @@ def keys_in_use(master):
     return {value.split(b":")[4].decode() if value.startswith(b"k8s:enc:") else "identity" for value in values}
 
 
+def dns_nodes(site):
+    """The nodes that have a ready pod of CoreDNS."""
+    pods = site.get("-n", "kube-system", "pods", "-l", "k8s-app=kube-dns")["items"]
+    staying = [one for one in pods if "deletionTimestamp" not in one["metadata"]]
+    return {one["spec"]["nodeName"] for one in staying if any(state["ready"] for state in one["status"].get("containerStatuses", []))}
+
+
+def servers_by_context(path):
+    config = yaml.safe_load(path.read_text())
+    servers = {one["name"]: one["cluster"]["server"] for one in config["clusters"]}
+    return {one["name"]: servers[one["context"]["cluster"]] for one in config["contexts"]}
+
+
 def make_secret(site, name):
     site.kubectl("create", "secret", "generic", name, f"--from-literal=word=plain-{name}")
 

@@ -1,5 +1,7 @@
 //! What counts as healthy, and where a plan waits for it.
 
+mod spread;
+
 use crate::simulation::{Site, Survey};
 use crate::{step, waits_for};
 use kbs::cluster::health::Health;

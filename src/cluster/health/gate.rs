@@ -3,6 +3,7 @@
 use super::{Expected, Health, wait};
 use crate::base::Version;
 use crate::cluster::membership::destroy::{DeleteNode, RemoveMember, Reset};
+use crate::cluster::spread;
 use crate::cluster::up::Placed;
 use crate::graph::{Context, Plan, Step, StepId, Work};
 use crate::kube::{Component, Node};
@@ -132,7 +133,9 @@ pub fn after_removal(world: &World, removal: &Plan) -> Plan {
     for host in &mut gate.hosts {
         host.as_node = dns && is_sound(&host.name) && world.nodes().any(|node| node.name == host.name);
     }
-    Plan { via: removal.via, steps: vec![gate.step()], ..Plan::default() }
+    let mut plan = Plan { via: removal.via, steps: vec![gate.step()], ..Plan::default() };
+    spread::afterwards(&mut plan);
+    plan
 }
 
 #[cfg(test)]

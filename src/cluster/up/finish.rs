@@ -1,14 +1,14 @@
 //! The end of `up`: labels, the pod network, hooks, and the wait for health.
 
 use super::{Placed, Request};
-use crate::cluster::dns::{self, SpreadDns};
 use crate::cluster::health::Health;
 use crate::cluster::health::gate::Gate;
 use crate::cluster::membership::decoration;
 use crate::cluster::security::modes;
 use crate::cluster::timers::backups;
+use crate::cluster::{dns, spread};
 use crate::cluster::{network, serving, settings};
-use crate::graph::{Plan, Step, StepId};
+use crate::graph::{Plan, StepId};
 use crate::host::install;
 use crate::inventory::Hook;
 use crate::model::World;
@@ -63,8 +63,7 @@ pub fn finish(
     let untainted = awaited.iter().skip(1).filter(|(machine, _)| machine.settings.taints.is_empty());
     let spare = untainted.min_by_key(|(machine, _)| machine.is_master());
     if let Some((spare, networked)) = spare.filter(|_| dns && world.cluster.is_none() && masters > 1) {
-        let step = Step::new(None, "dns", "spread CoreDNS over two nodes", SpreadDns(spare.name.clone()));
-        plan.add(step.unchanging().needs(api).needs(*networked));
+        plan.add(spread::early(&spare.name).needs(api).needs(*networked));
     }
     if unchanged && world.health().iter().all(|state| state.fault.is_none()) {
         return None;

@@ -11,6 +11,7 @@ use super::membership::join::{Clearer, Init, init_script, join};
 use super::membership::prepare::Preparer;
 use super::membership::remove::{self, Removal};
 use super::security::{oidc, pod_security};
+use super::spread;
 use super::timers::renewal;
 use super::{network, restored, settings};
 use crate::base::{Exit, Failure, Problem, joined};
@@ -98,6 +99,7 @@ pub fn plan(world: &World, request: &Request) -> Result<Plan, Failure> {
             (network::openings(world, &joining, &leaving), placed.iter().map(|(machine, _)| *machine));
         remove::shut_out(&mut plan, &openings, staying, gone);
     }
+    spread::after_up(&mut plan, world, &joining);
     if let Some(asked) = asked {
         plan.steps[asked + 1..].iter_mut().for_each(|step| step.needs.push(asked));
     }

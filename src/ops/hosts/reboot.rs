@@ -4,6 +4,7 @@ use crate::base::Failure;
 use crate::cluster::reboot::updates::{self, Needs};
 use crate::cluster::reboot::{self, Reboot, Request};
 use crate::cluster::roll::visit;
+use crate::cluster::spread;
 use crate::graph::Plan;
 use crate::model::some_of;
 use crate::ops::session::Session;
@@ -49,7 +50,10 @@ pub async fn reboot(app: &App, args: &RebootArgs) -> Result<(), Failure> {
         if args.patch || args.if_needed { updates::questions(&world, &nodes, args.patch)? } else { BTreeMap::new() };
     let answers = session.read_each("ask what it needs", questions).await?;
     let needs = answers.iter().map(|(index, output)| (*index, Needs::parse(output))).collect();
-    let plan = reboot::plan(&world, &request, &needs)?;
+    let mut plan = reboot::plan(&world, &request, &needs)?;
+    if plan.changes().next().is_some() {
+        spread::afterwards(&mut plan);
+    }
     let result = session.apply(&facts, &plan).await;
 
     let steps = plan.steps.iter().filter_map(|step| step.does::<Reboot>());

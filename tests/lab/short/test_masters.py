@@ -5,8 +5,8 @@ import json
 
 import pytest
 from breakages import BREAKAGES, SLOW_TO_RECOVER, assert_named_while_broken
-from harness import ip, sh
-from scenarios import assert_healthy, await_health, edited, etcd_members, has_joined
+from harness import ip, sh, until
+from scenarios import assert_healthy, await_health, dns_nodes, edited, etcd_members, has_joined, servers_by_context
 
 MASTERS = ("m1", "m2", "m3")
 
@@ -21,6 +21,12 @@ def site(new_site):
 
 def balanced_masters(name):
     return [master for master in MASTERS if f"{ip(master)}:6443" in sh(name, "cat /etc/kbs/haproxy.cfg")]
+
+
+def test_add_master_spreads_coredns_and_gives_each_master_a_context(site):
+    assert len(dns_nodes(site)) == 2
+    assert list(servers_by_context(site.kubeconfig)) == ["lab", "lab/m1", "lab/m2", "lab/m3"]
+    assert ip("m3") in site.kubectl("--context=lab/m3", "cluster-info")
 
 
 def test_add_master_leaves_three_healthy_masters(site):
@@ -64,6 +70,8 @@ def test_a_master_and_a_worker_are_drained(site):
     await_health(site)
     site.kbs("drain", "m1", "w1", code=4)
     site.kbs("drain", "-y", "m1", "w1")
+    assert list(servers_by_context(site.kubeconfig)) == ["lab", "lab/m2", "lab/m3"]
+    until(lambda: dns_nodes(site) == {"m2", "m3"}, "CoreDNS on both masters", 30)
     assert_healthy(site, "m2", "m3")
     for lease in ("kube-controller-manager", "kube-scheduler"):
         assert site.get("-n", "kube-system", "lease", lease)["spec"]["holderIdentity"].startswith(("m2_", "m3_"))

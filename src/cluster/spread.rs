@@ -1,0 +1,213 @@
+//! Keeps CoreDNS on more than one node. Its pods all go to the first node that turns Ready, and nothing else moves them.
+
+use super::dns::{PODS, hasten_probes};
+use crate::base::{joined, sha256};
+use crate::facts::ClusterFacts;
+use crate::graph::{BRIEFLY, Context, Plan, Step, Work, retry};
+use crate::inventory::Role;
+use crate::kube::placement::{admits, is_arriving};
+use crate::kube::{Node, Pod, pod_template, replicas};
+use crate::model::{Finding, Machine, World};
+use anyhow::{Result, ensure};
+use k8s_openapi::api::apps::v1::Deployment;
+use k8s_openapi::api::core::v1::PodSpec;
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+/// On a pod that the scheduler put back beside the others: a hash of the nodes that it passed over.
+pub const PASSED_OVER: &str = "kbs/passed-over";
+const DEPLOYMENTS: &str = "/apis/apps/v1/namespaces/kube-system/deployments?fieldSelector=metadata.name=coredns";
+const TRIES: usize = 2;
+const TO_SETTLE: Duration = Duration::from_secs(30);
+const WHY: &str = "`kubectl -n kube-system describe pods -l k8s-app=kube-dns` says why";
+
+#[derive(Debug, PartialEq, Eq)]
+pub enum Verdict {
+    /// They are spread, or have a fault that moving one would not mend.
+    Leave,
+    /// Pods or nodes are on their way.
+    Unsettled,
+    /// All are on this node, and no other would take one.
+    Confined(String),
+    /// All are on `home`. Deleting `pod` leaves a ready one, if there is any.
+    Crowded { home: String, pod: String, others: String },
+}
+
+fn is_live(pod: &&Pod) -> bool {
+    !pod.stopping && !pod.ended
+}
+
+fn judge<'n>(wanted: u32, template: &PodSpec, pods: &[Pod], nodes: impl Iterator<Item = &'n Node>) -> Verdict {
+    let pods: Vec<_> = pods.iter().filter(is_live).collect();
+    let homes: BTreeSet<_> = pods.iter().map(|pod| &pod.node).filter(|node| !node.is_empty()).collect();
+    let Some(pod) = pods.iter().min_by_key(|pod| pod.ready) else { return Verdict::Leave };
+    let is_rolling = pods.len() > wanted as usize || pods.iter().any(|other| other.owner != pod.owner);
+    if wanted == 0 || homes.len() > 1 && !is_rolling || pods.iter().any(|pod| pod.keeps_failing()) {
+        return Verdict::Leave;
+    }
+    let rooms: Vec<_> = nodes.filter(|node| admits(node, template)).collect();
+    if is_rolling || pods.len() < wanted as usize || pods.iter().any(|pod| pod.node.is_empty()) {
+        return if rooms.len() > 1 { Verdict::Unsettled } else { Verdict::Leave };
+    }
+    let home = pod.node.clone();
+    let spare: Vec<_> = rooms.into_iter().filter(|node| node.name != home).collect();
+    let others = sha256(joined(spare.iter().map(|node| &node.name), " "))[..16].to_owned();
+    match () {
+        () if wanted < 2 || spare.is_empty() => Verdict::Confined(home),
+        () if pods.iter().any(|pod| pod.labels.get(PASSED_OVER) == Some(&others)) => Verdict::Confined(home),
+        () if spare.iter().all(|node| is_arriving(node)) => Verdict::Unsettled,
+        () => Verdict::Crowded { home, pod: pod.name.clone(), others },
+    }
+}
+
+pub fn verdict(cluster: &ClusterFacts) -> Verdict {
+    let wanted = cluster.dns.map_or(0, |(_, wanted)| wanted);
+    judge(wanted, &cluster.dns_template, &cluster.dns_pods, cluster.nodes.values())
+}
+
+fn masters(world: &World) -> usize {
+    world.nodes().filter(|node| node.role() == Role::Master).count()
+}
+
+/// An error only where `status` promises that any master may be switched off, and `up` can make that so.
+pub fn finding(world: &World) -> Option<Finding> {
+    let cluster = world.cluster.filter(|_| masters(world) > 1)?;
+    let is_promised =
+        |home: &str| masters(world) > 2 && cluster.nodes.get(home).is_some_and(|node| node.role() == Role::Master);
+    let message = |home: &str| format!("CoreDNS runs only on {home}, so lookups would fail with that node");
+    match verdict(cluster) {
+        Verdict::Crowded { home, .. } => {
+            Some(Finding::error_if(is_promised(&home), "CoreDNS", message(&home), "run `kbs up`"))
+        }
+        Verdict::Confined(home) if is_promised(&home) => {
+            let fix = "give its Deployment two replicas, and another node that takes one. Then run `kbs up`";
+            Some(Finding::warning("CoreDNS", message(&home), fix))
+        }
+        _ => None,
+    }
+}
+
+fn step(work: Spread) -> Step {
+    Step::new(None, "dns-spread", "spread CoreDNS over two nodes", work).unchanging()
+}
+
+/// Ends a plan that may have moved CoreDNS's pods, or made room for one.
+pub fn afterwards(plan: &mut Plan) {
+    let earlier = 0..plan.steps.len();
+    plan.add(step(Spread { early_for: None }).needs(earlier));
+}
+
+/// Ends the plan of `up`. With one master no promise rests on it, so the pods move only when a node joins a running
+/// cluster that kbs built. A first `up` would wait up to 10 s for a new kubelet's first probe.
+pub fn after_up(plan: &mut Plan, world: &World, joining: &[&Machine]) {
+    let grows = world.cluster.is_some() && !joining.is_empty();
+    let is_own = world.members().any(|machine| machine.is_master() && machine.is_own());
+    if !(grows && is_own) && masters(world) + joining.iter().filter(|machine| machine.is_master()).count() < 2 {
+        return;
+    }
+    let found = world.cluster.map_or(Verdict::Leave, verdict);
+    let has_two = world.cluster.and_then(|cluster| cluster.dns).is_some_and(|(_, wanted)| wanted > 1);
+    let changes = match found {
+        Verdict::Crowded { .. } => true,
+        Verdict::Confined(_) => grows && has_two,
+        Verdict::Leave | Verdict::Unsettled => false,
+    };
+    if changes || found == Verdict::Unsettled || !plan.steps.is_empty() {
+        let earlier = 0..plan.steps.len();
+        plan.add(Step { changes, ..step(Spread { early_for: None }) }.needs(earlier));
+    }
+}
+
+/// In a new cluster, as soon as `node` takes pods, so that the wait for health covers the pod's start.
+pub fn early(node: &str) -> Step {
+    Step { name: "dns", ..step(Spread { early_for: Some(node.into()) }) }
+}
+
+/// It judges again as it runs, since the steps before it decide where the pods are.
+struct Spread {
+    early_for: Option<String>,
+}
+
+async fn look(cx: &Context<'_>) -> Result<(Verdict, Vec<Pod>, Vec<Node>)> {
+    let kube = cx.kube();
+    let (deployments, pods, nodes) = tokio::try_join!(
+        kube.list::<Deployment>(DEPLOYMENTS),
+        kube.list::<Pod>(PODS),
+        kube.list::<Node>("/api/v1/nodes")
+    )?;
+    let judged = |one: &Deployment| judge(replicas(one).1, &pod_template(one), &pods, nodes.iter());
+    Ok((deployments.first().map_or(Verdict::Leave, judged), pods, nodes))
+}
+
+impl Spread {
+    /// What does not settle is for the wait for health, and for `status`, to explain.
+    async fn settled(&self, cx: &Context<'_>) -> Result<Verdict> {
+        let deadline = tokio::time::Instant::now() + cx.patience().min(TO_SETTLE);
+        loop {
+            let (verdict, ..) = retry(cx.patience().min(BRIEFLY), async || look(cx).await).await?;
+            if verdict != Verdict::Unsettled || tokio::time::Instant::now() >= deadline {
+                return Ok(verdict);
+            }
+            tokio::time::sleep(Duration::from_millis(500)).await;
+        }
+    }
+
+    /// Returns once the old pod has gone, and its replacement is ready.
+    async fn replace(&self, cx: &Context<'_>, name: &str) -> Result<()> {
+        let count = |pods: &[Pod]| pods.iter().filter(is_live).filter(|pod| !pod.node.is_empty()).count();
+        let before = count(&retry(cx.patience().min(BRIEFLY), async || cx.kube().list(PODS).await).await?);
+        let delete = ["-n", "kube-system", "delete", "pod", "--ignore-not-found", "--wait=false", "--", name];
+        retry(cx.patience().min(BRIEFLY), async || cx.kube().run(&delete, "").await).await?;
+        if self.early_for.is_some() {
+            return Ok(());
+        }
+        let replaced = async || {
+            let (_, pods, nodes) = look(cx).await?;
+            // A node that has died, or that restored data names, seems Ready for most of a minute.
+            let is_lost = |pod: &Pod| !nodes.iter().any(|node| node.name == pod.node && node.ready);
+            let has_gone = pods.iter().all(|pod| pod.name != name || pod.stopping && is_lost(pod));
+            let is_up = |pod: &Pod| pod.ready || is_lost(pod);
+            let is_failing = pods.iter().any(|pod| pod.keeps_failing() && pod.restarts > 2);
+            let is_done = has_gone && count(&pods) >= before && pods.iter().filter(is_live).all(is_up);
+            ensure!(is_done || is_failing, "CoreDNS's new pod is not ready. {WHY}");
+            Ok(is_done)
+        };
+        let is_done = tokio::select! {
+            biased;
+            result = retry(cx.patience(), replaced) => result?,
+            never = hasten_probes(cx) => match never {},
+        };
+        ensure!(is_done, "CoreDNS's new pod keeps failing. {WHY}");
+        Ok(())
+    }
+}
+
+impl Work for Spread {
+    async fn perform(&self, cx: &Context<'_>) -> Result<()> {
+        if let Some(name) = &self.early_for {
+            let takes_pods = cx.nodes().until(cx.patience().min(Duration::from_secs(60)), |nodes| {
+                nodes.get(name).filter(|node| node.ready && !is_arriving(node)).map(drop).ok_or(())
+            });
+            // If the node is late, the wait for Ready says why.
+            if takes_pods.await.is_err() {
+                return Ok(());
+            }
+        }
+        for tried in 0..=TRIES {
+            let Verdict::Crowded { home, pod, others } = self.settled(cx).await? else { break };
+            if tried == TRIES {
+                // The scheduler knows of more than kbs does, such as a node's free CPU.
+                let label = format!("{PASSED_OVER}={others}");
+                cx.kube().run(&["-n", "kube-system", "label", "--overwrite", "pod", &pod, &label], "").await?;
+                cx.activity.note(&format!("the scheduler keeps every pod of CoreDNS on {home}"));
+                break;
+            }
+            cx.activity.note(&format!("moving a pod of CoreDNS from {home}"));
+            self.replace(cx, &pod).await?;
+            if self.early_for.is_some() {
+                break;
+            }
+        }
+        Ok(())
+    }
+}
