@@ -116,8 +116,10 @@ pub fn fault(site: &mut Site, dice: &mut Dice) -> String {
                     site.tick();
                 }
             }
+            // On every master, since any may be the one that a restore builds anew.
             if dice.one_in(2) {
-                site.hosts[host].disk = Some(Disk::Blank);
+                let masters = site.hosts.iter_mut().filter(|host| host.listed == Some(Role::Master));
+                masters.for_each(|master| master.disk = Some(Disk::Blank));
             }
             // As a restore leaves a master when it is cut off.
             if let Some(data) = site.hosts[host].data().filter(|_| dice.one_in(3)) {
