@@ -47,10 +47,10 @@ def serve_containerd(folder):
     version = subprocess.check_output([f"{folder}/bin/containerd", "--version"], text=True).split()[2].lstrip("v")
     served = STATE / f"www/github.com/containerd/containerd/releases/download/v{version}"
     served.mkdir(parents=True, exist_ok=True)
-    archive = served / f"containerd-{version}-linux-amd64.tar.gz"
-    if not archive.exists():
-        subprocess.run(["tar", "-C", folder, "-czf", archive, "bin"], check=True)
-    Path(f"{archive}.sha256sum").write_text(f"{hashlib.sha256(archive.read_bytes()).hexdigest()}  {archive.name}\n")
+    for archive in (served / f"{name}-{version}-linux-amd64.tar.gz" for name in ("containerd", "containerd-static")):
+        if not (sums := Path(f"{archive}.sha256sum")).exists():
+            subprocess.run(["tar", "-C", folder, "-czf", archive, "bin"], check=True)
+            sums.write_text(f"{hashlib.sha256(archive.read_bytes()).hexdigest()}  {archive.name}\n")
     RUNTIME["containerd"] = version
 
 

@@ -5,6 +5,7 @@ use crate::base::{HEADER, joined};
 use crate::facts::{HostFacts, KUBELET_SETTINGS};
 use crate::graph::template;
 use crate::graph::{File, Part};
+use crate::host::os;
 use crate::kube::Component;
 use crate::model::Remembered;
 use crate::remote::script;
@@ -51,7 +52,10 @@ pub fn part(wanted: &Remembered, resolvers: &Resolvers, binary: Option<&str>, jo
     let kubelet = binary.unwrap_or("@KUBELET@");
     let unit_text = template!("host/kubelet/kubelet.service", kubelet);
     let environment = sysconfig.replace('%', "%%");
-    let dropin_text = template!("host/kubelet/kubeadm.conf", environment, kubelet);
+    let mut dropin_text = template!("host/kubelet/kubeadm.conf", environment, kubelet);
+    // The policy has a domain of its own for a kubelet in /usr/bin, and one that is confined stays so.
+    let context = os::family(host).kubelet_context.filter(|_| host.selinux && !kubelet.starts_with("/usr/bin/"));
+    dropin_text.extend(context.map(|context| format!("SELinuxContext=-{context}\n")));
     let mut files = vec![
         File::new(&service, unit_text).template(binary.is_none()).private_where_it_is(host),
         File::new(&dropin, dropin_text).template(binary.is_none()).private_where_it_is(host),

@@ -28,6 +28,8 @@ pub struct Family {
     pub updater: Option<fn() -> Script>,
     /// The package with SELinux's rules for containers.
     pub container_policy: Option<&'static str>,
+    /// Where the policy would run kbs's kubelet as any script, whose `mount` may not mount a pod's volumes.
+    pub kubelet_context: Option<&'static str>,
     /// For a kernel's release, the package of the modules that cloud images leave out.
     pub extra_modules: Option<fn(&str) -> String>,
     pub balancer_config: &'static str,
@@ -42,6 +44,7 @@ const OTHER: Family = Family {
     manager: None,
     updater: None,
     container_policy: None,
+    kubelet_context: None,
     extra_modules: None,
     balancer_config: BALANCER_CONFIG,
 };

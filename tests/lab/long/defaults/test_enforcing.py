@@ -23,6 +23,12 @@ def assert_works(site, name, client):
     assert sh(name, "getenforce") == "Enforcing"
     await_health(site, 900)
     site.assert_pods_connect(name, client)
+    # A subPath is mounted through the kubelet's own /proc, which asks the most of the policy.
+    mount = {"volumeMounts": [{"name": "ca", "mountPath": "/ca.crt", "subPath": "ca.crt"}]}
+    volumes = [{"name": "ca", "configMap": {"name": "kube-root-ca.crt"}}]
+    site.run_pod("reader", name, container=mount, volumes=volumes)
+    assert "CERTIFICATE" in site.kubectl("exec", "reader", "--", "cat", "/ca.crt")
+    site.kubectl("delete", "pod", "reader")
     site.kbs("plan", "--check", *SLOW)
 
 
