@@ -1,5 +1,7 @@
 //! Pulls from OCI registries into the cache, through the inventory's mirrors, passwords, CA and proxy.
 
+mod tags;
+
 use super::cache::{self, Cache};
 use super::catalog::without_credentials;
 use super::checksum::is_sha256;
@@ -17,7 +19,6 @@ use oci_client::manifest::{
 use oci_client::secrets::RegistryAuth;
 use oci_client::{Client, Reference, RegistryOperation};
 use serde_json::Value;
-use std::collections::BTreeSet;
 use std::sync::Arc;
 
 const MANIFEST_TYPES: [&str; 4] =
@@ -32,6 +33,18 @@ pub struct Image {
     /// The config, then the layers.
     pub blobs: Vec<Blob>,
 }
+
+/// The registry answered, and does not serve what was asked for.
+#[derive(Debug)]
+pub struct NotServed(String);
+
+impl std::fmt::Display for NotServed {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str(&self.0)
+    }
+}
+
+impl std::error::Error for NotServed {}
 
 pub fn parse_reference(text: &str) -> Result<Reference> {
     text.parse().map_err(|error| anyhow!("`{text}` is not an image name, such as example.com/app:1.2 ({error})"))
@@ -75,6 +88,7 @@ fn credentials(host: &str, registry: &Registry) -> RegistryAuth {
 /// One reference, and a client for the registry that serves it.
 pub struct Source<'a> {
     name: String,
+    scheme: &'static str,
     host: String,
     reference: Reference,
     auth: RegistryAuth,
@@ -89,6 +103,7 @@ impl<'a> Source<'a> {
         Ok(Self {
             name: full_name(reference),
             auth: credentials(&host, &store.registry),
+            scheme: if protocol == ClientProtocol::Http { "http" } else { "https" },
             host,
             reference: routed,
             client: client(store, protocol)?,
@@ -109,22 +124,6 @@ impl<'a> Source<'a> {
             self.blob(layer.context("it is not a Helm chart")?, &no_progress()).await
         };
         pull.await.with_context(|| self.failure())
-    }
-
-    pub async fn tags(&self) -> Result<BTreeSet<String>> {
-        let (mut tags, mut last) = (BTreeSet::new(), None::<String>);
-        loop {
-            let page = || async {
-                let page = self.client.list_tags(&self.reference, &self.auth, None, last.as_deref()).await;
-                page.map_err(|error| self.explain(error))
-            };
-            let (page, known) = (http::retrying(page).await.with_context(|| self.failure())?.tags, tags.len());
-            last = page.last().cloned();
-            tags.extend(page);
-            if tags.len() == known {
-                return Ok(tags);
-            }
-        }
     }
 
     async fn pull_image(&self, arch: Arch, progress: &Progress) -> Result<Image> {
@@ -198,10 +197,14 @@ impl<'a> Source<'a> {
             AuthenticationFailure(_) | UnauthorizedError { .. } | RegistryTokenDecodeError(_) => {
                 anyhow!("access was refused; check the name, and registry.auth for {}", self.host)
             }
+            ServerError { code: 404, .. } => {
+                NotServed(http::refusal(reqwest::StatusCode::NOT_FOUND).to_string()).into()
+            }
             ServerError { code, .. } => http::refusal(code.try_into().unwrap_or(reqwest::StatusCode::BAD_GATEWAY)),
             RegistryError { envelope, .. } => {
                 let reasons: Vec<_> = envelope.errors.iter().map(|error| error.message.as_str()).collect();
-                anyhow!("{}; check the name and tag, and that any mirror holds it", reasons.join(", "))
+                NotServed(format!("{}; check the name and tag, and that any mirror holds it", reasons.join(", ")))
+                    .into()
             }
             DigestError(error) => corrupt(&error),
             other => other.into(),

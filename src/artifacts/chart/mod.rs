@@ -7,8 +7,9 @@ mod staying;
 pub use staying::Edition;
 
 use super::catalog::shown;
-use super::registry::{Source, parse_reference};
+use super::registry::{NotServed, Source, parse_reference};
 use super::{Blob, Store, mirrored, no_progress};
+use crate::base::Version;
 use crate::inventory::{Chart, ChartSource};
 use anyhow::{Context, Result, anyhow, ensure};
 use reqwest::Url;
@@ -98,10 +99,25 @@ impl Store {
             return source.chart().await;
         }
         // A tag cannot hold the `+` of a version, so Helm writes `_`.
-        let versions: Vec<_> = source.tags().await?.iter().map(|tag| tag.replace('_', "+")).collect();
-        let tag = index::choose(&versions, |version| version, version)?.replace('+', "_");
-        Source::new(self, &parse_reference(&format!("{name}:{tag}"))?).await?.chart().await
+        let pull = async |version: &str| {
+            Source::new(self, &parse_reference(&format!("{name}:{}", version.replace('+', "_")))?).await?.chart().await
+        };
+        // A login may have the right to pull and not to list. The list only finds a tag that is spelt otherwise.
+        let missing = match version.filter(|version| is_exact(version)) {
+            Some(exact) => match pull(exact).await {
+                Err(error) if error.is::<NotServed>() => Some(error),
+                outcome => return outcome,
+            },
+            None => None,
+        };
+        let tags = source.tags(self).await.map_err(|error| missing.unwrap_or(error))?;
+        let versions: Vec<_> = tags.iter().map(|tag| tag.replace('_', "+")).collect();
+        pull(index::choose(&versions, |version| version, version)?).await
     }
+}
+
+fn is_exact(version: &str) -> bool {
+    version.split(['-', '+']).next().is_some_and(|numbers| numbers.parse::<Version>().is_ok())
 }
 
 fn index_url(repo: &str) -> Result<Url> {

@@ -1,4 +1,9 @@
+use super::images::log_in;
+use super::server::{Login, PASSWORD};
 use super::*;
+
+const CHART: &str = "application/vnd.cncf.helm.chart.content.v1.tar+gzip";
+const TAGS: &str = "/v2/charts/web/tags/list";
 
 #[tokio::test]
 async fn a_repositorys_chart_is_chosen_and_checked() {
@@ -25,7 +30,6 @@ async fn a_repositorys_chart_is_chosen_and_checked() {
 
 #[tokio::test]
 async fn a_chart_comes_from_a_registry() {
-    const CHART: &str = "application/vnd.cncf.helm.chart.content.v1.tar+gzip";
     let site = Site::new().await;
     site.server.push_manifest("charts/web", "1.0.0", "", &[(CHART, "one")]);
     site.server.push_manifest("charts/web", "1.1.0_b2", "", &[("provenance", "signed"), (CHART, "two")]);
@@ -41,6 +45,43 @@ async fn a_chart_comes_from_a_registry() {
         assert_eq!(read(store.chart(&chart).await).await, expected);
     }
     fails(store.chart(&remote_chart(None, "oci://example.com/charts/web:image", None)), "not a Helm chart").await;
+}
+
+#[tokio::test]
+async fn an_exact_version_is_pulled_with_no_list_of_tags() {
+    let site = Site::new().await;
+    let (store, chart) = (site.store(), |version| remote_chart(None, "oci://example.com/charts/web", Some(version)));
+    for version in ["1.0.0", "v1.1.0", "2.0.0-rc.1+b2"] {
+        site.server.push_manifest("charts/web", &version.replace('+', "_"), "", &[(CHART, version)]);
+        assert_eq!(read(store.chart(&chart(version)).await).await, version.as_bytes());
+    }
+    assert_eq!(site.server.hits(TAGS), 0);
+    fails(store.chart(&chart("3.0.0")), "cannot pull example.com/charts/web:3.0.0").await;
+    site.server.put(TAGS, r#"{"tags": ["1.0.0", "v1.1.0"]}"#);
+    assert_eq!(read(store.chart(&chart("1.1.0")).await).await, b"v1.1.0");
+    fails(store.chart(&chart("3.0.0")), "the newest is 1.1.0").await;
+}
+
+#[tokio::test]
+async fn tags_are_paged_by_the_registrys_link() {
+    let mut site = Site::new().await;
+    let host = site.server.host.clone();
+    log_in(&mut site, host, PASSWORD);
+    site.server.push_manifest("charts/web", "2.0.0", "", &[(CHART, "two")]);
+    site.server.put(TAGS, r#"{"tags": ["1.0.0"]}"#);
+    site.server.put("/v2/more", r#"{"tags": ["2.0.0"]}"#);
+    let link = |path: &str, header: &str| site.server.state().links.insert(path.into(), header.into());
+    let (store, chart) = (site.store(), remote_chart(None, "oci://example.com/charts/web", None));
+    link(TAGS, r#"</v2/other>; rel="prev", </v2/more?last=b3BhcXVl>; rel="next""#);
+    for login in [Login::Open, Login::Basic, Login::Token] {
+        site.server.state().login = login;
+        assert_eq!(read(store.chart(&chart).await).await, b"two");
+    }
+    assert_eq!((site.server.hits(TAGS), site.server.hits("/v2/more")), (3, 3));
+    link("/v2/more", "<more?last=b3BhcXVl>; rel=next");
+    fails(store.chart(&chart), "form a loop").await;
+    link("/v2/more", "<http://127.0.0.1:1/v2/more>; rel=next");
+    fails(store.chart(&chart), "at another server").await;
 }
 
 #[tokio::test]

@@ -7,7 +7,7 @@ async fn pull(site: &Site, name: &str, arch: Arch) -> anyhow::Result<Image> {
     Source::new(&site.store(), &parse_reference(name)?).await?.image(arch, &no_progress()).await
 }
 
-fn log_in(site: &mut Site, host: String, password: &str) {
+pub(super) fn log_in(site: &mut Site, host: String, password: &str) {
     site.inventory.registry.auth =
         [(host, Credentials { username: "ci".into(), password: Secret::new(password) })].into();
 }

@@ -23,6 +23,8 @@ pub enum Login {
 pub struct State {
     files: HashMap<String, Vec<u8>>,
     pub login: Login,
+    /// The header `Link` of a path.
+    pub links: HashMap<String, String>,
     /// Paths whose next answer breaks off halfway.
     pub cut_once: Vec<String>,
     /// Each request's path and `Authorization`.
@@ -125,7 +127,8 @@ impl Server {
             (_, Some(body)) => ("200 OK".into(), body),
             (_, None) => ("404 Not Found".into(), b""),
         };
-        let head = format!("HTTP/1.1 {status}\r\nConnection: close\r\nContent-Length: {}\r\n\r\n", body.len());
+        let link = state.links.get(path).map(|link| format!("Link: {link}\r\n")).unwrap_or_default();
+        let head = format!("HTTP/1.1 {status}\r\n{link}Connection: close\r\nContent-Length: {}\r\n\r\n", body.len());
         let sent = if state.cut_once.iter().any(|cut| cut == path) { body.len() / 2 } else { body.len() };
         let answer = [head.as_bytes(), &body[..sent]].concat();
         state.cut_once.retain(|cut| cut != path);
