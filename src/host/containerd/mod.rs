@@ -1,5 +1,6 @@
 //! containerd's configuration, unit and registry hosts.
 
+mod additions;
 mod hazards;
 mod migration;
 
@@ -14,6 +15,7 @@ use crate::graph::{File, Part};
 use crate::inventory::{Registry, Settings};
 use crate::model::proxy;
 use crate::remote::script;
+use additions::imports;
 use migration::{CRI, IMAGES, RUNTIME, format_of, get, migrated, preferred_format, set};
 use std::collections::BTreeSet;
 use toml::{Table, Value};
@@ -106,7 +108,6 @@ fn config(wanted: &Wanted, existing: &Table, overlay: &Table) -> Table {
     }
     merge_toml(&mut config, overlay);
     // Before 2.0 a drop-in replaces a plugin's whole table, so there it takes someone's own line to import them.
-    let imports = |config: &Table| config.get("imports").and_then(Value::as_array).cloned().unwrap_or_default();
     let is_due = wanted.version.major >= 2 || imports(existing).contains(&DROP_INS.into());
     if wanted.binary.is_some() && is_due && !imports(&config).contains(&DROP_INS.into()) {
         let all = [imports(&config), vec![DROP_INS.into()]].concat();
@@ -143,15 +144,25 @@ fn found_config(host: &HostFacts) -> Option<Table> {
 pub fn part(wanted: &Wanted, host: &HostFacts) -> Part {
     let (by_variable, existing) = (is_named_by_variable(host), found_config(host).unwrap_or_default());
     let overlay = wanted.settings.runtime.config.clone().or_else(|| parsed(host, REMEMBERED)).unwrap_or_default();
-    let config = config(wanted, &existing, &overlay);
+    let mut config = config(wanted, &existing, &overlay);
     let recorded = |path| {
         let lost = host.record.damage.is_some() && host.text(path).is_some_and(|text| text.starts_with(HEADER));
         lost || host.record.files("containerd").any(|known| known == path)
     };
 
+    // Before kbs's first write, the file is what some earlier containerd left.
+    if wanted.binary.is_some() && (recorded(CONTAINERD_CONFIG) || recorded(CONTAINERD_UNIT)) {
+        let format = format_of(&config).unwrap_or(2);
+        let [found, applied] = [&existing, &parsed(host, REMEMBERED).unwrap_or_default()]
+            .map(|table| migrated(table, format, wanted.version));
+        additions::keep(&mut config, &found, &applied, if format >= 3 { RUNTIME } else { CRI });
+    }
+
     let mut files = Vec::new();
     if config != existing || recorded(CONTAINERD_CONFIG) {
-        let text = format!("{HEADER}{config}");
+        // Other tools write the same settings back in their own layout, which is no reason for a restart.
+        let same = host.text(CONTAINERD_CONFIG).filter(|text| text.parse().ok().as_ref() == Some(&config));
+        let text = same.map_or_else(|| format!("{HEADER}{config}"), Into::into);
         files.push(
             File::new(CONTAINERD_CONFIG, &text).secret(holds_login(&config)).template(text.contains("@PAUSE_TAG@")),
         );

@@ -45,6 +45,42 @@ fn a_members_containerd_keeps_its_places() {
     step(&site.survey().up().unwrap(), 1, "containerd");
 }
 
+/// As NVIDIA's toolkit does it: with no comments, in another layout, and with its own settings.
+fn rewrite_config(site: &mut Site, change: impl Fn(String) -> String) {
+    let file = site.hosts[0].system.files.get_mut(CONTAINERD_CONFIG).unwrap();
+    let lines = file.text.as_ref().unwrap().lines().filter(|line| !line.starts_with('#'));
+    let text = change(lines.map(|line| format!("  {line}\n")).collect());
+    (file.sha256, file.text) = (kbs::base::sha256(&text), Some(text));
+}
+
+#[test]
+fn a_config_that_another_tool_rewrote_is_compared_by_meaning() {
+    const RUNTIMES: &str = "plugins.'io.containerd.cri.v1.runtime'.containerd";
+    let written = |site: &Site| site.hosts[0].system.text(CONTAINERD_CONFIG).unwrap().to_owned();
+    for is_kbss in [true, false] {
+        let mut site = Site::running(1, 0, "");
+        site.hosts[0].noted.extend(is_kbss.then(|| "file binary /usr/local/bin/containerd".into()));
+        site.configure(&runtime(&format!("{RUNTIMES}.runtimes.kata.runtime_type = 'io.containerd.kata.v2'")));
+        site.settle();
+        rewrite_config(&mut site, |text| {
+            text.replace("*.toml\"", "*.toml\", '/run/nvidia/*.toml'")
+                + &format!("[{RUNTIMES}]\ndefault_runtime_name = 'nvidia'\n")
+                + &format!("[{RUNTIMES}.runtimes.nvidia]\nruntime_type = 'io.containerd.runc.v2'\n")
+        });
+        assert_eq!(site.survey().up().unwrap().changes().count(), 0, "{}", written(&site));
+
+        rewrite_config(&mut site, |text| text.replace("SystemdCgroup = true", "SystemdCgroup = false"));
+        step(&site.survey().up().unwrap(), 0, "containerd");
+        site.configure(&runtime("oom_score = 1"));
+        site.settle();
+        let text = written(&site);
+        for kept in ["SystemdCgroup = true", "/run/nvidia", "runtimes.nvidia]", "default_runtime_name = \"nvidia\""] {
+            assert!(text.contains(kept), "{text}");
+        }
+        assert_eq!(text.contains("kata"), !is_kbss, "{text}");
+    }
+}
+
 #[test]
 fn what_would_undo_another_key_is_refused_on_any_host() {
     let cri = "plugins.'io.containerd.grpc.v1.cri'";
