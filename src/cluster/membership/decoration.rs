@@ -13,7 +13,8 @@ use std::collections::BTreeMap;
 
 const OUR_LABELS: &str = "kbs/labels";
 const OUR_TAINTS: &str = "kbs/taints";
-const NO_BALANCERS: &str = "node.kubernetes.io/exclude-from-external-load-balancers";
+/// kubeadm puts it on each master, and MetalLB announces no address from a node that has it.
+pub const NO_BALANCERS: &str = "node.kubernetes.io/exclude-from-external-load-balancers";
 pub const CRI_SOCKET: &str = "kubeadm.alpha.kubernetes.io/cri-socket";
 
 #[derive(Clone, Debug, Default)]
@@ -74,7 +75,9 @@ pub fn step(world: &World, machine: &Machine) -> Option<Step> {
             let node = machine.node.unwrap_or(&blank);
             Some(diff(node, &wanted.patch(node)?))
         }
-        false if wanted.labels.is_empty() && wanted.taints.is_empty() => return None,
+        false if wanted.labels.is_empty() && wanted.taints.is_empty() && wanted.reserved_at_first != Some(false) => {
+            return None;
+        }
         false => None,
     };
     let work = Decorate { node: machine.name.clone(), wanted };
@@ -98,6 +101,18 @@ impl Decoration {
         }
     }
 
+    /// The change to a master's [`NO_BALANCERS`], which follows the control plane's taint. A value of the user's stays,
+    /// and so does its absence from a master that was tainted already.
+    fn balancer_label(&self, node: &Node, taints: &[Taint], has_lost_role: bool) -> Option<Value> {
+        self.reserved_at_first.filter(|_| !self.labels.contains_key(NO_BALANCERS))?;
+        let [was_reserved, is_reserved] = [&node.taints, taints].map(|all| all.contains(&control_plane_taint()));
+        match node.labels.get(NO_BALANCERS).map(String::as_str) {
+            None if is_reserved && (!was_reserved || has_lost_role) => Some("".into()),
+            Some("") if !is_reserved && (self.own || was_reserved) => Some(Value::Null),
+            _ => None,
+        }
+    }
+
     /// The merge patch that makes `node` match. It fails if the node has changed since it was read.
     pub fn patch(&self, node: &Node) -> Option<Value> {
         let noted = |key| node.annotations.get(key).map_or("", String::as_str);
@@ -108,8 +123,8 @@ impl Decoration {
         let differing = self.labels.iter().filter(|(key, value)| node.labels.get(*key) != Some(value));
         labels.extend(differing.map(|(key, value)| (key.clone(), value.as_str().into())));
         let has_lost_role = self.reserved_at_first.is_some() && !node.labels.contains_key(CONTROL_PLANE);
-        for key in [CONTROL_PLANE, NO_BALANCERS].into_iter().filter(|_| has_lost_role) {
-            labels.insert(key.into(), self.labels.get(key).map_or("", String::as_str).into());
+        if has_lost_role {
+            labels.entry(CONTROL_PLANE).or_insert("".into());
         }
         let reserved = if has_lost_role { self.reserved_at_first } else { self.reserved };
 
@@ -122,6 +137,7 @@ impl Decoration {
         };
         let mut taints: Vec<_> = node.taints.iter().filter(|taint| !replaced(taint)).cloned().collect();
         taints.extend(wanted.iter().filter(|taint| !node.taints.contains(taint)).cloned());
+        labels.extend(self.balancer_label(node, &taints, has_lost_role).map(|value| (NO_BALANCERS.into(), value)));
 
         let lists = [
             (OUR_LABELS, crate::base::joined(self.labels.keys(), ",")),

@@ -2,9 +2,9 @@
 
 use crate::simulation::{Site, Survey};
 use crate::{step, waits_for};
-use kbs::cluster::membership::decoration::CRI_SOCKET;
+use kbs::cluster::membership::decoration::{CRI_SOCKET, NO_BALANCERS};
 use kbs::cluster::serving::ApproveServing;
-use kbs::kube::{CONTROL_PLANE, Node};
+use kbs::kube::{CONTROL_PLANE, Node, control_plane_taint};
 use std::collections::BTreeMap;
 
 fn nodes(survey: &mut Survey) -> &mut BTreeMap<String, Node> {
@@ -31,6 +31,35 @@ fn a_master_whose_node_was_deleted_gets_its_role_back_whoever_registers_it() {
         }
         let plan = survey.up().unwrap();
         assert!(waits_for(&plan, step(&plan, 0, "labels"), step(&plan, 0, "register")));
+    }
+}
+
+#[test]
+fn a_master_takes_a_balancers_traffic_while_it_takes_workloads() {
+    let listed = format!("labels: {{{NO_BALANCERS}: ''}}");
+    for (workers, settings, is_tainted, label, change) in [
+        (0, "", false, Some(""), Some('-')),
+        (1, "schedulable: true", true, Some(""), Some('-')),
+        (0, "schedulable: false", false, None, Some('+')),
+        (1, "", true, Some(""), None),
+        (1, "", true, None, None),
+        (0, "", false, Some("true"), None),
+        (0, &listed, false, Some(""), None),
+    ] {
+        let mut site = Site::running(1, workers, "");
+        site.configure(settings);
+        let mut survey = site.survey();
+        let node = nodes(&mut survey).get_mut("node1").unwrap();
+        node.labels.extend(label.map(|value| (NO_BALANCERS.into(), value.into())));
+        node.taints.extend(is_tainted.then(control_plane_taint));
+        let plan = survey.up().unwrap();
+        let mut lines = plan.steps.iter().flat_map(|step| step.diff.iter().flat_map(|diff| diff.lines()));
+        let line = lines.find(|line| line.ends_with(&format!("label {NO_BALANCERS}=")));
+        assert_eq!(line.and_then(|line| line.chars().next()), change, "{settings} {label:?}");
+    }
+    for (workers, is_planned) in [(0, true), (1, false)] {
+        let plan = Site::fresh(1, workers, "").survey().up().unwrap();
+        assert_eq!(plan.steps.iter().any(|step| step.name == "labels"), is_planned);
     }
 }
 
