@@ -1,20 +1,28 @@
 //! `cni: calico`: upstream's operator, over VXLAN and with no BGP.
 
 use super::{Leftovers, PodNetwork, pinned_chart};
+use crate::base::Version;
 use crate::host::firewall::Port;
 use crate::inventory::Chart;
 use crate::model::spec::Spec;
 use ipnet::IpNet;
 use serde_json::{Map, Value, json};
+use std::net::IpAddr;
 
 const VERSION: &str = "v3.32.1";
 const REPO: &str = "https://docs.tigera.io/calico/charts";
+/// From here on, one image holds most of its programs.
+const COMBINED_SINCE: Version = Version::new(3, 33, 0);
 
 #[derive(Debug)]
 pub struct Calico;
 
 fn version(spec: &Spec) -> String {
     format!("v{}", spec.cni_version.as_deref().unwrap_or(VERSION).trim_start_matches('v'))
+}
+
+fn is_before(spec: &Spec, release: Version) -> bool {
+    version(spec).parse().is_ok_and(|version: Version| version < release)
 }
 
 impl PodNetwork for Calico {
@@ -30,9 +38,11 @@ impl PodNetwork for Calico {
     }
 
     fn images(&self, spec: &Spec) -> Vec<String> {
-        ["node", "cni", "typha", "kube-controllers", "apiserver"]
-            .map(|name| format!("quay.io/calico/{name}:{}", version(spec)))
-            .into()
+        let names: &[&str] = match is_before(spec, COMBINED_SINCE) {
+            true => &["node", "cni", "typha", "kube-controllers", "apiserver"],
+            false => &["node", "calico", "third-party-cni-plugins"],
+        };
+        names.iter().map(|name| format!("quay.io/calico/{name}:{}", version(spec))).collect()
     }
 
     /// VXLAN's, Typha's, and BGP's for when `values` turns it on.
@@ -79,6 +89,8 @@ fn fitted(spec: &Spec) -> Value {
         },
         // Only pods on the host's network use it, so it may be each node's own balancer.
         "kubernetesServiceEndpoint": direct.map(|endpoint| json!({"host": endpoint.host, "port": endpoint.port.to_string()})),
+        // The operator, and calico-node after it, would ask CoreDNS for that name, and CoreDNS waits for them.
+        "dnsPolicy": direct.filter(|endpoint| endpoint.host.parse::<IpAddr>().is_err()).map(|_| "Default"),
         "goldmane": {"enabled": false},
         "whisker": {"enabled": false},
     })

@@ -47,6 +47,43 @@ fn calico_gets_a_pool_and_an_address_for_each_family() {
 }
 
 #[test]
+fn calico_looks_up_the_endpoints_name_without_coredns() {
+    for (api, kube_proxy, policy) in [
+        ("external: api.example.com", false, json!("Default")),
+        ("external: api.example.com", true, Value::Null),
+        ("external: 192.0.2.9", false, Value::Null),
+        ("external: '[2001:db8::9]:6443'", false, Value::Null),
+    ] {
+        let values = values(&format!("api: {{{api}}}\nnetwork: {{cni: calico, kube_proxy: {kube_proxy}}}"));
+        assert_eq!(values["dnsPolicy"], policy, "{api}");
+    }
+}
+
+#[test]
+fn a_bundle_gets_the_images_of_calicos_release() {
+    for (version, image, gone) in [("v3.32.0", "typha:v3.32.0", "calico:"), ("3.33.1", "calico:v3.33.1", "typha:")] {
+        let survey = Site::fresh(1, 0, &format!("network: {{cni: calico, version: {version}}}")).survey();
+        let images = network::named("calico").unwrap().images(&survey.world().spec).join(" ");
+        assert!(images.contains(&format!("quay.io/calico/{image}")) && !images.contains(gone), "{images}");
+    }
+}
+
+#[test]
+fn hubbles_certificates_last_and_a_cluster_with_the_earlier_pin_sees_no_change() {
+    let days = |values: &Value| {
+        [&values["tls"]["ca"], &values["hubble"]["tls"]["auto"]].map(|part| part["certValidityDuration"].as_u64())
+    };
+    assert_eq!(days(&values("network: {cni: cilium}")), [Some(3650); 2]);
+    assert_eq!(days(&values("network: {cni: cilium, values: {hubble: {tls: {auto: {method: cronJob}}}}}")), [None; 2]);
+
+    let mut site = Site::running(1, 0, "network: {cni: cilium}");
+    site.clusters[0].stored.settings.insert("cni-version".into(), "1.20.0".into());
+    let chart = charts(&site).pop().unwrap();
+    assert!(chart.sha256.unwrap().starts_with("c5f01391"));
+    assert!(!json!(chart.values).to_string().contains("tls"));
+}
+
+#[test]
 fn the_release_that_runs_stays_until_the_inventory_names_another() {
     let mut site = Site::running(1, 0, "network: {cni: cilium}");
     site.clusters[0].stored.settings.insert("cni-version".into(), "1.19.1".into());
