@@ -12,6 +12,7 @@ pub fn validate(app: &App, source: &InventoryArg) -> Result<(), Failure> {
     let inventory = app.load(source)?;
     let contradictions = inventory.contradictions(crate::artifacts::KUBERNETES).into_iter();
     let mistakes = contradictions.chain(crate::host::containerd::mistakes(&inventory));
+    let mistakes = mistakes.chain(crate::cluster::network::unfit_release(&inventory));
     Failure::unless_empty(mistakes.map(|message| Problem::usage("inventory", message)).collect())?;
     if app.global.output == Format::Json {
         if !inventory::fits_in_json(&inventory) {

@@ -41,6 +41,8 @@ pub struct Spec {
     /// Of one that is a chart. `None` is the pinned release.
     pub cni_version: Option<String>,
     pub mtu: Option<u32>,
+    /// Whether there is only one node, once every listed host has joined.
+    pub is_single_node: bool,
     pub external_cloud: bool,
     pub cis: bool,
     /// `None` in a cluster that was never told, whose masters stay as they are.
@@ -209,6 +211,7 @@ impl Spec {
             cni: cni.unwrap_or(unless_found).into(),
             cni_version: inventory.network.version.as_ref().or(noted(CNI_VERSION)).cloned(),
             mtu: inventory.network.mtu.or_else(|| noted("mtu")?.parse().ok()),
+            is_single_node: inventory.hosts.len() == 1 && base.nodes.len() <= 1,
             external_cloud: inventory.external_cloud || noted("cloud").is_some(),
             cis: inventory.security.cis.unwrap_or(noted(PROFILE).is_some_and(|name| name == "cis")),
             auto_renew: inventory

@@ -46,6 +46,11 @@ impl Store {
         Ok(package)
     }
 
+    pub fn bundle_holds(&self, chart: &Chart) -> bool {
+        let ChartSource::Remote { repo, chart, version } = &chart.source else { return false };
+        self.bundle.as_ref().is_some_and(|bundle| bundle.chart(&RemoteChart::new(repo, chart, version)).is_ok())
+    }
+
     async fn package(&self, chart: &Chart) -> Result<Blob> {
         let pinned = chart.sha256.as_deref();
         match &chart.source {

@@ -5,6 +5,7 @@ use crate::artifacts::Store;
 use crate::base::{one_line, sha256};
 use crate::cluster::network::{self, PodNetwork};
 use crate::inventory::{Chart, ChartSource, Manifest};
+use crate::model::spec::Spec;
 use crate::model::{World, some_of};
 use anyhow::Result;
 use serde_json::json;
@@ -62,13 +63,22 @@ async fn pod_network(store: &Store, world: &World<'_>) -> Result<Vec<Addon>> {
         return Ok(vec![pinned_network(store, world, own.name(), &manifest).await?]);
     }
     let mut addons = Vec::new();
-    for chart in own.map(|own| own.charts(spec, &asked.values)).unwrap_or_default() {
+    for chart in own.map(|own| network_charts(store, world, own)).unwrap_or_default() {
         let addon = of_chart(store, chart).await?;
         // An inventory that does not name the pod network says nothing of its values, so they stay.
         let is_as_installed = asked.cni.is_none() && addon.id.noted(notes).is_some();
         addons.push(Addon { is_network: true, is_as_installed, ..addon });
     }
     Ok(addons)
+}
+
+/// Where no release is named or runs, a bundle's counts as the pinned one.
+fn network_charts(store: &Store, world: &World, own: &dyn PodNetwork) -> Vec<Chart> {
+    let (spec, values) = (&world.spec, &world.inventory.network.values);
+    let earlier = own.earlier_pins().into_iter().filter(|_| spec.cni_version.is_none());
+    let of_release = |release: &str| own.charts(&Spec { cni_version: Some(release.into()), ..spec.clone() }, values);
+    let bundled = earlier.map(of_release).find(|charts| charts.iter().all(|chart| store.bundle_holds(chart)));
+    bundled.unwrap_or_else(|| own.charts(spec, values))
 }
 
 async fn fitted(store: &Store, world: &World<'_>, manifest: &Manifest) -> Result<Addon> {

@@ -11,6 +11,8 @@ use std::net::IpAddr;
 
 const VERSION: &str = "v3.32.1";
 const REPO: &str = "https://docs.tigera.io/calico/charts";
+/// The first release that has a chart of CRDs.
+const OLDEST: Version = Version::new(3, 32, 0);
 /// From here on, one image holds most of its programs.
 const COMBINED_SINCE: Version = Version::new(3, 33, 0);
 
@@ -35,6 +37,15 @@ impl PodNetwork for Calico {
         let chart = |chart, release| pinned_chart(REPO, chart, &version(spec), "tigera-operator", release);
         let operator = Chart { values: super::laid_over(fitted(spec), values), ..chart("tigera-operator", "calico") };
         vec![chart("crd.projectcalico.org.v1", "calico-crds"), operator]
+    }
+
+    fn refusal(&self, release: Version) -> Option<String> {
+        (release < OLDEST).then(|| {
+            format!(
+                "kbs installs Calico {OLDEST} or later, since {release} has no chart of CRDs. Leave `network.version` out, \
+                 or write `cni: none` and list the chart under `charts`"
+            )
+        })
     }
 
     fn images(&self, spec: &Spec) -> Vec<String> {
@@ -84,6 +95,8 @@ fn fitted(spec: &Spec) -> Value {
                 "nodeAddressAutodetectionV6": nodes_own(false),
                 "linuxDataplane": spec.proxy.is_null().then_some("BPF"),
             },
+            // Its API server's budget lets one of two pods go, and with no other node the second would never follow.
+            "controlPlaneReplicas": spec.is_single_node.then_some(1),
             // Its default is under /usr, which some hosts keep read-only.
             "flexVolumePath": "None",
         },

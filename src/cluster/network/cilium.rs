@@ -37,6 +37,10 @@ impl PodNetwork for Cilium {
         vec![Chart { sha256, values: super::laid_over(fitted(spec, is_lasting), values), ..chart }]
     }
 
+    fn earlier_pins(&self) -> Vec<&'static str> {
+        PINNED.iter().skip(1).map(|(release, _)| *release).collect()
+    }
+
     /// VXLAN's, and its health checks'.
     fn ports(&self) -> &'static [Port] {
         const { &[Port::udp(8472), Port::tcp(4240)] }

@@ -8,6 +8,7 @@ pub mod mtu;
 pub mod rules;
 
 use super::up::Placed;
+use crate::base::Version;
 use crate::base::merge::{merged, stacked};
 use crate::facts::{ClusterFacts, HostFacts};
 use crate::graph::{Part, Plan, Step, StepId};
@@ -57,6 +58,16 @@ pub trait PodNetwork: std::fmt::Debug {
 
     /// Its pinned charts in their order, fitted to the cluster, with the inventory's `values` over that.
     fn charts(&self, _spec: &Spec, _values: &Map<String, Value>) -> Vec<Chart> {
+        Vec::new()
+    }
+
+    /// Why kbs cannot install this release of it.
+    fn refusal(&self, _release: Version) -> Option<String> {
+        None
+    }
+
+    /// The releases that an earlier kbs pinned, which a bundle of that time holds.
+    fn earlier_pins(&self) -> Vec<&'static str> {
         Vec::new()
     }
 
@@ -135,6 +146,12 @@ pub fn is_kbss(world: &World) -> bool {
 
 pub fn is_chart(spec: &Spec) -> bool {
     named(&spec.cni).is_some_and(|network| !network.charts(spec, &Map::new()).is_empty())
+}
+
+/// Says why kbs cannot install the release that `network.version` names.
+pub fn unfit_release(inventory: &Inventory) -> Option<String> {
+    let asked = &inventory.network;
+    named(asked.cni.as_deref()?)?.refusal(asked.version.as_deref()?.parse().ok()?)
 }
 
 /// Says why the inventory's settings do not reach a pod network that is a chart.

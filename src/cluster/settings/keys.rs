@@ -109,6 +109,7 @@ fn of_network(world: &World, cluster: &ClusterFacts) -> Vec<String> {
     let has_other_proxy = cluster.proxy_config.is_null() && cluster.daemon_sets.iter().any(|set| set.is_proxy());
     let reasons = [
         network::unapplied(world),
+        network::unfit_release(inventory),
         (new_mtu && !world.spec.has_own_network())
             .then(|| format!("`network.mtu` does not reach a pod network that kbs did not install. {UNDO}")),
         (has_other_proxy && !inventory.kubeadm.proxy.is_empty()).then(|| {

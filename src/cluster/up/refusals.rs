@@ -29,6 +29,7 @@ pub(super) fn refusals(plan: &mut Plan, world: &World, request: &Request, joinin
     for message in world.inventory.contradictions(world.spec.version) {
         if fresh { problems.push(Problem::usage("inventory", message)) } else { plan.warn(None, message) }
     }
+    problems.extend(network::unfit_release(world.inventory).filter(|_| fresh).map(|why| Problem::refused("plan", why)));
     let is_master = |index: usize| world.inventory.hosts[index].role == Role::Master;
     if !fresh || request.joins_only {
         problems.extend(world.running().err().unwrap_or_default());

@@ -1,7 +1,8 @@
 //! Cilium and Calico, as kbs fits and installs them, and what drifts in the kernel's rules and in DNS.
 
 use crate::simulation::{Site, Survey};
-use crate::{step, waits_for};
+use crate::{refused, step, waits_for};
+use kbs::base::Exit;
 use kbs::cluster::health::Health;
 use kbs::cluster::network;
 use kbs::inventory::{Chart, ChartSource};
@@ -57,6 +58,28 @@ fn calico_looks_up_the_endpoints_name_without_coredns() {
         let values = values(&format!("api: {{{api}}}\nnetwork: {{cni: calico, kube_proxy: {kube_proxy}}}"));
         assert_eq!(values["dnsPolicy"], policy, "{api}");
     }
+}
+
+#[test]
+fn calico_has_one_replica_only_on_one_node() {
+    let replicas =
+        |site: Site| json!(charts(&site).pop().unwrap().values)["installation"]["controlPlaneReplicas"].clone();
+    let calico = "network: {cni: calico}";
+    assert_eq!([Site::fresh(1, 0, calico), Site::running(1, 0, calico)].map(replicas), [1, 1]);
+    let mut unlisted = Site::running(1, 1, calico);
+    unlisted.hosts[1].listed = None;
+    assert_eq!([Site::fresh(1, 1, calico), unlisted].map(replicas), [Value::Null, Value::Null]);
+}
+
+#[test]
+fn a_calico_with_no_chart_of_crds_is_refused() {
+    let old = "network: {cni: calico, version: v3.31.5}";
+    let mut running = Site::running(1, 0, "network: {cni: calico}");
+    running.configure(old);
+    for site in [Site::fresh(1, 0, old), running] {
+        refused(site.survey().up(), Exit::Refused, "Calico 3.32.0 or later");
+    }
+    Site::fresh(1, 0, "network: {cni: calico, version: 3.32.0}").survey().up().unwrap();
 }
 
 #[test]
