@@ -4,7 +4,7 @@ use crate::base::{Problem, Version};
 use crate::inventory::Endpoint;
 use crate::kube::batch::Call;
 use crate::kube::etcd::{self, Member};
-use crate::kube::{DaemonSet, Kube, Lease, List, Node, Pod, SETTINGS_MAP};
+use crate::kube::{DaemonSet, HostPort, Kube, Lease, List, Node, Pod, SETTINGS_MAP};
 use crate::kube::{pod_template, replicas};
 use crate::remote::script;
 use anyhow::{Context, Result};
@@ -42,6 +42,8 @@ pub struct ClusterFacts {
     pub host_pods: BTreeMap<String, Vec<Pod>>,
     /// kube-proxy's and the pod network's.
     pub daemon_sets: Vec<DaemonSet>,
+    /// Of every DaemonSet.
+    pub host_ports: Vec<HostPort>,
     pub leases: Vec<Lease>,
 }
 
@@ -116,6 +118,7 @@ fn read<'t>(section: impl Fn(&'static str) -> &'t str, members: &str, via: usize
     let nodes: Vec<Node> = list(section("nodes"), "nodes")?;
     let id = cluster_id(section("namespace"))?;
     let mut daemon_sets: Vec<DaemonSet> = list(section("daemonsets"), "DaemonSets")?;
+    let host_ports = daemon_sets.iter().flat_map(|set| set.host_ports.clone()).collect();
     daemon_sets.retain(|set| set.is_proxy() || set.is_pod_network);
     let mut host_pods: BTreeMap<_, Vec<_>> = BTreeMap::new();
     for pod in list::<Pod>(section("pods"), "pods")? {
@@ -145,6 +148,7 @@ fn read<'t>(section: impl Fn(&'static str) -> &'t str, members: &str, via: usize
         dns_pods: list(section("dns-pods"), "pods")?,
         host_pods,
         daemon_sets,
+        host_ports,
         leases: list(section("leases"), "leases")?,
         kubelet_config: document("kubelet-config", "kubelet")?,
         proxy_config: document("kube-proxy", "config.conf")?,

@@ -92,6 +92,25 @@ pub struct DaemonSet {
     pub is_pod_network: bool,
     /// The names of its containers' environment variables.
     pub variables: Vec<String>,
+    /// Those that its containers declare on the host's network. None of a pod network, whose ports go by its name.
+    pub host_ports: Vec<HostPort>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum HostPort {
+    Tcp(u16),
+    Udp(u16),
+}
+
+impl HostPort {
+    fn of(port: &v1::ContainerPort) -> Option<Self> {
+        let number = u16::try_from(port.container_port).ok().filter(|number| *number > 0)?;
+        match port.protocol.as_deref().unwrap_or("TCP") {
+            "TCP" => Some(Self::Tcp(number)),
+            "UDP" => Some(Self::Udp(number)),
+            _ => None,
+        }
+    }
 }
 
 impl From<apps::v1::DaemonSet> for DaemonSet {
@@ -99,15 +118,19 @@ impl From<apps::v1::DaemonSet> for DaemonSet {
         let spec = spec.unwrap_or_default();
         let rolls = spec.update_strategy.and_then(|strategy| strategy.type_).as_deref() == Some("RollingUpdate");
         let pod = spec.template.spec.unwrap_or_default();
+        let on_host = pod.containers.iter().filter(|_| pod.host_network == Some(true));
+        let host_ports = on_host.flat_map(|one| one.ports.iter().flatten()).filter_map(HostPort::of).collect();
         let mut folders = pod.volumes.into_iter().flatten().filter_map(|volume| Some(volume.host_path?.path));
+        let is_pod_network =
+            pod.host_network == Some(true) && folders.any(|path| path.split('/').any(|part| part == "cni"));
         let generation = metadata.annotations.unwrap_or_default().remove("deprecated.daemonset.template.generation");
         Self {
             namespace: metadata.namespace.unwrap_or_default(),
             name: metadata.name.unwrap_or_default(),
             generation: generation.filter(|_| rolls),
             wants_pods: status.is_some_and(|status| status.desired_number_scheduled > 0),
-            is_pod_network: pod.host_network == Some(true)
-                && folders.any(|path| path.split('/').any(|part| part == "cni")),
+            is_pod_network,
+            host_ports: if is_pod_network { Vec::new() } else { host_ports },
             variables: pod.containers.into_iter().filter_map(|one| one.env).flatten().map(|one| one.name).collect(),
         }
     }

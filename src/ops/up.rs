@@ -13,7 +13,7 @@ use crate::cluster::health::Health;
 use crate::cluster::up::{self, Request};
 use crate::facts::{Condition, Facts};
 use crate::graph::Plan;
-use crate::host::fields;
+use crate::host::{fields, firewall};
 use crate::model::World;
 use clap::Args;
 use std::time::Duration;
@@ -152,6 +152,21 @@ pub async fn revived(
     }
 }
 
+/// Follows `plan`, since a chart's ports are known only once it is installed.
+pub async fn open_charts_ports(
+    session: &Session<'_>,
+    facts: &Facts,
+    plan: &Plan,
+    request: &Request,
+) -> Result<(), Failure> {
+    if !plan.steps.iter().any(addons::installs_a_chart) || !session.world(facts).machines.iter().any(firewall::is_kept)
+    {
+        return Ok(());
+    }
+    let facts = session.survey(&|_| false).await?;
+    session.execute(&facts, &up::open_ports(&session.world(&facts), request)).await
+}
+
 pub async fn up(app: &App, args: &UpArgs) -> Result<(), Failure> {
     let (session, mut request) = open(app, args)?;
     app.extend_field("changes", []);
@@ -165,7 +180,10 @@ pub async fn up(app: &App, args: &UpArgs) -> Result<(), Failure> {
     let (plan, early) = tokio::join!(planned(&session, &facts, &request), early);
     let (facts, plan) = encrypted(&session, facts, plan?, &request).await?;
     session.agree(&facts, &plan).await?;
-    let result = session.execute(&facts, &plan).await;
+    let result = match session.execute(&facts, &plan).await {
+        Ok(()) => open_charts_ports(&session, &facts, &plan, &request).await,
+        failed => failed,
+    };
 
     // A failed worker leaves a cluster that the operator will want to look at.
     if !result.as_ref().is_err_and(|failure| failure.exit() == Exit::Interrupted) {

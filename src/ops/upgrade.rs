@@ -117,10 +117,10 @@ pub async fn upgrade(app: &App, args: &UpgradeArgs) -> Result<(), Failure> {
     }
     // The last round's refusals about encryption may end with the upgrade, but its questions must not come after it.
     let last_round = secrets::planned(&session, &facts, false, &|index| request.scope.covers(index)).await;
-    let rest = crate::cluster::up::Request { only: request.scope.0.clone(), ..Default::default() };
+    let asked = crate::cluster::up::Request { only: request.scope.0.clone(), ..Default::default() };
     let repairs = {
         let world = session.world(&facts);
-        up::reviewed(&session, &world, &rest).await.map(|reviewed| addons::consent(&world, &reviewed))
+        up::reviewed(&session, &world, &asked).await.map(|reviewed| addons::consent(&world, &reviewed))
     };
     session
         .ask(plan.consent().chain(last_round.iter().flat_map(Plan::consent)).chain(repairs.iter().flatten()))
@@ -135,8 +135,9 @@ pub async fn upgrade(app: &App, args: &UpgradeArgs) -> Result<(), Failure> {
     // An ordinary round applies the settings that kubeadm does not, and waits for DNS.
     let facts = session.survey(&|_| false).await?;
     up::vet_fields(&session, &facts).await?;
-    let (facts, rest) = up::prepared(&session, facts, &rest).await?;
+    let (facts, rest) = up::prepared(&session, facts, &asked).await?;
     session.apply(&facts, &rest).await?;
+    up::open_charts_ports(&session, &facts, &rest, &asked).await?;
     let world = session.world(&facts);
     let behind: Vec<_> = world.nodes().filter(|node| node.version != Some(target)).map(|node| &node.name).collect();
     let headline = match behind.is_empty() {

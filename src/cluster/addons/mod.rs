@@ -26,8 +26,10 @@ use crate::host::install;
 use crate::host::upload::ImportImages;
 use crate::inventory::Chart;
 use crate::kube::objects::objects_in;
+use crate::kube::{DaemonSet, HostPort};
 use crate::model::World;
 use ledger::Remember;
+use serde::Deserialize;
 use serde_json::Value;
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -132,6 +134,13 @@ impl Addon {
         Self::new(id, hash, Content::Chart(chart))
     }
 
+    /// Of a manifest's DaemonSets. A chart's are known only once it is installed.
+    pub fn host_ports(&self) -> Vec<HostPort> {
+        let Content::Manifest { objects: Ok(objects), .. } = &self.content else { return Vec::new() };
+        let sets = objects.iter().filter(|object| object["kind"] == "DaemonSet");
+        sets.filter_map(|set| DaemonSet::deserialize(set).ok()).flat_map(|set| set.host_ports).collect()
+    }
+
     fn has_changed(&self, notes: &Notes) -> bool {
         !matches!(self.id, Id::LocalVolumes) && !self.is_as_installed && self.id.noted(notes) != Some(&self.hash)
     }
@@ -149,6 +158,10 @@ impl Addon {
         let (name, verb) = if self.release().is_some() { ("chart", "install") } else { ("manifest", "apply") };
         Step { diff, ..Step::new(None, name, format!("{verb} {}", self.id.label()), self.clone()) }
     }
+}
+
+pub fn installs_a_chart(step: &Step) -> bool {
+    step.does::<Addon>().is_some_and(|addon| addon.release().is_some())
 }
 
 /// A member has the images of the bundle that it joined with, and a new add-on may need others.
@@ -175,7 +188,7 @@ pub fn apply(plan: &mut Plan, world: &World, request: &Request, api: Option<Step
 
     let (mut last, mut lacking_helm) = (None, world.machine(plan.via));
     let mut add = |plan: &mut Plan, last: &mut Option<StepId>, step: Step| {
-        let installs = step.does::<Addon>().is_some_and(|addon| addon.release().is_some());
+        let installs = installs_a_chart(&step);
         let helm = lacking_helm.take_if(|_| installs).and_then(|master| {
             install::install(world, master, "helm", &[install::artifact(master, Component::Helm, artifacts::HELM)])
         });

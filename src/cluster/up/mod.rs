@@ -78,8 +78,8 @@ pub fn plan(world: &World, request: &Request) -> Result<Plan, Failure> {
     let mut clearer = Clearer { members: world.etcd(), last: None };
     let balancer = world.spec.uses_balancer().then(|| balancer::config(&world.api_servers(&joining, &leaving)));
     // Nodes that are to be pruned still have pods to evict.
-    let openings = Some(network::openings(world, &joining, &[]));
-    let mut preparer = Preparer { balancer, openings, ..Preparer::default() };
+    let mut preparer =
+        Preparer { balancer, openings: Some(openings(world, request, &joining, &[])), ..Preparer::default() };
 
     let (mut placed, reconfigured) = mend_members(&mut plan, world, request, &mut preparer);
     // A dead master blocks every other's join, so its etcd member goes first.
@@ -95,15 +95,32 @@ pub fn plan(world: &World, request: &Request) -> Result<Plan, Failure> {
         let all = plan.all_of(ready.into_iter().chain(placed.iter().filter_map(|(_, joined)| *joined)));
         let gone = remove::take_out(&mut plan, world, &mut clearer, &pruned, removal, all)?;
         network::connect(&mut plan, world, &placed, &leaving, gone);
-        let (openings, staying) =
-            (network::openings(world, &joining, &leaving), placed.iter().map(|(machine, _)| *machine));
-        remove::shut_out(&mut plan, &openings, staying, gone);
+        let staying = placed.iter().map(|(machine, _)| *machine);
+        remove::shut_out(&mut plan, &openings(world, request, &joining, &leaving), staying, gone);
     }
     spread::after_up(&mut plan, world, &joining);
     if let Some(asked) = asked {
         plan.steps[asked + 1..].iter_mut().for_each(|step| step.needs.push(asked));
     }
     Ok(plan)
+}
+
+fn openings(world: &World, request: &Request, joining: &[&Machine], leaving: &[String]) -> firewall::Openings {
+    let mut openings = network::openings(world, joining, leaving);
+    openings.declared.extend(request.addons.iter().flat_map(Addon::host_ports));
+    openings
+}
+
+/// The round after one that installed charts, for the ports that those have brought.
+pub fn open_ports(world: &World, request: &Request) -> Plan {
+    // Where the API cannot be asked, the hosts keep the rules that they have.
+    let Some(cluster) = world.cluster else { return Plan::default() };
+    let (mut plan, openings) = (Plan { via: cluster.via, ..Plan::default() }, openings(world, request, &[], &[]));
+    for machine in world.members().filter(|machine| request.covers(machine.index)) {
+        let part = firewall::part(Some(&openings), machine);
+        part.and_then(|part| gap(part, machine.facts, true)).map(|gap| plan.add(gap.step(machine)));
+    }
+    plan
 }
 
 /// Also returns the step that gives each kubelet new settings, by host.

@@ -47,6 +47,11 @@ fn is_managed(machine: &Machine) -> bool {
     asked(machine).unwrap_or(is_new || machine.facts.files.contains_key(RULES))
 }
 
+/// Whether it is on, and kbs keeps its rules.
+pub fn is_kept(machine: &Machine) -> bool {
+    active(machine.facts).is_some() && is_managed(machine)
+}
+
 /// The address from which kbs first managed the host. A later caller is not added, or each pipeline's plan would differ.
 pub fn operator(host: &HostFacts) -> Option<IpAddr> {
     let noted =

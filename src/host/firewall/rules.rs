@@ -1,6 +1,7 @@
 //! Who may reach what, whichever firewall says so.
 
 use crate::inventory::Role;
+use crate::kube::HostPort;
 use crate::model::{Machine, World};
 use ipnet::IpNet;
 use std::collections::BTreeMap;
@@ -25,6 +26,15 @@ impl Port {
     pub(super) fn numbers(self, separator: char) -> String {
         let Self { first, last, .. } = self;
         if first == last { first.to_string() } else { format!("{first}{separator}{last}") }
+    }
+}
+
+impl From<HostPort> for Port {
+    fn from(port: HostPort) -> Self {
+        match port {
+            HostPort::Tcp(number) => Self::tcp(number),
+            HostPort::Udp(number) => Self::udp(number),
+        }
     }
 }
 
@@ -53,6 +63,8 @@ pub struct Openings {
     vip: Option<IpAddr>,
     /// The pod network's, between nodes.
     pub ports: &'static [Port],
+    /// Those of DaemonSets on the hosts' network, such as MetalLB's speakers, between nodes.
+    pub declared: Vec<HostPort>,
     /// Whether the pod network has no agent that would put its masquerading back after a firewall has flushed it.
     pub masquerade: bool,
 }
@@ -71,6 +83,7 @@ impl Openings {
             external_balancer: world.spec.endpoint.is_some() && !world.spec.uses_balancer() && world.spec.vip.is_none(),
             stacked: world.spec.stacked(),
             vip: world.spec.vip,
+            declared: world.cluster.map(|cluster| cluster.host_ports.clone()).unwrap_or_default(),
             ..Self::default()
         }
     }
@@ -85,6 +98,7 @@ impl Openings {
             rules.extend(
                 self.ports.iter().chain([&Port::tcp(10250)]).chain(&api).map(|port| Rule::Port(*port, Some(peer))),
             );
+            rules.extend(self.declared.iter().map(|port| Rule::Port((*port).into(), Some(peer))));
             let reachable = self.pods.iter().filter(|range| range.addr().is_ipv4() == peer.is_ipv4());
             rules.extend(reachable.map(|range| Rule::ToPods(*range, peer)));
             if machine.is_master() && role == Role::Master {

@@ -3,12 +3,14 @@
 use crate::simulation::{Host, Site};
 use crate::{refused, step, waits_for, warns};
 use kbs::base::Exit;
+use kbs::cluster::addons::{Addon, Id};
 use kbs::cluster::control_plane::revive;
 use kbs::cluster::membership::remove::{self, Removal};
-use kbs::cluster::up::Request;
+use kbs::cluster::up::{Request, open_ports};
 use kbs::graph::Plan;
 use kbs::host::upkeep;
 use kbs::inventory::Role;
+use kbs::kube::HostPort;
 
 fn behind_ufw(mut site: Site) -> Site {
     site.hosts.iter_mut().for_each(|host| host.system.firewall.ufw = true);
@@ -104,6 +106,32 @@ fn the_ports_follow_the_endpoint_and_a_pod_network_that_is_brought() {
         assert!(changes(&plan, 0).join("\n").contains(rule) && !warns(&plan, "NetworkPorts"), "{settings}");
     }
     assert!(warns(&behind_ufw(Site::fresh(1, 1, "network: {cni: none}")).survey().up().unwrap(), "NetworkPorts"));
+}
+
+#[test]
+fn the_ports_of_a_daemon_set_on_the_hosts_network_are_opened_between_nodes() {
+    let set = |on_host: bool, ports: &str| {
+        let pod = format!("{{hostNetwork: {on_host}, containers: [{{name: a, ports: [{ports}]}}]}}");
+        format!(
+            "{{apiVersion: apps/v1, kind: DaemonSet, metadata: {{name: a}}, spec: {{selector: {{}}, template: {{spec: {pod}}}}}}}\n---\n"
+        )
+    };
+    let text =
+        set(true, "{containerPort: 7946}, {containerPort: 7946, protocol: UDP}, {containerPort: 9, protocol: SCTP}")
+            + &set(false, "{containerPort: 80}");
+    let request = Request { addons: vec![Addon::of_manifest(Id::Manifest("a".into()), text)], ..Request::default() };
+    let expected = ["tcp", "udp"].map(|protocol| format!("+ufw allow from 10.0.0.1 to any port 7946 proto {protocol}"));
+    let mut site = managed(1, 1);
+    assert_eq!(changes(&site.survey().up_with(request).unwrap(), 1), expected);
+
+    // As when a chart or the user has made it.
+    site.clusters[0].stored.host_ports = vec![HostPort::Tcp(7946), HostPort::Udp(7946)];
+    let survey = site.survey();
+    for plan in [survey.up().unwrap(), open_ports(&survey.world(), &Request::default())] {
+        assert_eq!(changes(&plan, 1), expected);
+    }
+    site.settle();
+    assert!(open_ports(&site.survey().world(), &Request::default()).steps.is_empty());
 }
 
 #[test]

@@ -85,6 +85,7 @@ impl Cluster {
             generation: Some("1".into()),
             wants_pods: true,
             is_pod_network,
+            host_ports: Vec::new(),
             variables: Vec::new(),
         };
         let proxy = (!self.stored.proxy_config.is_null()).then(|| set("kube-system", "kube-proxy", false));
