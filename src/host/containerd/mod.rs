@@ -27,6 +27,7 @@ const HOSTS: &str = "/etc/containerd/certs.d";
 const REGISTRY_CA: &str = "/etc/containerd/kbs-registry-ca.crt";
 /// `runtime.config` as last applied, which holds while the key is left out.
 const REMEMBERED: &str = "/var/lib/kbs/runtime.toml";
+const LOCAL_PULLS: [&str; 3] = ["plugins", IMAGES, "use_local_image_pull"];
 
 pub struct Wanted<'a> {
     pub settings: &'a Settings,
@@ -49,6 +50,21 @@ pub fn obstacle(host: &HostFacts) -> Option<String> {
         }
         Ok(_) => None,
     }
+}
+
+/// From 2.1 pulls go through the transfer service. It unpacks only for the snapshotters that it was told of, and takes a list
+/// in `config_path` for one folder's name. containerd falls back to its older way for other settings, but not for these.
+fn defeats_the_transfer_service(wanted: &Wanted, config: &Table, overlay: &Table) -> bool {
+    let text = |config: &Table, path: &[&str]| {
+        let path = [&["plugins", IMAGES], path].concat();
+        get(&migrated(config, 3, wanted.version), &path).and_then(Value::as_str).unwrap_or("").to_owned()
+    };
+    // An adopted node's own snapshotter already works.
+    let snapshotter = text(if wanted.sandbox_image.is_some() { config } else { overlay }, &["snapshotter"]);
+    let is_told = get(config, &["plugins", "io.containerd.transfer.v1.local", "unpack_config"]).is_some();
+    let has_hosts = !wanted.registry.mirrors.is_empty() || wanted.registry.ca.is_some();
+    let cannot_unpack = !["", "overlayfs"].contains(&snapshotter.as_str()) && !is_told;
+    cannot_unpack || has_hosts && text(config, &["registry", "config_path"]).contains(':')
 }
 
 fn config(wanted: &Wanted, existing: &Table, overlay: &Table) -> Table {
@@ -107,6 +123,9 @@ fn config(wanted: &Wanted, existing: &Table, overlay: &Table) -> Table {
         }
     }
     merge_toml(&mut config, overlay);
+    if wanted.version >= Version::new(2, 1, 0) && defeats_the_transfer_service(wanted, &config, overlay) {
+        set(&mut config, &LOCAL_PULLS, true);
+    }
     // Before 2.0 a drop-in replaces a plugin's whole table, so there it takes someone's own line to import them.
     let is_due = wanted.version.major >= 2 || imports(existing).contains(&DROP_INS.into());
     if wanted.binary.is_some() && is_due && !imports(&config).contains(&DROP_INS.into()) {
@@ -280,6 +299,34 @@ mod tests {
             let config = config(&wanted, &old, &Table::new());
             assert_eq!((format_of(&config), config.contains_key("imports")), (Some(format), major == 2));
             assert!(get(&config, &["plugins", plugin, "registry", "configs", "r"]).is_some(), "{config}");
+        }
+    }
+
+    #[test]
+    fn pulls_stay_local_where_the_transfer_service_would_fail() {
+        let settings = Settings::default();
+        let mirrors = [("docker.io".into(), "https://mirror.example.com".into())].into();
+        let registry = Registry { mirrors, ..Registry::default() };
+        let told = "[[plugins.'io.containerd.transfer.v1.local'.unpack_config]]\nsnapshotter = 'zfs'";
+        for (minor, overlay, is_local) in [
+            (3, String::new(), false),
+            (3, format!("plugins.'{IMAGES}'.snapshotter = 'zfs'"), true),
+            (1, format!("plugins.'{CRI}'.containerd.snapshotter = 'native'"), true),
+            (0, format!("plugins.'{IMAGES}'.snapshotter = 'zfs'"), false),
+            (3, format!("plugins.'{IMAGES}'.snapshotter = 'overlayfs'"), false),
+            (3, format!("plugins.'{IMAGES}'.snapshotter = 'zfs'\n{told}"), false),
+            (3, format!("plugins.'{IMAGES}'.registry.config_path = '/etc/docker/certs.d:{HOSTS}'"), true),
+        ] {
+            let wanted = Wanted {
+                settings: &settings,
+                registry: &registry,
+                proxy: None,
+                binary: Some("/bin/containerd".into()),
+                version: Version::new(2, minor, 0),
+                sandbox_image: Some("r/pause:1".into()),
+            };
+            let config = config(&wanted, &Table::new(), &overlay.parse().unwrap());
+            assert_eq!(get(&config, &LOCAL_PULLS).is_some(), is_local, "{overlay}");
         }
     }
 
