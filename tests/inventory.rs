@@ -318,7 +318,6 @@ fn each_mistake_is_named() {
         ("security: {oidc: {issuer: 'http://id.example.com', client_id: a}}", "starts with https://"),
         ("security: {oidc: {issuer: 'https://example.com/.well-known/x', client_id: a}}", "discovery document"),
         ("security: {oidc: {issuer: 'https://example.com'}}", "needs `client_id`"),
-        ("backup: {every: 6h}", "needs `to`"),
         ("backup: {to: backups}", "plain absolute path"),
         ("backup: {to: /tmp/backups}", "in /tmp, which the system empties"),
         ("backup: {to: /var/run/}", "which the system empties"),

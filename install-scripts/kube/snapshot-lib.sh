@@ -36,7 +36,22 @@ save_snapshot() {
     rm "$1.new"
     die "etcd's database on this master is damaged, so its snapshot was not kept"
   fi
-  # Keys that were kept beside an earlier snapshot of this name are not this one's.
-  rm -f "$1.encryption.yaml"
   mv "$1.new" "$1"
+}
+
+# copy_database FILE PATH: the snapshot of an etcd that serves nobody. It must not write meanwhile.
+copy_database() (
+  stopped=
+  trap '[ -z "$stopped" ] || kill -CONT $stopped' EXIT
+  trap 'exit 1' TERM
+  for pid in $(pids_of etcd); do
+    if kill -STOP "$pid"; then stopped="$stopped $pid"; fi
+  done
+  put 600 "$2" <"$1" || die "cannot copy $1"
+  for byte in $(sha256sum <"$2" | cut -c 1-64 | sed 's/../0x& /g'); do printf %b "\\0$(printf %o "$byte")" >>"$2"; done
+)
+
+# cluster_in FILE: prints the UID that follows the name of the Namespace kube-system in etcd's database, if any.
+cluster_in() {
+  tr -d '\000' <"$1" | grep -aoE -m 1 "kube-system$(printf '\022\032')\"[*][\$][0-9a-f-]{36}" | sed -n '1s/.*[$]//p'
 }

@@ -6,4 +6,3 @@ if [ -z "$path" ]; then
   exit
 fi
 save_snapshot "$path"
-case $path in "$STATE"/*) ;; *) note "etcd's snapshot is at $path" ;; esac

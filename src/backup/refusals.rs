@@ -54,7 +54,7 @@ pub fn of_hosts(plan: &mut Plan, world: &World, source: &Source, force: bool) ->
             (source, machine.facts.api_version().filter(|running| running.minor != world.spec.version.minor))
         {
             problems.push(machine.refusal(format!(
-                "it runs {running}, and the backup is of {}. Run `kbs down`, then restore",
+                "it runs {running}, and the backup is of {}. Run `kbs down --keep-backups`, then restore",
                 contents.kubernetes
             )));
         }

@@ -12,7 +12,7 @@ use crate::cluster::membership::destroy::{Depth, reset};
 use crate::cluster::membership::invitation::secret_lines;
 use crate::cluster::membership::join::init_script;
 use crate::cluster::membership::prepare::Preparer;
-use crate::cluster::timers::backups::KEYS;
+use crate::cluster::timers::backups::{Before, KEYS, before};
 use crate::facts::{
     API_MANIFEST, CA_CERTIFICATE, Certificate, ClusterFacts, ENCRYPTION_FLAG, ETCD_MANIFEST, Identity, Membership,
     READDRESS, held_manifest,
@@ -150,6 +150,17 @@ fn vet(plan: &mut Plan, world: &World, source: &Source, seed: &Machine) -> StepI
     plan.add(Step::new(seed.index, "vet", summary, action).unchanging().needs(inspected))
 }
 
+/// A backup of the state that is about to be replaced, unless an earlier try has begun to replace it.
+fn save(world: &World, seed: &Machine, masters: &[&Machine], command: &str) -> Vec<Step> {
+    let has_begun =
+        |master: &&Machine| restoring::is_marked(master.facts) || master.facts.record.has("pending", "restore");
+    let holders =
+        masters.iter().filter(|master| master.facts.etcd_data && master.facts.files.contains_key(ETCD_MANIFEST));
+    let best = holders.min_by_key(|master| (!master.facts.etcd_healthy, master.index != seed.index));
+    let best = best.filter(|_| !masters.iter().any(has_begun));
+    best.map(|master| before::steps(world, master, Before::Restore, command, None)).unwrap_or_default()
+}
+
 /// With no `command`, the note is dropped, and with `frees` the control plane runs on what it has.
 fn mark(world: &World, machine: &Machine, source: &Source, command: &str, frees: bool) -> Step {
     let script = script!("backup/restore-mark").var("command", command).flag("frees", frees);
@@ -234,6 +245,7 @@ pub fn plan(world: &World, source: &Source, force: bool, command: &str) -> Resul
     let check = Step::new(seed.index, "check", "try the restore beside etcd's data", restore(true)).unchanging();
     let vetted = snapshot.is_none().then(|| vet(&mut plan, world, source, seed));
     let mut checked = is_intact(seed).then(|| plan.add(check.needs(vetted))).or(vetted);
+    save(world, seed, &masters, command).into_iter().for_each(|step| _ = plan.chain(&mut checked, step));
     plan.chain(&mut checked, mark(world, seed, source, command, false));
     let earlier = masters.iter().filter(|other| other.index != seed.index && restoring::is_marked(other.facts));
     plan.side_by_side(&mut checked, earlier.map(|other| mark(world, other, source, "", false)));
@@ -273,6 +285,8 @@ pub fn plan(world: &World, source: &Source, force: bool, command: &str) -> Resul
     plan.chain(&mut last, revive::await_master(seed, "health", world.setting.timeouts.wait, true));
     let proof = reading_data(world, seed, source, script!("backup/restore-prove")).script;
     plan.chain(&mut last, Step::script(seed.index, "prove", "check which data etcd has open", proof).unchanging());
+    let picked = if let Source::Survivor(_, folder) = source { *folder } else { None };
+    plan.side_by_side(&mut last, masters.iter().filter_map(|master| before::thin_out(master, picked)));
     Ok(plan)
 }
 
@@ -285,6 +299,7 @@ pub fn hear_from_nodes(world: &World) -> Plan {
     let heard = plan.add(heard.unchanging());
     let has_network = world.spec.has_own_network() || world.nodes().any(|node| node.ready);
     let members: Vec<_> = in_reach().filter(|_| has_network).map(|machine| (machine, None)).collect();
-    plan.add(Gate::last(world, &members).step().needs([heard]));
+    let mut last = Some(plan.add(Gate::last(world, &members).step().needs([heard])));
+    plan.side_by_side(&mut last, before::forget_first_try(world));
     plan
 }

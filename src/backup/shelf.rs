@@ -1,9 +1,10 @@
-//! A place that holds many backups, and the names that they have there.
+//! A place that holds many backups.
 
 use super::s3::Bucket;
 use super::sealing::{NO_ROOM, temporary_file};
 use crate::artifacts::Home;
-use crate::base::{Event, joined, timestamp};
+use crate::base::{Event, joined};
+use crate::cluster::timers::backups::{Before, Name};
 use crate::facts::Fleet;
 use crate::inventory::{Place, Role};
 use crate::remote::script;
@@ -12,60 +13,6 @@ use base64::prelude::*;
 use std::collections::BTreeMap;
 use std::io::Write;
 use std::path::PathBuf;
-use std::time::{Duration, UNIX_EPOCH};
-
-/// `TIME-CLUSTER-ID.backup`, and `.age` if it is encrypted. The masters' scripts spell it too.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Name {
-    /// In RFC 3339, in UTC.
-    pub time: String,
-    pub cluster: String,
-    /// The first group of the cluster's ID.
-    pub id: String,
-    pub is_sealed: bool,
-}
-
-pub fn short_id(cluster_id: &str) -> &str {
-    cluster_id.split('-').next().unwrap_or(cluster_id)
-}
-
-impl Name {
-    pub fn new(time: i64, cluster: &str, cluster_id: &str, is_sealed: bool) -> Self {
-        let time = timestamp(UNIX_EPOCH + Duration::from_secs(time.unsigned_abs()));
-        Self { time, cluster: cluster.into(), id: short_id(cluster_id).into(), is_sealed }
-    }
-
-    pub fn parse(text: &str) -> Option<Self> {
-        let plain = text.strip_suffix(".age");
-        let (stamp, owner) = plain.unwrap_or(text).strip_suffix(".backup")?.split_once('-')?;
-        let (cluster, id) = owner.rsplit_once('-')?;
-        let [year, month, day, hour, minute, rest] =
-            [0..4, 4..6, 6..8, 8..11, 11..13, 13..stamp.len()].map(|at| stamp.get(at));
-        let time = format!("{}-{}-{}{}:{}:{}", year?, month?, day?, hour?, minute?, rest?);
-        (stamp.len() == 16 && humantime::parse_rfc3339(&time).is_ok()).then(|| Self {
-            time,
-            cluster: cluster.into(),
-            id: id.into(),
-            is_sealed: plain.is_some(),
-        })
-    }
-
-    /// In seconds since 1970.
-    pub fn seconds(&self) -> Option<i64> {
-        humantime::parse_rfc3339(&self.time).ok()?.duration_since(UNIX_EPOCH).ok()?.as_secs().try_into().ok()
-    }
-
-    fn has_the_owner_of(&self, other: &Self) -> bool {
-        (&self.cluster, &self.id) == (&other.cluster, &other.id)
-    }
-}
-
-impl std::fmt::Display for Name {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        let Self { time, cluster, id, is_sealed } = self;
-        write!(f, "{}-{cluster}-{id}.backup{}", time.replace(['-', ':'], ""), if *is_sealed { ".age" } else { "" })
-    }
-}
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Stored {
@@ -77,18 +24,22 @@ pub struct Stored {
 
 /// Those of `made`'s cluster that are not among the `keep` newest. With 0, all are kept.
 pub fn surplus<'s>(all: &'s [Stored], made: &Name, keep: u32) -> Vec<&'s Name> {
-    let newest_first = all.iter().rev().map(|stored| &stored.name).filter(|name| name.has_the_owner_of(made));
+    let newest_first = all.iter().rev().map(|stored| &stored.name).filter(|name| name.is_counted_with(made));
     newest_first.skip(keep as usize).filter(|name| keep > 0 && *name != made).collect()
 }
 
 /// The newest of the cluster called `cluster`. That one of several runs now says nothing: it may be the empty new one.
+/// The state that a restore replaced never counts, or a second restore would undo the first.
 pub fn newest<'s>(shelf: &Shelf, all: &'s [Stored], cluster: &str) -> Result<&'s Stored> {
-    let own = all.iter().filter(|stored| stored.name.cluster == cluster);
+    let own = all.iter().filter(|stored| stored.name.cluster == cluster && stored.name.before != Some(Before::Restore));
     let by_id: BTreeMap<_, _> = own.map(|stored| (&*stored.name.id, stored)).collect();
     let mut newest: Vec<_> = by_id.into_values().collect();
     newest.sort();
     match (&newest[..], all.last()) {
         ([only], _) => Ok(only),
+        ([], Some(other)) if other.name.cluster == cluster => {
+            bail!("{shelf} holds only what a restore replaced. To go back to that, name {}", shelf.path_of(other))
+        }
         ([], Some(other)) => {
             bail!("{shelf} has no backup of a cluster named {cluster}. Its newest is {}", shelf.path_of(other))
         }
@@ -192,11 +143,22 @@ pub async fn download(bucket: &Bucket, key: &str) -> Result<Home> {
     Ok(Home::Nameless(copy.into()))
 }
 
+/// Where the masters' timers store, which they know without the API. It is empty for a bucket.
+pub async fn scheduled_folder(fleet: &Fleet) -> Option<String> {
+    let script = script!("backup/place");
+    let answers = fleet.each(masters(fleet), async |index| fleet.remotes[index].read(&script).await).await;
+    // A master that does not answer is named when the folder is listed.
+    answers.iter().flatten().find_map(|answer| Some(answer.strip_prefix("at")?.trim().into()))
+}
+
+fn masters(fleet: &Fleet) -> impl Iterator<Item = usize> {
+    (0..fleet.remotes.len()).filter(|index| fleet.inventory.hosts[*index].role == Role::Master)
+}
+
 /// Each file's name and size, with its master. One that does not answer is named in a warning.
 async fn on_masters(fleet: &Fleet, folder: &str) -> Result<Vec<(usize, (String, u64))>> {
-    let masters = (0..fleet.remotes.len()).filter(|index| fleet.inventory.hosts[*index].role == Role::Master);
     let script = script!("backup/list").var("folder", folder);
-    let answers = fleet.each(masters, async |index| (index, fleet.remotes[index].read(&script).await)).await;
+    let answers = fleet.each(masters(fleet), async |index| (index, fleet.remotes[index].read(&script).await)).await;
     let (mut files, mut has_answer) = (Vec::new(), false);
     for (index, answer) in answers {
         match answer {
@@ -228,14 +190,16 @@ mod tests {
     }
 
     #[test]
-    fn a_name_reads_back_and_no_other_file_is_taken_for_a_backup() {
-        let name = Name::new(1_800_000_000, "eu-prod.1", "6f1c2d3e-aaaa", true);
-        assert_eq!(name.to_string(), "20270115T080000Z-eu-prod.1-6f1c2d3e.backup.age");
-        assert_eq!(Name::parse(&name.to_string()), Some(name));
-        for other in ["prod.backup", "20270115T080000Z-a-b.backup.old", "2027-prod-1.backup", "ééééééééé-a-b.backup"]
-        {
-            assert_eq!(Name::parse(other), None, "{other}");
-        }
+    fn the_newest_is_never_what_a_restore_replaced() {
+        let taken = |day, before| {
+            let stored = stored(day, "prod", "a");
+            Stored { name: Name { before, ..stored.name }, ..stored }
+        };
+        let all = [taken(1, None), taken(2, Some(Before::Upgrade)), taken(3, Some(Before::Restore))];
+        let shelf = Shelf::Local("/b".into());
+        assert_eq!(newest(&shelf, &all, "prod").unwrap(), &all[1]);
+        assert!(newest(&shelf, &all[2..], "prod").unwrap_err().to_string().contains("only what a restore replaced"));
+        assert!(surplus(&all, &all[0].name, 1).is_empty());
     }
 
     #[test]

@@ -125,6 +125,9 @@ pub enum Command {
         /// Pass over hosts that cannot be reached
         #[arg(long)]
         force: bool,
+        /// Leave the backups in /var/backups/kbs
+        #[arg(long)]
+        keep_backups: bool,
     },
     /// Roll the cluster to the inventory's version
     #[command(

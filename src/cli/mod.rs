@@ -130,7 +130,7 @@ async fn dispatch(app: &App, command: &Command) -> Result<Exit, Failure> {
         Command::Cordon(args) => drain::cordon(app, args, true).await,
         Command::Uncordon(args) => drain::cordon(app, args, false).await,
         Command::Replace(args) => replace::replace(app, args).await,
-        Command::Down { source, force } => drain::down(app, source, *force).await,
+        Command::Down { source, force, keep_backups } => drain::down(app, source, *force, *keep_backups).await,
         Command::Upgrade(args) => upgrade::upgrade(app, args).await,
         Command::Reboot(args) => reboot::reboot(app, args).await,
         Command::Readdress(args) => readdress::readdress(app, args).await,

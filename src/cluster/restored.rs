@@ -24,9 +24,10 @@ pub fn add(plan: &mut Plan, world: &World) {
     let revoke = Step::script(seed.index, "users", "revoke again the users who were revoked", revoke);
     let held = || world.nodes().filter(|node| is_held(node));
     let patch = json!({"metadata": {"annotations": {EVICTED: null}}});
+    let notes = [(REBOOTING.into(), String::new()), (backups::SINCE.into(), seed.facts.time.to_string())];
     let forget = Patch {
         patches: held().map(|node| (vec!["node".into(), node.name.clone()], patch.clone())).collect(),
-        notes: vec![(REBOOTING.into(), String::new()), (backups::SINCE.into(), seed.facts.time.to_string())],
+        notes: notes.into_iter().chain(backups::notes_after_a_restore(world)).collect(),
     };
     let notes = Step::new(None, "note", "forget the work of the backup's time", forget);
     let uncordons = held().map(|node| {

@@ -65,6 +65,7 @@ pub async fn examine(
     let mut found = checkup(fleet, world, backups::newest(fleet, world).await).await;
     found.extend(hosts(&fleet.inventory, facts));
     found.extend(anonymous::warnings(world.inventory));
+    found.extend(timers::backups::exposure(world));
     found.extend(encryption::lack(world));
     found.extend(crate::cluster::settings::hand_edits(world, world.members(), renderings));
     let (wires, pods, webhooks) = tokio::join!(

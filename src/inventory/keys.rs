@@ -189,7 +189,7 @@ pub const CLUSTER: &[Key] = &[
     key("etcd", Table(&[ETCD]), "An external etcd. Default: etcd runs on the masters."),
     key("certs", Table(&[CERTS]), "Renewal, and your own certificate authority. Default: kubeadm makes one."),
     key("security", Or(&OFF, &Table(&[SECURITY])), "Hardening. `off` turns all of it off."),
-    key("backup", Or(&OFF, &Table(&[BACKUP])), "Where backups go, and how often. `off` ends the schedule."),
+    key("backup", Or(&OFF, &Table(&[BACKUP])), "Where backups go, and how often. `off` takes none on a schedule."),
     key("gates", COMMANDS, "Shell commands that must succeed between two nodes of rolling work, on a master with kubectl ready; or `off`."),
     key("cloud", Choice(&["external"]), "Leave nodes for an external cloud controller to initialise."),
     key("default_storage_class", Text(is::object_name), "The StorageClass of claims that name none."),
@@ -283,9 +283,9 @@ const OIDC: &[Key] = &[
 
 #[rustfmt::skip]
 const BACKUP: &[Key] = &[
-    key("to", Text(backup::place), "`s3://BUCKET/PREFIX`, or a folder on the masters that outlasts a reboot and a reset."),
-    key("every", Text(backup::period), "The time between two backups, such as `6h` or `1d`; or `off`."),
-    key("keep", Text(backup::count), "How many of the newest to keep; or `off`. Default: all."),
+    key("to", Text(backup::place), "`s3://BUCKET/PREFIX`, or a folder on the masters that outlasts a reset. Default: `/var/backups/kbs`, which does not."),
+    key("every", Text(backup::period), "The time between two backups, such as `1h` or `1d`; or `off`. Default: `6h`, and `off` in an adopted cluster."),
+    key("keep", Text(backup::count), "How many of the newest to keep; or `off` for all. Default: 4 in a folder, and all in S3."),
     key("recipients", List(&Text(backup::recipient)), "Public age or SSH keys to encrypt backups to; or `off`. S3 needs them."),
     key("s3", Or(&OFF, &Table(&[S3])), "The S3 server, and the login to it."),
 ];

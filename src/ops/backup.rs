@@ -5,10 +5,10 @@ use super::session::flags::{Format, InventoryArg};
 use super::session::{Session, git};
 use crate::artifacts::Home;
 use crate::backup::sealing::is_sealed;
-use crate::backup::shelf::{Name, Shelf, Stored, short_id, surplus};
+use crate::backup::shelf::{Shelf, Stored, scheduled_folder, surplus};
 use crate::backup::take::{Sink, take};
 use crate::base::{Activity, Failure, InStep, Problem, table};
-use crate::cluster::timers::backups::{self, Schedule};
+use crate::cluster::timers::backups::{self, Before, FOLDER, Name, Schedule, short_id};
 use crate::facts::ClusterFacts;
 use crate::inventory::{Place, Role};
 use crate::model::World;
@@ -20,7 +20,7 @@ use std::path::{Path, PathBuf};
 
 #[derive(Args)]
 pub struct BackupArgs {
-    /// A file, a folder, - for standard output, or s3://BUCKET/PREFIX [default: backup.to]
+    /// A file, a folder, - for standard output, or s3://BUCKET/PREFIX [default: where the scheduled ones go]
     #[arg(value_name = "FILE")]
     pub path: Option<PathBuf>,
     /// List the backups that are there, and take none
@@ -50,10 +50,17 @@ impl Location {
         })
     }
 
-    pub fn declared(session: &Session) -> Result<Self, Problem> {
-        let to = session.inventory().backup.to.clone();
-        to.map(Self::Remote)
-            .ok_or_else(|| usage("name a file, a folder or s3://BUCKET/PREFIX, or set `backup.to` in the inventory"))
+    /// Where the cluster's backups go when no place is given.
+    pub async fn usual(session: &Session<'_>) -> Result<Self, Problem> {
+        if let Some(to) = &session.inventory().backup.to {
+            return Ok(Self::Remote(to.clone()));
+        }
+        match scheduled_folder(&session.fleet).await.unwrap_or(FOLDER.into()) {
+            bucket if bucket.is_empty() => {
+                Err(usage("the backups go to S3. Set `backup.to` and `backup.s3` in the inventory"))
+            }
+            folder => Ok(Self::Remote(Place::Folder(folder))),
+        }
     }
 
     /// `None` for a single backup.
@@ -82,10 +89,15 @@ pub async fn backup(app: &App, args: &BackupArgs) -> Result<(), Failure> {
     let mut inventory = app.load(&InventoryArg::default())?;
     inventory.hosts.retain(|host| host.role == Role::Master);
     let session = Session::for_backups(app, inventory)?;
-    let location = args.path.as_deref().map_or_else(|| Location::declared(&session), Location::of)?;
+    let location = match &args.path {
+        Some(path) => Location::of(path)?,
+        None => Location::usual(&session).await?,
+    };
     let shelf = location.shelf(&session)?;
     if args.list {
-        return Ok(list(app, &shelf.ok_or_else(|| usage("--list takes a folder or s3://BUCKET/PREFIX"))?).await?);
+        let shelf = shelf.ok_or_else(|| usage("--list takes a folder or s3://BUCKET/PREFIX"))?;
+        let is_elsewhere = args.path.is_none() && !matches!(&shelf, Shelf::Masters(_, folder) if folder == FOLDER);
+        return Ok(list(app, &shelf, is_elsewhere.then(|| Shelf::Masters(&session.fleet, FOLDER.into()))).await?);
     }
     match &location {
         Location::Stream if app.global.output == Format::Json => {
@@ -109,7 +121,7 @@ pub async fn backup(app: &App, args: &BackupArgs) -> Result<(), Failure> {
     if cluster.etcd.is_empty() {
         return Err(Problem::refused("backup", backups::EXTERNAL_ETCD).into());
     }
-    let schedule = Schedule::new(&session.inventory().backup, Some(cluster));
+    let schedule = Schedule::wanted(&world);
     let is_encrypted = !schedule.recipients.is_empty();
     // A mistyped path must not cost a file that is no backup.
     if let Location::File(path) = &location
@@ -181,7 +193,11 @@ impl Job<'_> {
             Shelf::Masters(_, folder) => {
                 let script = backups::taking(world, master, schedule, &Place::Folder(folder.clone()), false);
                 kube.master().change(&script, &|_| {}).await?;
-                let is_it = |stored: &Stored| stored.name.id == short_id(&cluster.id) && stored.name.time >= name.time;
+                let is_it = |stored: &Stored| {
+                    stored.name.id == short_id(&cluster.id)
+                        && stored.name.before.is_none()
+                        && stored.name.time >= name.time
+                };
                 shelf.list().await?.into_iter().find(is_it).context("the backup is not in its folder")?
             }
         };
@@ -189,19 +205,33 @@ impl Job<'_> {
     }
 }
 
-async fn list(app: &App, shelf: &Shelf<'_>) -> Result<(), Problem> {
-    let all = shelf.list().await.in_step("backup")?;
-    let entry = |stored: &Stored| {
-        let Name { time, cluster, is_sealed, .. } = &stored.name;
-        json!({"path": shelf.path_of(stored), "name": stored.name.to_string(), "time": time, "cluster": cluster, "size": stored.size, "encrypted": is_sealed})
+/// `own` is kbs's folder, which has the backups from before an upgrade wherever the others go.
+async fn list(app: &App, shelf: &Shelf<'_>, own: Option<Shelf<'_>>) -> Result<(), Problem> {
+    let placed =
+        |shelf: &Shelf, all: Vec<Stored>| Vec::from_iter(all.into_iter().map(|one| (shelf.path_of(&one), one)));
+    let mut all = placed(shelf, shelf.list().await.in_step("backup")?);
+    if let Some(own) = own {
+        match own.list().await {
+            Ok(more) => all.extend(placed(&own, more)),
+            Err(error) => app.warn(None, format!("{own} is left out: {error:#}")),
+        }
+    }
+    all.sort_by(|(_, a), (_, b)| a.cmp(b));
+    let entry = |(path, stored): &(String, Stored)| {
+        let Name { time, cluster, is_sealed, before, .. } = &stored.name;
+        json!({
+            "path": path, "name": stored.name.to_string(), "time": time, "cluster": cluster, "size": stored.size,
+            "encrypted": is_sealed, "before": before.map(Before::command),
+        })
     };
     app.field("backups", all.iter().map(entry).collect::<Vec<_>>());
-    let row = |stored: &Stored| {
-        vec![stored.name.time.clone(), indicatif::HumanBytes(stored.size).to_string(), shelf.path_of(stored)]
+    let row = |(path, Stored { name, size, .. }): &(String, Stored)| {
+        let before = name.before.map_or("-", Before::command);
+        vec![name.time.clone(), indicatif::HumanBytes(*size).to_string(), before.into(), path.clone()]
     };
     match all.is_empty() {
         true => app.remark(format!("{shelf} holds no backup.")),
-        false => app.print(table(&["TIME", "SIZE", "BACKUP"], &all.iter().map(row).collect::<Vec<_>>())),
+        false => app.print(table(&["TIME", "SIZE", "BEFORE", "BACKUP"], &all.iter().map(row).collect::<Vec<_>>())),
     }
     Ok(())
 }

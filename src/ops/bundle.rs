@@ -44,7 +44,7 @@ fn os_packages(inventory: &Inventory, family: &Family) -> BTreeSet<String> {
         base_packages((family, u32::MAX), version, api.external.is_none() && api.vip.is_none(), api.vip.is_some());
     let bare = HostFacts { os_ids: vec![family.ids[0].into()], ..HostFacts::default() };
     let asked = inventory.hosts.iter().flat_map(|host| storage::missing_packages(&host.settings, &bare));
-    let age = backups::needs_age(inventory, &backups::Schedule::new(&inventory.backup, None)).then_some("age");
+    let age = backups::needs_age(inventory).then_some("age");
     base.into_iter().map(|(_, package)| package).chain(age).map(String::from).chain(asked).collect()
 }
 

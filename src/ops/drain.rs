@@ -26,6 +26,9 @@ pub struct DrainArgs {
     pub keep: bool,
     #[command(flatten)]
     pub removal: RemovalArgs,
+    /// Leave the backups in /var/backups/kbs
+    #[arg(long)]
+    pub keep_backups: bool,
     /// Leave the inventory as it is
     #[arg(long)]
     pub no_save: bool,
@@ -92,7 +95,7 @@ fn targets<'w, 'a>(session: &Session, world: &'w World<'a>, names: &[String]) ->
 
 pub async fn drain(app: &App, args: &DrainArgs) -> Result<(), Failure> {
     let mut source = app.read(&InventoryArg::default())?;
-    let mut session = Session::for_removals(app, app.parse(&source)?)?;
+    let mut session = Session::for_removals(app, app.parse(&source)?, args.keep_backups)?;
     let listed = session.inventory().hosts.len();
     app.extend_field("changes", []);
     let facts = session.survey(&|_| false).await?;
@@ -135,8 +138,8 @@ pub async fn cordon(app: &App, args: &CordonArgs, on: bool) -> Result<(), Failur
     session.apply(&facts, &plan).await
 }
 
-pub async fn down(app: &App, source: &InventoryArg, force: bool) -> Result<(), Failure> {
-    let session = Session::for_removals(app, app.load(source)?)?.ending_a_restore();
+pub async fn down(app: &App, source: &InventoryArg, force: bool, keep_backups: bool) -> Result<(), Failure> {
+    let session = Session::for_removals(app, app.load(source)?, keep_backups)?.ending_a_restore();
     let facts = session.survey(&|_| !force).await?;
     let plan = down::plan(&session.world(&facts), force)?;
     session.agree(&facts, &plan).await?;

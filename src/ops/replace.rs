@@ -23,6 +23,9 @@ pub struct ReplaceArgs {
     pub new: String,
     #[command(flatten)]
     pub removal: RemovalArgs,
+    /// Leave the backups in /var/backups/kbs
+    #[arg(long)]
+    pub keep_backups: bool,
     /// Leave the inventory as it is
     #[arg(long)]
     pub no_save: bool,
@@ -38,7 +41,7 @@ pub async fn replace(app: &App, args: &ReplaceArgs) -> Result<(), Failure> {
     let source = app.read(&InventoryArg::default())?;
     let [typed] = <[Host; 1]>::try_from(typed_hosts(&args.new)?).map_err(|_| usage("NEW must be one host".into()))?;
     let nodename = app.nodenames(&[&typed])?.pop().map(|(_, name)| name);
-    let mut session = Session::for_removals(app, app.parse(&source)?)?;
+    let mut session = Session::for_removals(app, app.parse(&source)?, args.keep_backups)?;
     app.extend_field("changes", []);
 
     let facts = session.survey(&|_| false).await?;

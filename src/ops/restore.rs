@@ -8,10 +8,11 @@ use super::{kubeconfig, up};
 use crate::artifacts::{Blob, Home};
 use crate::backup::restore::{self, Source};
 use crate::backup::sealing::{self, Identities};
-use crate::backup::shelf::{self, Name, Shelf};
+use crate::backup::shelf::{self, Shelf};
 use crate::backup::{Contents, verify};
 use crate::base::{Activity, Failure, InStep, Problem};
 use crate::cluster::security::users;
+use crate::cluster::timers::backups::Name;
 use crate::cluster::up::Request;
 use crate::facts::Facts;
 use crate::graph::Consent;
@@ -27,7 +28,7 @@ use std::path::{Path, PathBuf};
 
 #[derive(Args)]
 pub struct RestoreArgs {
-    /// A file, - for standard input, or an s3:// object. For the newest: a folder, an s3:// prefix, or `latest` for backup.to
+    /// A file, - for standard input, or an s3:// object. For the newest: a folder, an s3:// prefix, or `latest` for where the scheduled ones go
     #[arg(value_name = "FILE", required_unless_present = "from", conflicts_with = "from")]
     pub backup: Option<PathBuf>,
     /// A file with the private age or SSH key that decrypts the backup
@@ -82,7 +83,10 @@ async fn fetched(app: &App, path: &Path) -> Result<(Home, String), Failure> {
         other => Some(other),
     };
     let session = Session::for_backups(app, app.load(&InventoryArg::default())?)?;
-    let location = given.map_or_else(|| Location::declared(&session), Ok)?;
+    let location = match given {
+        Some(location) => location,
+        None => Location::usual(&session).await?,
+    };
     let shelf = location.shelf(&session)?.ok_or_else(|| usage("that is no folder"))?;
     let activity = Activity::start(&app.events, None, "fetch", &format!("read the backup from {shelf}"), Vec::new());
     Ok(activity.end(from_shelf(&session, &location, &shelf).await)?)

@@ -85,6 +85,8 @@ fn a_hosts_settings_hold_while_their_keys_are_left_out() {
 fn an_add_on_that_it_applied_is_applied_again_only_once_it_changes() {
     let mut site = Site::running(1, 0, "network: {cni: bridge}");
     site.clusters[0].stored.settings = serde_json::from_str(&text("configmap.json")).unwrap();
+    // It gets the default backups first.
+    site.settle();
     for (added, steps) in [("", &[][..]), ("# changed", &["apply sample.yaml"])] {
         let text = (text("sample.yaml") + added).into();
         site.settings.manifests = vec![Manifest::Text { name: "sample.yaml".into(), text }];

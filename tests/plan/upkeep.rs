@@ -1,6 +1,7 @@
 //! What has changed under a running node is named, by `up` and by `status`.
 
 mod addons;
+mod backups;
 mod evictions;
 mod moves;
 mod networks;

@@ -4,6 +4,7 @@
 # Prints the name of each file there.
 stored() {
   (umask 077 && mkdir -p "$folder") || die "cannot make the folder $folder"
+  [ -z "$is_private" ] || chmod 700 "$folder"
   ls "$folder"
 }
 # spool_path: where a backup is written before `store NAME` moves it into place. Masters may share the folder.
@@ -21,7 +22,7 @@ seal() {
 
 can_back_up() {
   if [ -n "$recipients" ]; then
-    has age || die "the program age is missing. \`kbs up\` installs it"
+    has age || die "the program age is missing. Install it. \`kbs up\` does where the inventory has backup.every"
     said=$(seal </dev/null 2>&1 >/dev/null) || die "this host's age does not take backup.recipients: $(echo "$said" | head -n 1)"
   fi
   stored >"$work/stored"

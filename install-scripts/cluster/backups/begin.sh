@@ -1,15 +1,31 @@
 #!/bin/sh
 # With $schedule, ends the run unless a backup is due and this master gets the turn. Then sees that there is room for one.
+# shellcheck disable=SC2034
 began=$(date +%s)
 noted() { ask get configmap kbs --ignore-not-found -o "jsonpath={.data.$1}"; }
+stamp_of() { date -u -d "@$1" +%Y%m%dT%H%M%SZ; }
+readiness() { ask get node "$1" --ignore-not-found -o 'jsonpath={.status.conditions[?(@.type=="Ready")].status}'; }
+# Whether the last backup has gone from this master's folder, or with the master that took it.
+is_lost() {
+  [ -n "$folder" ] && [ -n "$by" ] || return 1
+  for found in "$folder/$(stamp_of "$last")"-*; do [ ! -e "$found" ] || return 1; done
+  [ "$by" != "$nodename" ] || return 0
+  holder=$(readiness "$by") || return
+  # Masters that are all unwell must not replace each other's backups until no good one is left.
+  [ "$holder" != True ] && [ "$(readiness "$nodename")" = True ]
+}
 is_due() {
   notes=$(ask get configmap kbs -o 'jsonpath={.data.backup}{"\n"}{.data.backup-by} {.data.backup-last}') || exit
   # A master that was away when the schedule changed must not delete by the old `keep`.
   [ "${notes%"$NL"*}" = "$schedule" ] || return 1
-  last=${notes##* }
-  [ $((${last:-0} / every)) != $((began / every)) ] || return 1
+  last=${notes##* } by=${notes#*"$NL"}
+  by=${by% *}
+  if [ $((${last:-0} / every)) = $((began / every)) ]; then
+    is_lost
+    return
+  fi
   # Folders are each master's own, so the last to take a backup lets the others go first.
-  [ -z "$folder" ] || [ "${notes#*"$NL"}" != "$nodename $last" ] || [ $((began % every)) -gt $((tick + tick / 2)) ]
+  [ -z "$folder" ] || [ "$by" != "$nodename" ] || [ $((began % every)) -gt $((tick + tick / 2)) ]
 }
 
 # own: passes on the names of this cluster's backups, oldest first.
@@ -18,12 +34,15 @@ own() {
     case $found in ????????T??????Z-"$owner".backup | ????????T??????Z-"$owner".backup.age) echo "$found" ;; esac
   done | sort -u
 }
-# prune SPARED: deletes what is not among the $keep newest. $everywhere names those in all the masters' folders.
+# prune SPARED: deletes what is newer than $spared_until, and not among the $keep newest.
+# $everywhere names those in all the masters' folders.
 prune() {
   [ "$keep" != 0 ] || return 0
   stored >"$work/stored"
   printf '%s\n' "$everywhere" | cat - "$work/stored" | own | tail -n "$keep" >"$work/kept"
+  bounded=$(stamp_of "$spared_until" | tr -d TZ)
   for old in $(own <"$work/stored"); do
+    [ "$(echo "${old%%-*}" | tr -d TZ)" -gt "$bounded" ] || continue
     [ "$old" = "$1" ] || grep -qxF "$old" "$work/kept" || delete "$old"
   done
 }
@@ -56,7 +75,7 @@ spool=$(spool_path)
 tidy() {
   status=$?
   exec 2>&6
-  rm -f "$spool" "$path" "$path.new" "${path%/*}/.${path##*/}.new.kbs"
+  drop_partial
   cat "$work/errors" >&2
   if [ -n "$schedule" ]; then
     # `kbs status` quotes it. Where the API fails too, the journal has it.
@@ -72,17 +91,4 @@ trap tidy EXIT
 if [ -n "$schedule" ] && ! is_due; then exit 0; fi
 identify
 can_back_up
-
-# need_room FOLDER BYTES: etcd stops when its disk is full, so that one must keep some room.
-need_room() {
-  needed=$2
-  [ "$(stat -c %d "$1")" != "$(stat -c %d "$data")" ] || needed=$((needed + 256 * 1024 * 1024))
-  free=$(($(stat -f -c '%a * %S' "$1")))
-  [ $free -ge "$needed" ] || die "no space is left in $1: a backup needs $((needed / 1048576 + 1)) MiB there, and $((free / 1048576)) are free"
-}
-mkdir -p "${path%/*}"
-data=$(etcd_data_dir)
-size=$(stat -c %s "$data/member/snap/db")
-need_room "${spool%/*}" "$size"
-if [ "$(stat -c %d "${spool%/*}")" = "$(stat -c %d "${path%/*}")" ]; then size=$((2 * size)); fi
-need_room "${path%/*}" "$size"
+need_room_for_one

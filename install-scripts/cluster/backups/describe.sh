@@ -8,15 +8,6 @@ as_json() {
   text=$(ask get configmap "$1" --ignore-not-found -o "jsonpath={.data.$2}")
   if [ -z "$text" ]; then echo null; else printf '%s\n' "$text" | kube patch --local --type merge --patch '{}' -o json -f -; fi
 }
-print_file() {
-  [ -f "$1" ] || return 0
-  printf %s "$comma"
-  printf %s "$1" | quoted
-  printf :
-  quoted <"$1"
-  comma=,
-}
-print_files() { comma='' && each print_file "$paths"; }
 
 as_json kubeadm-config ClusterConfiguration >"$work/cluster"
 as_json kubelet-config kubelet >"$work/kubelet"
@@ -25,7 +16,4 @@ settings=$(ask get configmap kbs --ignore-not-found -o 'jsonpath={.data}')
 version=$(sed -n 's/^    "kubernetesVersion": "v\{0,1\}\([0-9.]*[0-9]\).*/\1/p' "$work/cluster")
 [ -n "$version" ] || die "the ConfigMap kube-system/kubeadm-config names no version"
 [ -n "$settings" ] || settings='{}'
-print_files >"$work/files"
-printf '{"kubernetes":"%s","cluster_id":"%s","cluster_config":%s,"kubelet_config":%s,"proxy_config":%s,"settings":%s,"files":{%s}}\n' \
-  "$version" "$cluster_id" "$(cat "$work/cluster")" "$(cat "$work/kubelet")" "$(cat "$work/proxy")" "$settings" "$(cat "$work/files")" \
-  >"$work/cluster.json"
+describe

@@ -53,6 +53,13 @@ erase_place() {
       [ ! -f "$at" ] || erase_each "$at"
       erase_each "${at%/*}/${name%.*}"-????-??-??T*
       ;;
+    backups)
+      # The path ends in the cluster's ID.
+      for ending in .backup .backup.age; do
+        erase_each "${at%/*}"/*Z-*-"${at##*/}$ending" "${at%/*}"/*Z-*-"${at##*/}".before-*"$ending"
+      done
+      erase_each "${at%/*}"/.kbs-partial-*
+      ;;
     copy)
       # A link to a folder may lead to anything of the user's.
       if [ -f "$at" ] || [ ! -L "${1#* }" ]; then erase_each "$at"; fi

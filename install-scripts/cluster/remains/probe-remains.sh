@@ -16,11 +16,17 @@ for path in /root/.kube/* /home/*/.kube/* /etc/cni/net.d/*kubeconfig* /etc/cni/n
     value kubeconfig "$(sed -n 's/^ *server: *//p' "$path" | tr -d "\"' " | tr '\n' ,) $path"
 done
 
+# The folders of the user's, also where one is kbs's own by another name.
 report_backups() {
+  # shellcheck disable=SC3013
+  [ "$1" -ef "$own_folder" ] && value kept "$own_folder"
   for path in "$1"/*.backup "$1"/*.backup.age; do [ -f "$path" ] && value backups "$1" && return; done
 }
+[ -z "$keeps_backups" ] || value kept "$own_folder"
+each report_backups "$backup_folder"
 # The timer's script knows the folder after it has left the inventory.
-each report_backups "$backup_folder$NL$(sed -n "s|^folder='\(/.*\)'\$|\1|p" "$STATE/backup.sh")"
+grep -qs '^schedule=.*"own_folder":true' "$STATE/backup.sh" ||
+  each report_backups "$(sed -n "s|^folder='\(/.*\)'\$|\1|p" "$STATE/backup.sh")"
 findmnt -ln -o TARGET -t "$network_filesystems" | sed 's/^/shared /'
 
 # Whether this node's cluster lives, wherever its masters are. 502 to 504 come from a balancer that has none.

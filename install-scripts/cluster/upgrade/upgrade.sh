@@ -21,14 +21,16 @@ fi
 rm -f "$LAST_SETTINGS"
 [ -z "$with_kubelet" ] || record_set kubeadm-upgraded "$version"
 
-# kubeadm copies etcd's data each time, under the date, and removes no copy.
-last=
-for copy in /etc/kubernetes/tmp/kubeadm-backup-etcd-*; do
-  [ -d "$copy" ] || continue
-  if [ -z "$(ls -A "$copy")" ]; then
-    rmdir "$copy"
-  else
-    [ -z "$last" ] || rm -rf --one-file-system "$last"
-    last=$copy
-  fi
+# kubeadm copies etcd's data and the manifests each time, under the date, and removes no copy.
+for kind in etcd manifests; do
+  last=
+  for copy in "/etc/kubernetes/tmp/kubeadm-backup-$kind"-*; do
+    [ -d "$copy" ] || continue
+    if [ -z "$(ls -A "$copy")" ]; then
+      rmdir "$copy"
+    else
+      [ -z "$last" ] || rm -rf --one-file-system "$last"
+      last=$copy
+    fi
+  done
 done

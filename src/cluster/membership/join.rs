@@ -4,6 +4,7 @@ use super::destroy::{self, Depth};
 use super::invitation::{Invitation, Join};
 use crate::base::Problem;
 use crate::cluster::security::first_keys::{self, Start};
+use crate::cluster::timers::backups::before;
 use crate::graph::{Context, Plan, Step, StepId, Work};
 use crate::host::kubeadm;
 use crate::inventory::Endpoint;
@@ -76,6 +77,8 @@ impl Clearer {
         };
         let reset = (machine.standing != Standing::Fresh)
             .then(|| plan.chain(&mut last, destroy::reset(world, machine, Depth::Membership, why)));
+        let thinned = before::thin_out(machine, None).filter(|_| machine.standing == Standing::Outside);
+        thinned.map(|step| plan.add(step.needs(reset)));
         if let Some(node) = machine.node {
             if node.ready
                 && node.machine_id != machine.facts.machine_id

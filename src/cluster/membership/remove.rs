@@ -6,6 +6,7 @@ use super::join::Clearer;
 use crate::base::{Failure, Problem, joined};
 use crate::cluster::health::gate::Gate;
 use crate::cluster::network;
+use crate::cluster::timers::backups;
 use crate::facts::HostFacts;
 use crate::graph::converge::gap;
 use crate::graph::{Consent, Plan, Step, StepId};
@@ -315,8 +316,9 @@ pub fn plan(world: &World, targets: &[Target], removal: Removal, keep: bool) -> 
         world.members().filter(|machine| targets.iter().all(|target| target.index != Some(machine.index))).collect();
     let mut clearer = Clearer { members: world.etcd(), last: None };
     dead_members(&mut plan, &mut clearer, targets)?;
-    let dead_gone = clearer.last;
-    let last = take_out(&mut plan, world, &mut clearer, targets, removal, dead_gone)?;
+    let mut first = clearer.last;
+    backups::before_leaving(world, &leaving, &staying).map(|step| plan.chain(&mut first, step));
+    let last = take_out(&mut plan, world, &mut clearer, targets, removal, first)?;
     Failure::unless_empty(targets.iter().filter_map(|target| target.obstacle(world, removal)).collect())?;
     if targets.iter().any(|target| target.index == Some(cluster.via)) {
         let none = || {

@@ -11,10 +11,11 @@ use super::control_plane::revive;
 use super::health::gate::Gate;
 use super::roll::{Roll, gates};
 use super::settings::keys;
+use super::timers::backups::{Before, before};
 use crate::base::{Failure, Problem};
 use crate::facts::Condition;
-use crate::graph::{Consent, Plan, Step};
-use crate::host::{balancer, kubeadm};
+use crate::graph::{Consent, Plan, Step, StepId};
+use crate::host::balancer;
 use crate::inventory::{Endpoint, Role};
 use crate::kube::Component;
 use crate::model::spec::balancer_endpoint;
@@ -34,14 +35,21 @@ fn forget(machine: &Machine, mark: &str, summary: &str) -> Step {
     Step::script(machine.index, "record", summary, script!("cluster/readdress/forget").var("mark", mark)).unchanging()
 }
 
-fn save(world: &World, one: &Move) -> Option<Step> {
-    let marks = [peers::OWED.into()].into_iter().chain(marks(one));
-    let script = script!("cluster/readdress/save")
-        .list("marks", marks)
-        .behind(script!("cluster/membership/aside-lib").then(script!("kube/snapshot-lib")));
-    let step =
-        Step::script(one.machine.index, "save", "save etcd's data", kubeadm::running(world, one.machine, script));
-    (one.peer().is_some() && one.is_new()).then_some(step)
+/// One backup for the whole move, and then a note on each master that it has begun.
+fn begin(plan: &mut Plan, world: &World, masters: &[&Move], last: &mut Option<StepId>) {
+    let moving = || masters.iter().filter(|one| one.peer().is_some() && one.is_new());
+    let marking = |one: &Move| {
+        script!("cluster/readdress/mark").list("marks", [peers::OWED.into()].into_iter().chain(marks(one)))
+    };
+    let saver = moving().min_by_key(|one| !one.machine.facts.etcd_healthy);
+    if let Some(one) = saver.filter(|_| masters.iter().all(|one| one.is_new() || !one.has_noted("begun"))) {
+        let steps = before::steps(world, one.machine, Before::Readdress, "", Some(marking(one)));
+        steps.into_iter().for_each(|step| _ = plan.chain(last, step));
+    }
+    let mark = |one: &&Move| {
+        Step::script(one.machine.index, "begin", "note the move in its record", marking(one)).unchanging()
+    };
+    plan.side_by_side(last, moving().map(mark));
 }
 
 fn is_down(one: &Move) -> bool {
@@ -127,7 +135,7 @@ pub fn plan(world: &World, named: &Scope, workers_at_once: usize) -> Result<Plan
     plan.side_by_side(&mut last, (!consent.is_empty()).then(|| Step::barrier().asking(consent)));
     let is_broken = world.cluster.is_none() || moves.iter().any(|one| one.has_lost_one() || one.has_noted("begun"));
     gates::steps(world).filter(|_| !is_broken).for_each(|step| _ = plan.chain(&mut last, step));
-    plan.side_by_side(&mut last, masters.iter().filter_map(|one| save(world, one)));
+    begin(&mut plan, world, &masters, &mut last);
     let name = endpoint.as_ref().map(|new| new.host.as_str());
     let widened = masters.iter().filter_map(|one| certificates::widen(world, one, &masters, name));
     // A new endpoint for hosts that stay where they are may be a slip of the hand.

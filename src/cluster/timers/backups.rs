@@ -1,23 +1,35 @@
 //! Backups that the masters take themselves: one each period, by whichever gets the turn.
 
+mod attempt;
+pub mod before;
+mod findings;
+mod name;
+mod schedule;
+pub mod stock;
+
+pub use attempt::Attempt;
+pub use findings::{destination, exposure, findings, seconds_since, spoken};
+pub use name::{Before, Name, short_id};
+pub use schedule::{FOLDER, LAST, Schedule, last};
+
 use super::{Job, Timer, behind_library};
-use crate::base::{Problem, joined};
+use crate::base::Problem;
 use crate::cluster::settings;
 use crate::cluster::up::Placed;
-use crate::facts::{CA_CERTIFICATE, ClusterFacts, now};
+use crate::facts::{CA_CERTIFICATE, KUBELET_CONFIG};
 use crate::graph::{Plan, Step, StepId};
 use crate::host::install;
-use crate::inventory::{Backup, Inventory, Place, S3};
-use crate::model::{Finding, Machine, World};
+use crate::inventory::{Inventory, Place, S3};
+use crate::model::{Machine, World};
 use crate::remote::{Script, script};
-use serde::{Deserialize, Serialize};
-use std::time::Duration;
+use attempt::attempted;
+use schedule::{SCHEDULE, is_asked_for, is_by_default};
+use serde_json::Value;
 
 const TIMER: Timer = Timer { name: "backup", part: "backup-timer", description: "Back up the cluster" };
-/// Notes in kbs's ConfigMap. A timer whose schedule is not the noted one does nothing.
-const SCHEDULE: &str = "backup";
-pub const LAST: &str = "backup-last";
+/// Notes in kbs's ConfigMap.
 pub const SINCE: &str = "backup-since";
+const BY: &str = "backup-by";
 const ERROR: &str = "backup-error";
 const AGE: &str = "install age, which encrypts the backups; the RHEL family has it in EPEL";
 const TEMPORARY_LOGIN: &str = "the scheduled backups stop when backup.s3.session_token expires, since the masters cannot \
@@ -38,46 +50,6 @@ pub const KEYS: [&str; 8] = [
 /// Follows the path of one.
 pub const WITHOUT_KEY: &str = "is not on this master, and a backup without it would not restore. Put it there. If it must \
     stay away, save etcd alone with `etcdctl snapshot save`";
-
-/// `backup`, with what runs in place of the keys that are left out.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Schedule {
-    pub to: String,
-    /// In seconds. With 0 there is no timer.
-    pub every: u64,
-    /// With 0 all are kept.
-    pub keep: u32,
-    pub recipients: Vec<String>,
-}
-
-impl Schedule {
-    pub fn noted(cluster: Option<&ClusterFacts>) -> Self {
-        cluster.and_then(|cluster| serde_json::from_str(cluster.noted(SCHEDULE)?).ok()).unwrap_or_default()
-    }
-
-    pub fn new(Backup { to, every, keep, recipients, .. }: &Backup, cluster: Option<&ClusterFacts>) -> Self {
-        let old = Self::noted(cluster);
-        Self {
-            to: to.as_ref().map_or(old.to, ToString::to_string),
-            every: every.unwrap_or(old.every),
-            keep: keep.unwrap_or(old.keep),
-            recipients: recipients.clone().unwrap_or(old.recipients),
-        }
-    }
-
-    /// Nothing outlives the end of a schedule.
-    fn note(&self) -> String {
-        if self.every > 0 { serde_json::json!(self).to_string() } else { String::new() }
-    }
-
-    fn retention(&self) -> String {
-        if self.keep > 0 { format!("; delete all but this cluster's newest {}", self.keep) } else { String::new() }
-    }
-
-    fn tick(&self) -> u64 {
-        (self.every / 4).clamp(3, 300)
-    }
-}
 
 fn in_bucket(script: Script, bucket: &str, path: &str, s3: Option<&S3>) -> Script {
     let url = s3.and_then(|s3| reqwest::Url::parse(&s3.endpoint).ok());
@@ -100,6 +72,8 @@ fn library(world: &World, machine: &Machine, schedule: &Schedule, place: &Place)
     let script = script!("cluster/backups/backups-lib")
         .var("cluster_name", world.inventory.name())
         .var("keep", schedule.keep)
+        .var("spared_until", schedule.spared_until.unwrap_or(0))
+        .flag("is_private", schedule.own_folder)
         .list("recipients", &schedule.recipients);
     let script = match place {
         Place::Folder(folder) => script.var("folder", folder),
@@ -110,35 +84,79 @@ fn library(world: &World, machine: &Machine, schedule: &Schedule, place: &Place)
     behind_library(machine, script)
 }
 
+fn snapshot_path() -> String {
+    format!("{}/backup.db", install::CACHE)
+}
+
+fn packing() -> Script {
+    script!("cluster/backups/pack-lib").var("kubelet_file", KUBELET_CONFIG)
+}
+
 /// Takes a backup: at once, or if `scheduled`, when one is due and this master gets the turn.
 pub fn taking(world: &World, machine: &Machine, schedule: &Schedule, place: &Place, scheduled: bool) -> Script {
     let begin = script!("cluster/backups/begin")
         .var("schedule", if scheduled { schedule.note() } else { String::new() })
         .var("every", schedule.every)
         .var("tick", schedule.tick());
-    let snapshot = crate::kube::etcd::snapshot(&format!("{}/backup.db", install::CACHE));
     let steps = [
+        packing(),
         begin,
         script!("kube/shared-paths"),
         script!("cluster/backups/describe").list("needed_keys", KEYS).var("without_key", WITHOUT_KEY),
-        snapshot,
+        crate::kube::etcd::snapshot(&snapshot_path()),
         script!("cluster/backups/store"),
     ];
     steps.into_iter().fold(library(world, machine, schedule, place), Script::then).named("backup")
 }
 
-pub fn needs_age(inventory: &Inventory, schedule: &Schedule) -> bool {
-    let on_masters = schedule.every > 0 || matches!(inventory.backup.to, Some(Place::Folder(_)));
-    on_masters && inventory.backup.to.is_some() && !schedule.recipients.is_empty()
+/// Takes the backup that comes before a command. With no `cluster_id`, etcd's data tells it.
+fn saving(
+    world: &World,
+    machine: &Machine,
+    before: Before,
+    cluster_id: &str,
+    version: &str,
+    [cluster, kubelet, proxy, settings]: [Value; 4],
+) -> Script {
+    let wanted = Schedule::wanted(world);
+    let schedule = Schedule {
+        recipients: wanted.recipients,
+        own_folder: wanted.own_folder || wanted.to != FOLDER,
+        ..Schedule::default()
+    };
+    let save = script!("cluster/backups/before")
+        .var("before", before.command())
+        .flag("asks_timer", world.cluster.is_none() && world.inventory.backup.recipients.is_none())
+        .var("path", snapshot_path())
+        .var("cluster_id", cluster_id)
+        .var("version", version)
+        .var("cluster_config", cluster)
+        .var("kubelet_config", kubelet)
+        .var("proxy_config", proxy)
+        .var("settings", settings);
+    let steps = [packing(), script!("kube/snapshot-lib"), script!("kube/shared-paths"), save];
+    steps
+        .into_iter()
+        .fold(library(world, machine, &schedule, &Place::Folder(FOLDER.into())), Script::then)
+        .named("save")
+}
+
+/// Whatever the schedule, masters encrypt the backup that comes before an upgrade.
+pub fn needs_age(inventory: &Inventory) -> bool {
+    inventory.backup.recipients.as_ref().is_some_and(|recipients| !recipients.is_empty())
+}
+
+fn install_age(world: &World, machine: &Machine) -> Option<Step> {
+    let step = install::packages(world, machine, &["age"], false).filter(|_| !machine.facts.has("age"))?;
+    Some(Step { name: "age", summary: AGE.into(), ..step })
 }
 
 pub fn refusal(world: &World) -> Option<Problem> {
-    let (declared, old) = (&world.inventory.backup, Schedule::noted(world.cluster));
-    let wanted = Schedule::new(declared, world.cluster);
+    let (old, wanted) = (Schedule::noted(world.cluster), Schedule::wanted(world));
     let why = match wanted.every {
         0 => return None,
         _ if !world.spec.stacked() => format!("backup.every: {EXTERNAL_ETCD}"),
-        _ if declared.to.is_none() && wanted != old => {
+        _ if wanted.place(&world.inventory.backup).is_none() && wanted != old => {
             format!("the scheduled backups change only with `backup.to` in the inventory. They go to {}", old.to)
         }
         _ => return None,
@@ -146,12 +164,46 @@ pub fn refusal(world: &World) -> Option<Problem> {
     Some(Problem::refused("plan", why))
 }
 
-/// `masters` are those that may change. A new schedule is proved by a backup before it replaces the old one.
+/// A backup that nothing but `status` depends on.
+fn attempt(world: &World, machine: &Machine, schedule: &Schedule, place: &Place, is_first: bool) -> Step {
+    let script = taking(world, machine, schedule, place, false);
+    let work = Attempt { script, is_noted: true, since: is_first.then_some(machine.facts.time) };
+    Step::new(machine.index, "backup", format!("take a backup to {place}{}", schedule.retention()), work)
+}
+
+/// Where one of the nodes that are `leaving` has the newest backup, a master that stays takes another.
+pub fn before_leaving(world: &World, leaving: &[String], staying: &[&Machine]) -> Option<Step> {
+    let (schedule, holder) = (Schedule::noted(world.cluster), world.cluster?.noted(BY)?);
+    let folder = schedule.folder().filter(|_| leaving.iter().any(|name| name == holder))?;
+    let master = staying.iter().find(|machine| machine.is_master() && machine.facts.etcd_healthy)?;
+    Some(attempt(world, master, &schedule, &Place::Folder(folder.into()), false))
+}
+
+/// Restored data knows nothing of the backups since. Told of them, no timer takes a new `latest` before its time.
+pub fn notes_after_a_restore(world: &World) -> Vec<(String, String)> {
+    let newest = stock::newest(world).filter(|_| Schedule::noted(world.cluster).folder() == Some(FOLDER));
+    newest
+        .into_iter()
+        .flat_map(|(time, master)| [(BY.into(), master.name.clone()), (LAST.into(), time.to_string())])
+        .collect()
+}
+
+/// Whether kbs's own folders have lost their backups, as with a master that was reinstalled.
+fn needs_another(world: &World, schedule: &Schedule) -> bool {
+    schedule.folder() == Some(FOLDER)
+        && stock::sees_every_master(world)
+        && world.cluster.is_some_and(|cluster| cluster.noted(ERROR).is_none())
+        && findings::are_gone(world, schedule, stock::newest(world).map(|(time, _)| time))
+}
+
+/// `masters` are those that may change, and `ready` is the wait for health.
 pub fn add(plan: &mut Plan, world: &World, masters: &[Placed], may_reschedule: bool, ready: Option<StepId>) {
     let (declared, old) = (&world.inventory.backup, Schedule::noted(world.cluster));
-    let wanted = Schedule::new(declared, world.cluster);
-    let is_new = wanted != old && (wanted.every > 0 || old.every > 0);
-    if declared.to.is_none() && wanted.every > 0 {
+    let wanted = if may_reschedule || world.cluster.is_none() { Schedule::wanted(world) } else { old.clone() };
+    let declines = may_reschedule && declared.every == Some(0) && is_by_default(world);
+    let is_new = wanted != old && (wanted.every > 0 || old.every > 0) || declines;
+    let place = wanted.place(declared);
+    if place.is_none() && wanted.every > 0 {
         for (machine, _) in masters.iter().filter(|(machine, _)| machine.facts.unit_fault(super::UNITS[1]).is_some()) {
             plan.warn(
                 Some(&machine.host.host),
@@ -160,94 +212,64 @@ pub fn add(plan: &mut Plan, world: &World, masters: &[Placed], may_reschedule: b
         }
         return;
     }
-    if is_new && !may_reschedule && world.cluster.is_some() || declared == &Backup::default() {
+    if wanted.every == 0 && *declared == Default::default() {
         return;
     }
-    let mut prepared: Vec<_> = masters.iter().map(|(machine, joined)| (*machine, *joined)).collect();
-    for (machine, last) in
-        prepared.iter_mut().filter(|(machine, _)| needs_age(world.inventory, &wanted) && !machine.facts.has("age"))
-    {
-        install::packages(world, machine, &["age"], false)
-            .map(|step| plan.chain(last, Step { name: "age", summary: AGE.into(), ..step }.after(ready)));
-    }
-    let place = declared.to.as_ref().filter(|_| wanted.every > 0);
     if matches!(place, Some(Place::Bucket { .. })) && declared.s3.as_ref().is_some_and(|s3| s3.session_token.is_some())
     {
         plan.warn(None, TEMPORARY_LOGIN);
     }
+    // What the operator asked for must work, and is proved by a backup before it replaces the old schedule.
+    // The default fails no `up`, and adds no time to it: it goes beside the wait for health.
+    let must_work = is_asked_for(declared) || is_new && old.every > 0;
+    let start = match ready {
+        Some(ready) if !must_work => plan.steps[ready].needs.iter().chain(&plan.steps[ready].after).copied().collect(),
+        _ => Vec::from_iter(ready),
+    };
+    let start = (!start.is_empty()).then(|| plan.add(Step::barrier().after(start)));
+
+    let mut prepared = masters.to_vec();
+    let is_a_folder = matches!(declared.to, Some(Place::Folder(_)));
+    for (machine, last) in prepared.iter_mut().filter(|_| !wanted.recipients.is_empty()) {
+        let step = match install_age(world, machine) {
+            step if must_work && wanted.every > 0 || is_a_folder => step,
+            step => step.filter(|_| wanted.every > 0 && (is_new || !machine.is_member())).map(attempted),
+        };
+        step.map(|step| plan.chain(last, step.after(start)));
+    }
     let mut noted = None;
-    if let Some((machine, last)) = prepared.first().filter(|_| is_new) {
-        noted = *last;
-        if let Some(place) = place {
-            let script = taking(world, machine, &wanted, place, false);
-            plan.chain(
-                &mut noted,
-                Step::script(
-                    machine.index,
-                    "backup",
-                    format!("take a backup to {place}{}", wanted.retention()),
-                    script,
-                )
-                .after(ready),
-            );
-        }
-        let summary = if place.is_some() { "note the schedule of backups" } else { "end the schedule of backups" };
-        plan.chain(&mut noted, settings::noting(summary, &[(SCHEDULE, &wanted.note()), (ERROR, "")]).after(ready));
+    if let Some((machine, last)) =
+        prepared.iter().min_by_key(|(machine, _)| stock::lacking_key(machine.facts).is_some())
+    {
+        let summary =
+            if place.is_some() { "note the schedule of backups" } else { "note that no backups are scheduled" };
+        let note = settings::noting(summary, &[(SCHEDULE, &wanted.note()), (ERROR, "")]);
+        let backup = place.as_ref().map(|place| attempt(world, machine, &wanted, place, is_new));
+        let steps = match place.as_ref().zip(backup) {
+            Some((place, backup)) if is_new && must_work => {
+                let script = taking(world, machine, &wanted, place, false);
+                vec![Step::script(machine.index, backup.name, backup.summary, script), note]
+            }
+            Some((_, backup)) if is_new => vec![note, backup],
+            Some((_, backup)) if needs_another(world, &wanted) => vec![backup],
+            _ => Vec::from_iter(is_new.then_some(note)),
+        };
+        let mut end = *last;
+        steps.into_iter().for_each(|step| _ = plan.chain(&mut end, step.after(start)));
+        noted = end.filter(|_| is_new && must_work);
     }
     for (machine, last) in prepared {
-        let job = place.map(|place| Job {
+        let job = place.as_ref().map(|place| Job {
             script: taking(world, machine, &wanted, place, true),
             tick: wanted.tick(),
             seconds: 3600,
         });
-        let check = place.map(|place| library(world, machine, &wanted, place).then(script!("cluster/backups/check")));
-        TIMER.step(machine, job, check).map(|step| plan.add(step.needs(last).needs(noted).after(ready)));
+        let replaces_one = !wanted.own_folder && machine.facts.is_active(super::UNITS[1]);
+        let check = place.as_ref().filter(|_| must_work || replaces_one);
+        let check = check.map(|place| library(world, machine, &wanted, place).then(script!("cluster/backups/check")));
+        TIMER.step(machine, job, check).map(|step| plan.add(step.needs(last).needs(noted).after(start)));
     }
-}
-
-/// Where the cluster's backups go.
-pub fn destination(world: &World) -> Option<String> {
-    let schedule = Schedule::noted(world.cluster);
-    (schedule.every > 0).then_some(schedule.to).or(world.inventory.backup.to.as_ref().map(ToString::to_string))
-}
-
-/// When the last one was taken, in seconds since 1970. It may be gone since.
-pub fn last(cluster: &ClusterFacts) -> Option<i64> {
-    cluster.noted(LAST)?.parse().ok()
-}
-
-/// By a master's clock, which is the one that the timers go by.
-pub fn seconds_since(world: &World, time: i64) -> u64 {
-    let clock = world.cluster.and_then(|cluster| world.facts.host(cluster.via)).map_or_else(now, |host| host.time);
-    clock.saturating_sub(time).max(0).unsigned_abs()
-}
-
-/// Its two largest units, such as `6h 10m`.
-pub fn spoken(seconds: u64) -> String {
-    joined(humantime::format_duration(Duration::from_secs(seconds)).to_string().split(' ').take(2), " ")
-}
-
-/// `newest` is the time of the last backup that is really there.
-pub fn findings(world: &World, newest: Option<i64>) -> Option<Finding> {
-    let (cluster, schedule) = (world.cluster?, Schedule::noted(world.cluster));
-    let age = |time| seconds_since(world, time);
-    let is_late = |time: Option<i64>| time.is_none_or(|time| age(time) > 2 * schedule.every + schedule.tick());
-    // After a restore, the first backup is not due at once.
-    let is_missed = is_late(newest.max(cluster.noted(SINCE).and_then(|time| time.parse().ok())));
-    let newest = newest.map_or("there is none".into(), |time| format!("the last is {} old", spoken(age(time))));
-    if is_missed && !is_late(last(cluster)) && schedule.every > 0 {
-        let message = format!("the newest backups are gone from {}, and now {newest}", schedule.to);
-        return Some(Finding::error("Backup", message, "find out what deletes them, and run `kbs backup`"));
+    if start.is_some_and(|start| start + 1 == plan.steps.len()) {
+        plan.steps.pop();
     }
-    let fix = "fix that, and run `kbs up`. `journalctl -u kbs-backup` on a master has the log";
-    let message = match (is_missed, cluster.noted(ERROR)) {
-        (true, error) => format!(
-            "a backup to {} is due every {}, and {newest}: {}",
-            schedule.to,
-            spoken(schedule.every),
-            error.unwrap_or("no master has said why")
-        ),
-        (false, error) => format!("the last try at a backup to {} failed: {}", schedule.to, error?),
-    };
-    (schedule.every > 0).then(|| Finding::error_if(is_missed, "Backup", message, fix))
 }

@@ -1,6 +1,7 @@
 //! Whether hosts and callers are fit for the versions ahead. A node that is not would otherwise show only at its turn.
 
 use crate::base::{Exit, Failure, Version};
+use crate::cluster::timers::backups;
 use crate::graph::Plan;
 use crate::host::{install, preflight};
 use crate::model::{Finding, Machine, Severity, World};
@@ -30,7 +31,7 @@ pub fn judge(plan: &mut Plan, findings: Vec<Finding>) -> Result<(), Failure> {
 }
 
 pub fn question() -> Script {
-    script!("cluster/upgrade/fitness").list("folders", [install::CACHE, IMAGES, COPIES, "/var/lib"])
+    script!("cluster/upgrade/fitness").list("folders", [install::CACHE, IMAGES, COPIES, backups::FOLDER])
 }
 
 fn answers<'t>(answer: &'t str, key: &'t str) -> impl Iterator<Item = &'t str> {
@@ -41,7 +42,8 @@ fn answers<'t>(answer: &'t str, key: &'t str) -> impl Iterator<Item = &'t str> {
 pub fn of_disks(is_master: bool, hops: u64, answer: &str) -> Vec<Finding> {
     let etcd = answers(answer, "etcd").next().and_then(|bytes| bytes.parse::<u64>().ok()).map(|bytes| bytes >> 20);
     let needed = |folder: &str| match folder {
-        install::CACHE => PROGRAMS_MIB * hops,
+        // A backup starts as a snapshot there.
+        install::CACHE => PROGRAMS_MIB * hops + etcd.unwrap_or(0),
         IMAGES => hops * if is_master { 768 } else { 128 },
         // The last copy goes only once the new one is there.
         COPIES => etcd.map_or(0, |size| (size + LOG_MIB) * hops.min(2)),

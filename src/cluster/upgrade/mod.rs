@@ -1,4 +1,4 @@
-//! The plan of `upgrade`: files and images everywhere, a snapshot, the control planes, then each kubelet.
+//! The plan of `upgrade`: files and images everywhere, a backup, the control planes, then each kubelet.
 
 pub mod fitness;
 pub mod hops;
@@ -13,6 +13,7 @@ use super::membership::evict::is_held;
 use super::membership::{prepare, record};
 use super::roll::{Pace, Roll, visit};
 use super::settings;
+use super::timers::backups::{Before, before};
 use crate::artifacts::{Artifact, Component};
 use crate::base::{Failure, joined};
 use crate::facts::ClusterFacts;
@@ -225,14 +226,15 @@ pub fn plan(world: &World, request: &Request, renderings: &Renderings) -> Result
     let untouched: Vec<_> =
         world.machines.iter().filter(|machine| !is_midway(machine) && request.scope.covers(machine.index)).collect();
     roll.check(&mut plan, gate(world, &untouched));
-    // A second run must not replace the snapshot from before the first.
+    // A second run must not push out the backup from before the first.
     let is_new = cluster.version != world.spec.version;
-    let snapshot = (world.spec.stacked() && is_new && !world.machines.iter().any(is_midway)).then(|| {
-        let script = crate::kube::etcd::snapshot(&format!("/var/lib/etcd-before-{}.db", world.spec.version));
-        Step::script(cluster.via, "snapshot", "take an etcd snapshot", script)
-    });
+    let saves = world.spec.stacked() && is_new && !world.machines.iter().any(is_midway);
+    let saver = world.machine(cluster.via).filter(|_| saves);
+    let mark = script!("cluster/upgrade/mark-upgrade").var("target", world.spec.version);
+    let backup =
+        saver.into_iter().flat_map(|master| before::steps(world, master, Before::Upgrade, "", Some(mark.clone())));
     let upload = settings::upload(world, cluster).filter(|_| masters.iter().any(|work| work.kubeadm));
-    roll.then(&mut plan, [snapshot, upload]);
+    roll.then(&mut plan, backup.map(Some).chain([upload]));
     // No kubelet may be newer than an API server that it can reach, so all control planes go first.
     let (replaced, begun): (Vec<&Work>, Vec<&Work>) = masters.iter().partition(|work| work.kubeadm);
     let by_host: BTreeMap<_, _> = work.iter().map(|work| (work.machine.index, work)).collect();

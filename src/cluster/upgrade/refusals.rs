@@ -22,7 +22,7 @@ pub fn skew_obstacle(
 ) -> Option<String> {
     if target < newest {
         return Some(format!(
-            "the cluster runs {newest}, and cannot go down to {target}. To go back, build {target} anew and `kbs restore` a backup from then"
+            "the cluster runs {newest}, and cannot go down to {target}. To go back, run `kbs down --keep-backups`, and `kbs restore` a backup from then. `kbs backup --list` shows them"
         ));
     }
     if target.minor > oldest_master.minor + 1 {

@@ -60,11 +60,9 @@ impl Builder<'_> {
             recipients: node.get("recipients").map(|_| keys().collect()),
             s3: node.get("s3").and_then(|s3| self.s3(s3)),
         };
-        let is_scheduled = backup.every.is_some_and(|every| every > 0) || backup.keep.is_some();
         let in_a_bucket = matches!(backup.to, Some(Place::Bucket { .. }));
         let has_keys = node.list("recipients").iter().any(|key| !is_off(key));
         let needs = [
-            (is_scheduled && node.get("to").is_none(), "`to`: s3://BUCKET/PREFIX, or a folder on the masters"),
             (
                 in_a_bucket && !has_keys,
                 "`recipients` for S3, since a backup holds every Secret. `age-keygen` makes a key",

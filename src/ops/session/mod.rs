@@ -54,8 +54,8 @@ impl<'a> Session<'a> {
     }
 
     /// Its facts also say what a reset for good has to erase.
-    pub fn for_removals(app: &'a App, inventory: Inventory) -> Result<Self, Failure> {
-        let extra_probe = Some(remains::probe(&inventory));
+    pub fn for_removals(app: &'a App, inventory: Inventory, keeps_backups: bool) -> Result<Self, Failure> {
+        let extra_probe = Some(remains::probe(&inventory, keeps_backups));
         Ok(Self { extra_probe, ..Self::new(app, inventory)? })
     }
 

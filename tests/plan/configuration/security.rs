@@ -88,7 +88,7 @@ fn a_new_schedule_is_proved_before_any_timer_has_it() {
 #[test]
 fn status_fails_once_two_periods_have_passed_without_a_backup() {
     let mut site = Site::running(1, 0, "");
-    note(&mut site, "backup", r#"{"to": "/srv/backups", "every": 3600, "keep": 0, "recipients": []}"#);
+    note(&mut site, "backup", r#"{"to": "s3://backups", "every": 3600, "keep": 0, "recipients": []}"#);
     note(&mut site, "backup-last", "0");
     site.configure("backup: {recipients: age1ql3z7hjy54pw3hyww5ayyfg7zqgvc7w3j2elw8zmrj2kg5sfn9aqmcac8p}");
     refused(site.survey().up(), Exit::Refused, "change only with `backup.to`");

@@ -151,6 +151,10 @@ impl Site {
             (Action::DeleteNode(name), Some(cluster)) if late => {
                 self.clusters[cluster].nodes.retain(|_, node| node.name != *name)
             }
+            (Action::Other, Some(cluster)) if late && step.name == "note" => {
+                let notes = step.does::<kbs::cluster::settings::Patch>().map(|patch| patch.notes.clone());
+                self.clusters[cluster].stored.settings.extend(notes.into_iter().flatten());
+            }
             _ => {}
         }
         done

@@ -1,7 +1,7 @@
 //! What a host holds of its cluster outside the usual folders: what a reset erases there, and what it leaves.
 
 use crate::base::{items, joined};
-use crate::cluster::timers::backups::Schedule;
+use crate::cluster::timers::backups::{FOLDER, Schedule, short_id, stock};
 use crate::facts::{ENCRYPTION_FLAG, HostFacts, KUBELET_CONFIG, KUBELET_FLAGS, held_manifest, manifest_flag};
 use crate::host::kubelet;
 use crate::host::storage::mounts;
@@ -25,18 +25,21 @@ enum Kind {
     EtcdWal,
     PodLogs,
     AuditLog,
+    /// kbs's own folder of backups, and below it the ID of the cluster whose backups go.
+    Backups,
     /// A file or a folder that goes whole.
     Copy,
 }
 
 /// Each one's word in scripts and in the record, and what a question adds to its path.
-const KINDS: [(Kind, &str, &str); 7] = [
+const KINDS: [(Kind, &str, &str); 8] = [
     (Kind::Kubelet, "kubelet", " (the pods' files)"),
     (Kind::KubeletCerts, "kubelet-certs", " (the kubelet's keys)"),
     (Kind::Certs, "certs", " (the cluster's keys)"),
     (Kind::EtcdWal, "etcd-wal", " (etcd's log)"),
     (Kind::PodLogs, "pod-logs", " (the pods' logs)"),
     (Kind::AuditLog, "audit-log", " (the audit logs)"),
+    (Kind::Backups, "backups", " (the cluster's backups, unless you pass --keep-backups)"),
     (Kind::Copy, "copy", ""),
 ];
 
@@ -84,7 +87,7 @@ impl Place {
     }
 
     pub fn label(&self) -> String {
-        format!("{}{}", self.path, self.words().1)
+        format!("{}{}", if self.kind == Kind::Backups { FOLDER } else { &self.path }, self.words().1)
     }
 
     /// Whether it must go for the host to join again.
@@ -105,8 +108,10 @@ fn declared_backups(inventory: &Inventory) -> Option<&str> {
 }
 
 /// What the survey of a command that resets hosts for good must add to the probe.
-pub fn probe(inventory: &Inventory) -> Script {
+pub fn probe(inventory: &Inventory, keeps_backups: bool) -> Script {
     script!("cluster/remains/probe-remains")
+        .var("own_folder", FOLDER)
+        .flag("keeps_backups", keeps_backups)
         .var("backup_folder", declared_backups(inventory).unwrap_or(""))
         .var("audit_log", format!("{AUDIT_LOG_FOLDER}/audit.log"))
         .var("network_filesystems", NETWORK_FILESYSTEMS.join(","))
@@ -193,8 +198,27 @@ fn held(world: &World, machine: &Machine) -> BTreeSet<Place> {
     let logins = kubeconfigs(world, machine).into_iter().filter(|(_, is_ours)| *is_ours);
     let logins = logins.filter_map(|(path, _)| Place::new(Kind::Copy, path));
     // The record has the user's other files removed, and what was there before put back.
-    let found = probed(facts).filter_map(Place::parse).chain(logins).filter(|place| !is_in_files(facts, place));
+    let found = probed(facts).filter_map(Place::parse).filter(|place| place.kind != Kind::Backups);
+    let found = found.chain(logins).filter(|place| !is_in_files(facts, place)).chain(own_backups(world, machine));
     configured.chain(of_kubelet).chain(found).chain(facts.record.all("erase").filter_map(Place::parse)).collect()
+}
+
+/// A timer may take one after the probe has looked.
+fn own_backups(world: &World, machine: &Machine) -> Option<Place> {
+    let id = short_id(stock::cluster_id(world, machine)?);
+    let takes_them = machine.is_master() && Schedule::noted(world.cluster).own_folder;
+    let has_them = takes_them || stock::backups(machine.facts).any(|name| name.id == id);
+    Place::new(Kind::Backups, &format!("{FOLDER}/{id}")).filter(|_| has_them)
+}
+
+/// The one that holds `path`. A host that has its root on the network shares that with no other.
+pub fn network_mount<'m>(machine: &'m Machine, path: &str) -> Option<&'m str> {
+    let declared = (machine.settings.storage.mounts.iter())
+        .filter(|mount| mounts::filesystem(mount).is_some_and(|kind| NETWORK_FILESYSTEMS.contains(&kind)));
+    let mounted = probed(machine.facts).filter_map(|line| line.strip_prefix("shared "));
+    mounted
+        .chain(declared.map(|mount| mount.path.as_str()))
+        .find(|mount| *mount != "/" && Path::new(path).starts_with(mount))
 }
 
 fn is_in_files(host: &HostFacts, place: &Place) -> bool {
@@ -207,12 +231,8 @@ fn reason_to_keep(world: &World, machine: &Machine, place: &Place) -> Option<Str
         return None;
     }
     let facts = machine.facts;
-    // A host that has its root on the network shares that with no other.
     let holds_it = |folder: &&str| *folder != "/" && Path::new(&place.path).starts_with(folder);
-    let declared = (machine.settings.storage.mounts.iter())
-        .filter(|mount| mounts::filesystem(mount).is_some_and(|kind| NETWORK_FILESYSTEMS.contains(&kind)));
-    let mounted = probed(facts).filter_map(|line| line.strip_prefix("shared "));
-    if let Some(mount) = mounted.chain(declared.map(|mount| mount.path.as_str())).find(holds_it) {
+    if let Some(mount) = network_mount(machine, &place.path) {
         return Some(format!("other hosts may use the network mount {mount}"));
     }
     if let Some(folder) = backup_folders(world, facts).iter().map(String::as_str).find(holds_it) {
@@ -241,7 +261,10 @@ fn folders_with_backups(host: &HostFacts) -> BTreeSet<&str> {
 
 fn backup_folders(world: &World, host: &HostFacts) -> Vec<String> {
     let named = folders_with_backups(host).into_iter().chain(declared_backups(world.inventory)).map(String::from);
-    named.chain([Schedule::noted(world.cluster).to]).filter(|path| path.starts_with('/')).collect()
+    let kept = probed(host).filter_map(|line| line.strip_prefix("kept ")).map(String::from);
+    let scheduled =
+        Some(Schedule::noted(world.cluster)).filter(|schedule| !schedule.own_folder).map(|schedule| schedule.to);
+    named.chain(kept).chain(scheduled).filter(|path| path.starts_with('/')).collect()
 }
 
 /// The user's own folders and files, which stay even inside a folder that is erased.
@@ -254,13 +277,17 @@ pub fn spared(world: &World, machine: &Machine) -> BTreeSet<String> {
 
 /// A sentence for each secret of the cluster's that a reset leaves, since it is the user's to delete.
 pub fn staying(world: &World, machine: &Machine) -> Vec<String> {
-    let folders = folders_with_backups(machine.facts);
+    let mut folders = folders_with_backups(machine.facts);
+    let erased = own_backups(world, machine).filter(|place| reason_to_keep(world, machine, place).is_none());
+    let stays = |id: &str| erased.as_ref().is_none_or(|place| Path::new(&place.path) != Path::new(FOLDER).join(id));
+    folders.extend(stock::backups(machine.facts).any(|name| stays(&name.id)).then_some(FOLDER));
     let backups =
         folders.iter().map(|folder| format!("the backups in {folder} stay. They hold the cluster's keys and Secrets"));
     let is_a_backup = |path: &str| {
         path.ends_with(".backup") && folders.iter().any(|folder| Path::new(path).parent() == Some(Path::new(folder)))
     };
-    let kept = kept(world, machine).into_iter().filter(|(place, _)| !is_a_backup(&place.path));
+    let kept =
+        kept(world, machine).into_iter().filter(|(place, _)| place.kind != Kind::Backups && !is_a_backup(&place.path));
     let kept = kept.map(|(place, why)| format!("{} stays, since {why}", place.label()));
     let mixed = kubeconfigs(world, machine).into_iter().filter(|(_, is_ours)| !is_ours);
     let mixed = mixed

@@ -1,0 +1,118 @@
+//! The backup that `upgrade`, `readdress` and `restore` take first. It needs neither the API nor a running etcd.
+
+use super::attempt::{attempted, tolerate};
+use super::{Before, FOLDER, Name, Schedule, install_age, saving, short_id, stock};
+use crate::base::joined;
+use crate::graph::{Consent, Context, Step, Work};
+use crate::kube::Component;
+use crate::model::{Machine, World};
+use crate::remote::{Script, script};
+use anyhow::Result;
+use serde_json::{Value, json};
+use std::collections::BTreeSet;
+
+/// Of these backups in a cluster, and of the folders with data that was set aside on a master.
+const KEPT: usize = 3;
+/// In the record until a restore has ended: the backup from before its first try.
+const FIRST_TRY: &str = "saved-first";
+
+pub struct Save {
+    pub script: Script,
+    /// What deletes older ones once this one is stored, with its host.
+    pub pruning: Vec<(usize, Script)>,
+    /// A repair goes ahead whatever state the data is in.
+    pub is_needed: bool,
+}
+
+impl Work for Save {
+    async fn perform(&self, cx: &Context<'_>) -> Result<()> {
+        let work = async {
+            cx.change(&self.script).await?;
+            for (host, script) in &self.pruning {
+                cx.run.fleet.remotes[*host].change(script, &|_| {}).await?;
+            }
+            Ok(())
+        };
+        match work.await {
+            result if self.is_needed => result,
+            result => {
+                tolerate(cx, result);
+                Ok(())
+            }
+        }
+    }
+}
+
+/// The version, and the other members of cluster.json that the API would give.
+fn described(world: &World, machine: &Machine) -> (String, [Value; 4]) {
+    if let Some(cluster) = world.cluster {
+        let configs = [&cluster.config, &cluster.kubelet_config, &cluster.proxy_config].map(Value::clone);
+        let [config, kubelet, proxy] = configs;
+        return (cluster.version.to_string(), [config, kubelet, proxy, json!(cluster.settings)]);
+    }
+    // These only start the first master of a restore. The real ones are in the data.
+    let (spec, facts) = (&world.spec, machine.facts);
+    let mut config = spec.config.clone();
+    let controllers = facts.text(&Component::ControllerManager.manifest());
+    for (key, flag) in [("podSubnet", "cluster-cidr"), ("serviceSubnet", "service-cluster-ip-range")] {
+        if let Some(range) = controllers.and_then(|manifest| crate::facts::manifest_flag(manifest, flag)) {
+            config["networking"][key] = range.into();
+        }
+    }
+    let version = facts.api_version().unwrap_or(spec.version);
+    (version.to_string(), [config, spec.kubelet.clone(), spec.proxy.clone(), json!(spec.notes(world.inventory))])
+}
+
+fn erasing<T: std::fmt::Display>(paths: impl IntoIterator<Item = T>) -> Script {
+    script!("cluster/remains/erase").list("paths", paths)
+}
+
+/// What deletes those that a new one leaves no place for. The `source` of a restore and its first try's are the last to go.
+fn pruning(world: &World, id: &str, source: &str) -> Vec<(usize, Script)> {
+    let is_ours = |name: &Name| name.before.is_some() && name.id == short_id(id);
+    let own = |machine: &Machine| stock::backups(machine.facts).filter(is_ours).collect::<Vec<_>>();
+    let mut all = Vec::from_iter(world.machines.iter().flat_map(own).collect::<BTreeSet<_>>());
+    let is_first_try = |name: &str| world.machines.iter().any(|machine| machine.facts.record.has(FIRST_TRY, name));
+    all.sort_by_key(|name| source.contains(&name.to_string()) || is_first_try(&name.to_string()));
+    all.truncate(all.len().saturating_sub(KEPT - 1));
+    let on = |machine: &Machine| {
+        let surplus = own(machine).into_iter().filter(|name| all.contains(name));
+        let paths: Vec<_> = surplus.map(|name| format!("{FOLDER}/{name}")).collect();
+        (!paths.is_empty()).then(|| (machine.index, erasing(paths)))
+    };
+    world.machines.iter().filter_map(on).collect()
+}
+
+/// One after the other, on the master `machine`. `source` is text that names the backup which is being restored.
+/// `mark` notes that the command has begun. It is part of the same job, so a run that loses its connection saves only once.
+pub fn steps(world: &World, machine: &Machine, before: Before, source: &str, mark: Option<Script>) -> Vec<Step> {
+    let recipients = Schedule::wanted(world).recipients;
+    let id = stock::cluster_id(world, machine);
+    let (version, parts) = described(world, machine);
+    let script = saving(world, machine, before, id.unwrap_or(""), &version, parts);
+    let script = mark.into_iter().fold(script, Script::then);
+    let pruning = id.map(|id| pruning(world, id, source)).unwrap_or_default();
+    let save = Save { script, pruning, is_needed: before == Before::Upgrade };
+    let age = install_age(world, machine).filter(|_| !recipients.is_empty()).map(attempted);
+    age.into_iter().chain([Step::new(machine.index, "save", format!("take a backup to {FOLDER}"), save)]).collect()
+}
+
+/// For the end of a restore.
+pub fn forget_first_try<'w>(world: &'w World) -> impl Iterator<Item = Step> + 'w {
+    let marked = world.machines.iter().filter(|machine| machine.facts.record.get(FIRST_TRY).is_some());
+    let summary = "note that the restore has ended";
+    marked.map(move |machine| {
+        Step::script(machine.index, "record", summary, script!("cluster/backups/forget")).unchanging()
+    })
+}
+
+/// Erases the oldest data that was set aside on `machine`, where one more folder is about to be. That in `spared` stays.
+pub fn thin_out(machine: &Machine, spared: Option<&str>) -> Option<Step> {
+    let mut old: Vec<_> = stock::set_aside(machine.facts).collect();
+    old.truncate(old.len().saturating_sub(KEPT - usize::from(machine.facts.etcd_data)));
+    old.retain(|folder| spared.is_none_or(|spared| std::path::Path::new(spared) != std::path::Path::new(folder)));
+    let consent =
+        |folder| Consent::new("erase", format!("{}:{folder}", machine.host.host), ", with older data of etcd's");
+    let step = Step::script(machine.index, "erase", format!("erase {}", joined(&old, ", ")), erasing(&old));
+    (!old.is_empty()).then(|| step.asking(old.iter().map(consent)))
+}
