@@ -166,7 +166,8 @@ def test_the_pod_network_and_the_doctors_probes_work(site):
     site.kubectl("label", "namespace/default", "pod-security.kubernetes.io/enforce=privileged")
     # This runs commands in a pod, so the API server has verified a kubelet's certificate.
     site.assert_pods_connect("w1", "m1")
-    assert site.kbs("doctor", "-o", "json", "--probe-image", BUSYBOX).json["findings"] == []
+    found = site.kbs("doctor", "-o", "json", "--probe-image", BUSYBOX).json["findings"]
+    assert [finding for finding in found if "all backups lie on the masters" not in finding["message"]] == []
 
 
 def test_a_rotation_that_is_killed_in_each_stage_makes_one_key(site, capsys):
@@ -363,7 +364,7 @@ def test_an_adopted_cluster_with_its_own_key_is_hardened_and_upgraded(new_site):
     assert 'violates PodSecurity "baseline' in refusal_of_a_privileged_pod(site, "default")
     site.kbs("secrets", "rotate")
     assert keys_in_use("m1") == {"kbs-1"}
-    assert succeeds("m1", f"grep -q key1 /var/lib/etcd-before-{VERSION}.db.encryption.yaml")
+    assert succeeds("m1", "tar -xOf /var/backups/kbs/*.before-upgrade.backup cluster.json | grep key1 >/dev/null")
     assert_reads_secret(site, "before", "m1")
     assert_healthy(site, "m1")
     with altered("m1", f"mv {KEYS} /root/keys", f"mv /root/keys {KEYS}"):

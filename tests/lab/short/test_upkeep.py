@@ -48,6 +48,8 @@ def test_upgrade(site):
     site.kbs("upgrade", "-y")
     assert site.get("node", "m1")["status"]["nodeInfo"]["kubeletVersion"] == f"v{VERSION}"
     assert f"v{VERSION}" in site.kubectl("get", "--raw", "/version")
+    [saved] = [one["path"] for one in site.kbs("backup", "--list", "-o", "json").json["backups"] if one["before"] == "upgrade"]
+    assert site.kbs("restore", saved, "--verify", "-o", "json").json["version"] == OLD
 
 
 def test_certs_renew(site):

@@ -142,7 +142,7 @@ def test_down_after_an_upgrade_a_restore_and_a_move_leaves_only_the_backups(site
     needles |= key_lines("m1")
 
     question = site.kbs("down", code=4).text
-    for path in ("/var/lib/etcd-aside-", "/var/lib/etcd-before-", "/etc/kubernetes/tmp", "/etc/kubernetes/pki.old", "/root/.kube/config"):
+    for path in ("/var/lib/etcd-aside-", "/var/backups/kbs", "/etc/kubernetes/tmp", "/etc/kubernetes/pki.old", "/root/.kube/config"):
         assert f"{ip('m1')}:{path}" in question
     assert BACKUPS in warnings(site.kbs("down", "-y", "-o", "json"), "m1")
     left = holders("m1", needles)

@@ -129,7 +129,7 @@ def test_no_power_cut_loses_a_write_and_no_host_leaves_with_a_secret(new_site, s
     container = {"env": [variable], "volumeMounts": [{"name": "known", "mountPath": "/known"}]}
     site.run_pod("holder", hosts[-1], container=container, volumes=[{"name": "known", "secret": {"secretName": "known"}}])
     needles.update(*map(key_lines, hosts))
-    assert sh("m1", "ls -d /var/lib/etcd-*")
+    assert sh("m1", "ls /var/backups/kbs/*.before-*")
     for name in hosts[1:][-1:]:
         site.kbs("drain", "-y", ip(name))
         assert_holds_none(name, needles)

@@ -35,8 +35,8 @@ def assert_moved(site, *names, prefix="10.214.0."):
     site.kbs("plan", "--check")
 
 
-def saved_copies(name):
-    return sh(name, "ls -d /var/lib/etcd-aside-*/member/snap/db", check=False).split()
+def saved_copies():
+    return [path for name in MASTERS for path in sh(name, "ls /var/backups/kbs/*.before-readdress.backup", check=False).split()]
 
 
 class TestThreeMasters:
@@ -70,7 +70,7 @@ class TestThreeMasters:
         relist(site, MASTERS, ["w1"])
         site.kbs("readdress", old)
         assert_moved(site, *HOSTS)
-        assert len(saved_copies("m2")) == 1
+        assert len(saved_copies()) == 1
         assert not succeeds("m2", f"grep -rqwF {old} /etc/kubernetes /etc/kbs /var/lib/kubelet/kubeadm-flags.env")
         certificates = sh(
             "m2", "cd /etc/kubernetes/pki; for name in apiserver etcd/{server,peer}; do openssl x509 -text -in $name.crt; done"
@@ -78,7 +78,7 @@ class TestThreeMasters:
         assert old not in certificates
 
     def test_every_host_moves_at_once_though_two_masters_swap_and_kbs_is_killed_in_each_step(self, site):
-        identity, copies = cluster_id(site), len(saved_copies("m1"))
+        identity, copies = cluster_id(site), len(saved_copies())
         renumber(m1=octet("m3"), m3=octet("m1"), m2=octet("m2") + 20, w1=octet("w1") + 20)
         relist(site, MASTERS, ["w1"])
         assert "kbs restore" not in site.kbs("up", code=4).text
@@ -90,7 +90,7 @@ class TestThreeMasters:
         site.kbs("readdress", "--wait-lock", "1m")
         assert_moved(site, *HOSTS)
         assert cluster_id(site) == identity and site.get("configmap", "from-before")
-        assert len(saved_copies("m1")) == copies + 1
+        assert len(saved_copies()) == copies + 1
 
     def test_a_running_cluster_moves_to_another_network(self, site):
         site.edit(network={"nodes": "10.214.1.0/24"})
