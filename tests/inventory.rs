@@ -82,6 +82,7 @@ network:
   nodes: 198.51.100.0/24
   mtu: 1450
   kube_proxy: true
+  policies: true
   dns: {domain: cluster.local, upstream: [192.0.2.2]}
 registry:
   repository: registry.example.com/k8s

@@ -49,6 +49,11 @@ impl Store {
         self.bundle.is_some()
     }
 
+    /// False without a bundle.
+    pub fn bundle_lacks(&self, image: &str) -> bool {
+        self.bundle.as_ref().is_some_and(|bundle| !bundle.has_image(image))
+    }
+
     pub fn bundled_version(&self) -> Option<Version> {
         self.bundle.as_ref().map(|bundle| bundle.kubernetes)
     }

@@ -17,6 +17,9 @@ pub const CNI_PLUGINS: Version = Version::new(1, 9, 1);
 /// Public go.mod files require helm.sh/helm/v4 v4.3.2.
 pub const HELM: Version = Version::new(4, 3, 2);
 
+/// The tag v1.1.1 of kubernetes-sigs/kube-network-policies. The manifests on its main branch name this image.
+pub const POLICY_ENFORCER: &str = "registry.k8s.io/networking/kube-network-policies:v1.1.1";
+
 /// The crictl that this release's kubeadm needs, if it needs one.
 pub fn crictl_for(kubernetes: Version) -> Option<Version> {
     (kubernetes.minor < 31).then(|| Version::new(1, kubernetes.minor, 0))

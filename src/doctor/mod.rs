@@ -18,6 +18,7 @@ pub use pods::DEFAULT_IMAGE;
 use crate::base::Activity;
 use crate::cluster::control_plane::{Renderings, anonymous};
 use crate::cluster::health::{Health, checkup};
+use crate::cluster::network::policies::findings as enforcement;
 use crate::cluster::security::encryption;
 use crate::cluster::spread;
 use crate::cluster::timers;
@@ -48,6 +49,7 @@ pub async fn checkup(fleet: &Fleet, world: &World<'_>, backup: backups::Newest) 
     found.extend(spread::finding(world));
     found.extend(encryption::findings(world).into_iter().chain(timers::backups::findings(world, backup.time)));
     found.extend(backup.unseen);
+    found.extend(enforcement::errors(world));
     found.extend(
         crate::cluster::health::wait::explained(fleet, world.cluster.map(|cluster| cluster.via), world.health()).await,
     );
@@ -66,13 +68,16 @@ pub async fn examine(
     found.extend(hosts(&fleet.inventory, facts));
     found.extend(anonymous::warnings(world.inventory));
     found.extend(timers::backups::exposure(world));
+    found.extend(enforcement::warnings(world));
     found.extend(encryption::lack(world));
     found.extend(crate::cluster::settings::hand_edits(world, world.members(), renderings));
-    let (wires, pods, webhooks) = tokio::join!(
+    let (wires, (pods, enforced), webhooks) = tokio::join!(
         ports_and_storage(fleet, facts),
         pods_and_policies(fleet, world, probe_image.unwrap_or(DEFAULT_IMAGE)),
         dead_webhooks(fleet, facts)
     );
+    // A trial outweighs what the names of DaemonSets suggest.
+    found.retain(|finding| !(enforced == Some(true) && finding.check == enforcement::CHECK && finding.host.is_none()));
     found.extend(wires.into_iter().chain(pods).chain(webhooks));
     found.sort_by_key(|finding| finding.severity);
     found
@@ -96,16 +101,17 @@ async fn dead_webhooks(fleet: &Fleet, facts: &Facts) -> Vec<Finding> {
     }
 }
 
-async fn pods_and_policies(fleet: &Fleet, world: &World<'_>, image: &str) -> Vec<Finding> {
-    let Some(cluster) = world.cluster else { return Vec::new() };
+/// Also says whether a NetworkPolicy was enforced, if that could be seen.
+async fn pods_and_policies(fleet: &Fleet, world: &World<'_>, image: &str) -> (Vec<Finding>, Option<bool>) {
+    let Some(cluster) = world.cluster else { return Default::default() };
     let policies = Policies::read(&fleet.kube(cluster.via)).await;
     let (mut found, enforced) =
         pods::probe(fleet, world.facts, image, policies.as_ref().is_ok_and(Policies::can_be_tried)).await;
     found.extend(match policies {
-        Ok(policies) => policies.finding(&world.spec, enforced),
+        Ok(policies) => policies.finding(world, enforced),
         Err(error) => Some(unchecked("network policies", &error)),
     });
-    found
+    (found, enforced)
 }
 
 /// Together, so that each host is asked once.

@@ -2,10 +2,9 @@
 
 use super::gather;
 use super::pods::NAMESPACE;
-use crate::cluster::network;
+use crate::cluster::network::policies;
 use crate::kube::Kube;
-use crate::model::spec::Spec;
-use crate::model::{Finding, some_of};
+use crate::model::{Finding, World, some_of};
 use anyhow::Result;
 use serde_json::Value;
 
@@ -37,26 +36,32 @@ impl Policies {
         !self.names.is_empty() && !self.admits_the_probe
     }
 
-    /// `enforced` is what a trial showed. Without one, only the pod network's name tells.
-    pub fn finding(&self, spec: &Spec, enforced: Option<bool>) -> Option<Finding> {
-        let (names, name) =
-            (some_of(&self.names), if spec.has_own_network() { format!(", {},", spec.cni) } else { String::new() });
-        let idle = format!("the pod network{name} does not enforce these NetworkPolicies: {names}");
+    /// `enforced` is what a trial showed.
+    pub fn finding(&self, world: &World, enforced: Option<bool>) -> Option<Finding> {
+        let (names, spec) = (some_of(&self.names), &world.spec);
+        let has_enforcer = policies::is_installed(world) || policies::has_another(world);
         let (message, fix) = match enforced {
             _ if self.names.is_empty() => return None,
             Some(true) => return None,
-            Some(false) => (
-                idle,
-                "a probe pod reached a pod that a policy closes. Add a controller that enforces them, or build the cluster with `cni: cilium` or `cni: calico`",
-            ),
-            None if spec.has_own_network() && !network::is_chart(spec) => {
-                (idle, "they block nothing unless you have added a controller that enforces them")
+            Some(false) => {
+                let name = if spec.has_own_network() { format!(", {},", spec.cni) } else { String::new() };
+                let next = match has_enforcer {
+                    true => "Look at the other findings, and at the log of the cluster's enforcer".into(),
+                    false => format!("Put `{}` in the inventory, and run `kbs up`", policies::TURN_ON),
+                };
+                (
+                    format!("the pod network{name} does not enforce these NetworkPolicies: {names}"),
+                    format!("a probe pod reached a pod that a policy closes. {next}"),
+                )
             }
+            // The ordinary survey has told, or the inventory declines.
+            None if spec.has_own_network() && !has_enforcer => return None,
             None => (
                 format!("it is not known whether these NetworkPolicies are enforced: {names}"),
-                "the trial needs probe pods that reach each other, and no policy that opens every pod in kube-system",
+                "the trial needs probe pods that reach each other, and no policy that opens every pod in kube-system"
+                    .into(),
             ),
         };
-        Some(Finding::warning("NetworkPolicy", message, fix))
+        Some(Finding::warning(policies::findings::CHECK, message, fix))
     }
 }

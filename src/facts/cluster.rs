@@ -4,6 +4,7 @@ use crate::base::{Problem, Version};
 use crate::inventory::Endpoint;
 use crate::kube::batch::Call;
 use crate::kube::etcd::{self, Member};
+use crate::kube::policies::{Enforcer, NetworkPolicy};
 use crate::kube::{DaemonSet, HostPort, Kube, Lease, List, Node, Pod, SETTINGS_MAP};
 use crate::kube::{pod_template, replicas};
 use crate::remote::script;
@@ -44,6 +45,10 @@ pub struct ClusterFacts {
     pub daemon_sets: Vec<DaemonSet>,
     /// Of every DaemonSet.
     pub host_ports: Vec<HostPort>,
+    /// The DaemonSets that enforce NetworkPolicies.
+    pub enforcers: Vec<Enforcer>,
+    /// The first two NetworkPolicies, each as `NAMESPACE/NAME`.
+    pub policies: Vec<String>,
     pub leases: Vec<Lease>,
 }
 
@@ -70,7 +75,7 @@ fn list<T: DeserializeOwned>(text: &str, what: &str) -> Result<Vec<T>> {
     Ok(serde_json::from_str::<List<T>>(text).with_context(|| format!("cannot read the list of {what}"))?.items)
 }
 
-const PATHS: [(&str, &str); 8] = [
+const PATHS: [(&str, &str); 9] = [
     ("namespace", "/api/v1/namespaces/kube-system"),
     ("nodes", "/api/v1/nodes"),
     ("configmaps", "/api/v1/namespaces/kube-system/configmaps"),
@@ -78,6 +83,8 @@ const PATHS: [(&str, &str); 8] = [
     ("daemonsets", "/apis/apps/v1/daemonsets"),
     ("pods", "/api/v1/pods?fieldSelector=spec.hostNetwork=true"),
     ("dns-pods", "/api/v1/namespaces/kube-system/pods?labelSelector=k8s-app=kube-dns"),
+    // Without those of the doctor's probe.
+    ("policies", "/apis/networking.k8s.io/v1/networkpolicies?limit=2&labelSelector=%21kbs-doctor"),
     ("leases", "/apis/coordination.k8s.io/v1/namespaces/kube-system/leases"),
 ];
 
@@ -117,7 +124,9 @@ fn read<'t>(section: impl Fn(&'static str) -> &'t str, members: &str, via: usize
     let version = config["kubernetesVersion"].as_str().and_then(Version::find_in);
     let nodes: Vec<Node> = list(section("nodes"), "nodes")?;
     let id = cluster_id(section("namespace"))?;
-    let mut daemon_sets: Vec<DaemonSet> = list(section("daemonsets"), "DaemonSets")?;
+    let all_sets = list(section("daemonsets"), "DaemonSets")?;
+    let enforcers = all_sets.iter().filter_map(Enforcer::of).collect();
+    let mut daemon_sets: Vec<_> = all_sets.into_iter().map(DaemonSet::from).collect();
     let host_ports = daemon_sets.iter().flat_map(|set| set.host_ports.clone()).collect();
     daemon_sets.retain(|set| set.is_proxy() || set.is_pod_network);
     let mut host_pods: BTreeMap<_, Vec<_>> = BTreeMap::new();
@@ -149,6 +158,8 @@ fn read<'t>(section: impl Fn(&'static str) -> &'t str, members: &str, via: usize
         host_pods,
         daemon_sets,
         host_ports,
+        enforcers,
+        policies: list(section("policies"), "NetworkPolicies")?.into_iter().map(NetworkPolicy::name).collect(),
         leases: list(section("leases"), "leases")?,
         kubelet_config: document("kubelet-config", "kubelet")?,
         proxy_config: document("kube-proxy", "config.conf")?,

@@ -207,7 +207,7 @@ const API: &[Key] = &[
 
 #[rustfmt::skip]
 const NETWORK: &[Key] = &[
-    key("cni", Choice(POD_NETWORKS), "The pod network. `cilium` and `calico` enforce NetworkPolicy; `bridge` needs one L2 segment; with `none`, bring your own. Default: `flannel`."),
+    key("cni", Choice(POD_NETWORKS), "The pod network. `bridge` needs one L2 segment; with `none`, bring your own. Default: `flannel`."),
     key("manifest", Either(is::path_or_url, &Table(&[MANIFEST])), "A file or URL that replaces the pinned manifest."),
     key("values", FreeForm, "With `cilium` or `calico`: Helm values, merged over those that kbs sets."),
     key("version", Text(is::full_version), "With `cilium` or `calico`: its release, such as `1.20.1`. Default: the one that runs, else the pinned one."),
@@ -215,6 +215,7 @@ const NETWORK: &[Key] = &[
     key("services", RANGES, "The Services' range, or two for dual stack. Default: `10.96.0.0/12`, or `fd00:10:96::/112` where no host has IPv4."),
     key("nodes", RANGES, "Picks the node's address on hosts that have several."),
     key("mtu", Number(576, 65535), "The pod network's MTU."),
+    key("policies", Bool, "Enforce NetworkPolicies. `cilium` and `calico` always do. Default: what runs, and `true` in a new cluster with `flannel`."),
     key("kube_proxy", Bool, "Run kube-proxy. Default: `true`."),
     key("dns", Table(&[DNS]), "Cluster DNS."),
 ];

@@ -309,6 +309,7 @@ pub struct Network {
     pub nodes: Vec<IpNet>,
     pub mtu: Option<u32>,
     pub kube_proxy: Option<bool>,
+    pub policies: Option<bool>,
     pub dns_domain: Option<String>,
     pub dns_upstream: Vec<IpAddr>,
 }

@@ -47,6 +47,7 @@ pub fn resolved(inventory: &Inventory) -> Map<String, Value> {
             "services": network.services,
             "nodes": network.nodes,
             "mtu": network.mtu,
+            "policies": network.policies,
             "kube_proxy": network.kube_proxy,
             "dns": {"domain": network.dns_domain, "upstream": network.dns_upstream},
         },

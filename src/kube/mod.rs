@@ -8,6 +8,7 @@ pub mod kubeconfig;
 mod node;
 pub mod objects;
 pub mod placement;
+pub mod policies;
 pub mod selector;
 pub mod static_pod;
 mod watch;

@@ -1,6 +1,8 @@
 //! The keys of kbs's ConfigMap that several features read. docs/formats.md describes them.
 
 pub const PROFILE: &str = "profile";
+/// `true` where NetworkPolicies are to be enforced.
+pub const POLICIES: &str = "policies";
 pub const AUTO_RENEW: &str = "auto-renew";
 pub const ENCRYPTED_WITH: &str = "encrypted-with";
 pub const ROTATING_FROM: &str = "rotating-from";

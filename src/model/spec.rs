@@ -1,6 +1,6 @@
 //! The cluster's settings: the inventory's, laid over what runs or over the defaults.
 
-use super::notes::{AUTO_RENEW, CNI_VERSION, ENCRYPTED_WITH, FIRST_KEY, PROFILE};
+use super::notes::{AUTO_RENEW, CNI_VERSION, ENCRYPTED_WITH, FIRST_KEY, POLICIES, PROFILE};
 use super::standing::name::Name;
 use super::world::World;
 use crate::base::merge::{Zeros, merge, merged};
@@ -43,6 +43,8 @@ pub struct Spec {
     pub mtu: Option<u32>,
     /// Whether there is only one node, once every listed host has joined.
     pub is_single_node: bool,
+    /// Whether kbs sees to it that NetworkPolicies are enforced.
+    pub policies: bool,
     pub external_cloud: bool,
     pub cis: bool,
     /// `None` in a cluster that was never told, whose masters stay as they are.
@@ -212,6 +214,10 @@ impl Spec {
             cni_version: inventory.network.version.as_ref().or(noted(CNI_VERSION)).cloned(),
             mtu: inventory.network.mtu.or_else(|| noted("mtu")?.parse().ok()),
             is_single_node: inventory.hosts.len() == 1 && base.nodes.len() <= 1,
+            policies: inventory.network.policies.unwrap_or(match running {
+                Some(cluster) => cluster.noted(POLICIES).is_some(),
+                None => cni.unwrap_or(unless_found) == "flannel",
+            }),
             external_cloud: inventory.external_cloud || noted("cloud").is_some(),
             cis: inventory.security.cis.unwrap_or(noted(PROFILE).is_some_and(|name| name == "cis")),
             auto_renew: inventory
@@ -267,6 +273,7 @@ impl Spec {
         notes.insert(INIT, init_hash(inventory));
         notes.extend(self.vip.map(|vip| ("vip", vip.to_string())));
         notes.extend(self.mtu.map(|mtu| ("mtu", mtu.to_string())));
+        notes.extend(self.policies.then(|| (POLICIES, "true".into())));
         notes.extend(self.external_cloud.then(|| ("cloud", "external".into())));
         notes.extend(self.cis.then(|| (PROFILE, "cis".into())));
         notes.extend(self.auto_renew.map(|on| (AUTO_RENEW, on.to_string())));

@@ -40,6 +40,8 @@ pub struct World<'a> {
 pub struct Setting {
     pub version: Version,
     pub bundled: bool,
+    /// Whether there is a bundle, and it has no image to enforce NetworkPolicies with.
+    pub lacks_enforcer: bool,
     pub timeouts: Timeouts,
 }
 
@@ -121,7 +123,10 @@ impl Machine<'_> {
 
 impl<'a> World<'a> {
     pub fn new(inventory: &'a Inventory, facts: &'a Facts, setting: Setting) -> Self {
-        Self::with_spec(inventory, facts, Spec::new(inventory, facts, facts.cluster.as_ref(), setting.version), setting)
+        let mut spec = Spec::new(inventory, facts, facts.cluster.as_ref(), setting.version);
+        // A default gives way to what a closed network has.
+        spec.policies &= !(setting.lacks_enforcer && facts.cluster.is_none() && inventory.network.policies.is_none());
+        Self::with_spec(inventory, facts, spec, setting)
     }
 
     pub fn with_spec(inventory: &'a Inventory, facts: &'a Facts, spec: Spec, setting: Setting) -> Self {

@@ -54,10 +54,11 @@ pub async fn bundle(app: &App, args: &BundleArgs) -> Result<(), Failure> {
     let spec = Spec::new(&inventory, &Facts::default(), None, artifacts::KUBERNETES);
     let own = network::named(&spec.cni);
     inventory.charts.extend(own.map(|own| own.charts(&spec, &inventory.network.values)).unwrap_or_default());
+    let enforcer = (spec.policies && !network::is_chart(&spec)).then(|| artifacts::POLICY_ENFORCER.to_owned());
     let request = BundleRequest {
         path: args.path.clone(),
         arches: args.arch.clone(),
-        images: own.into_iter().flat_map(|own| own.images(&spec)).chain(args.image.clone()).collect(),
+        images: own.into_iter().flat_map(|own| own.images(&spec)).chain(enforcer).chain(args.image.clone()).collect(),
         os_packages: os_packages(&inventory, &os::DEBIAN).into_iter().collect(),
         timeout: Timeouts::new(app.global.timeout).step,
     };

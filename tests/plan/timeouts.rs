@@ -20,7 +20,7 @@ fn limits(plan: &Plan, name: &str, timeout: u64) -> BTreeSet<u64> {
 }
 
 fn hurried(version: Version) -> Setting {
-    Setting { version, bundled: false, timeouts: Timeouts::new(Some(Duration::from_secs(120))) }
+    Setting { version, bundled: false, lacks_enforcer: false, timeouts: Timeouts::new(Some(Duration::from_secs(120))) }
 }
 
 #[test]

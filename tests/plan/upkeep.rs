@@ -6,6 +6,7 @@ mod evictions;
 mod moves;
 mod networks;
 mod nodes;
+mod policies;
 mod rolls;
 mod unfinished;
 mod upgrades;

@@ -21,7 +21,13 @@ remove_filters() {
     done
   done
 }
+# Adding the table first makes this safe where there is none.
+remove_policy_table() {
+  set -- "add table inet $policy_table; delete table inet $policy_table"
+  if has nft; then nft "$1"; else in_proxy_image /usr/sbin/nft "$1"; fi
+}
 clear_leftovers() {
+  [ -z "$policy_table" ] || remove_policy_table || note "nftables' table $policy_table may stay until the next boot"
   [ -n "$left_words" ] || return 0
   ! has tc || remove_filters
   each remove_links "$left_links"

@@ -85,6 +85,10 @@ impl Bundle {
         self.entry(&images_entry(arch), &format!("images for {arch}"))
     }
 
+    pub fn has_image(&self, name: &str) -> bool {
+        self.index.images.iter().any(|image| image == name)
+    }
+
     fn entry(&self, name: &str, what: &str) -> Result<Blob> {
         self.entries.get(name).cloned().ok_or_else(|| {
             anyhow!(

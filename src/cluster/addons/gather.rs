@@ -3,11 +3,14 @@
 use super::{Addon, Content, Id, notes};
 use crate::artifacts::Store;
 use crate::base::{one_line, sha256};
-use crate::cluster::network::{self, PodNetwork};
+use crate::cluster::network::{self, PodNetwork, policies};
 use crate::inventory::{Chart, ChartSource, Manifest};
+use crate::kube::policies::Enforcer;
 use crate::model::spec::Spec;
 use crate::model::{World, some_of};
 use anyhow::Result;
+use k8s_openapi::api::apps::v1::DaemonSet;
+use serde::Deserialize;
 use serde_json::json;
 use std::collections::BTreeSet;
 use std::time::Duration;
@@ -33,8 +36,18 @@ pub async fn gather(store: &Store, world: &World<'_>) -> Result<Vec<Addon>> {
     for chart in &world.inventory.charts {
         addons.push(of_chart(store, chart.clone()).await?);
     }
+    if policies::is_wanted(world) && (policies::is_installed(world) || !addons.iter().any(brings_an_enforcer)) {
+        let behind_network = addons.iter().take_while(|addon| addon.is_network).count();
+        addons.insert(behind_network, Addon::of_manifest(Id::Policies, policies::objects::manifest(&world.spec)));
+    }
     let declared: BTreeSet<_> = addons.iter().flat_map(crds_in).collect();
     Ok(addons.into_iter().map(|addon| Addon { yields: declared.clone(), ..addon }).collect())
+}
+
+fn brings_an_enforcer(addon: &Addon) -> bool {
+    let Content::Manifest { objects: Ok(objects), .. } = &addon.content else { return false };
+    let sets = objects.iter().filter(|object| object["kind"] == "DaemonSet");
+    sets.filter_map(|set| DaemonSet::deserialize(set).ok()).any(|set| Enforcer::of(&set).is_some())
 }
 
 fn crds_in(addon: &Addon) -> Vec<String> {

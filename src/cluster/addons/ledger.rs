@@ -125,7 +125,7 @@ impl Ledger {
         let Self { mut objects, mut releases } = live.ledger.clone();
         objects.retain(|name, _| live.may_exist(name));
         releases.retain(|name, _| live.releases.contains_key(name));
-        for addon in addons.iter().filter(|addon| !addon.is_network) {
+        for addon in addons.iter().filter(|addon| !addon.is_of_network()) {
             let was_applied = addon.id.noted(notes).is_some();
             if let Id::Chart(name) = &addon.id {
                 releases.entry(name.clone()).or_insert(was_applied || !live.releases.contains_key(name));

@@ -1,4 +1,4 @@
-//! What goes into the cluster once its API answers: the pod network, storage, manifests, then charts.
+//! What goes into the cluster once its API answers: the pod network, its policies' enforcer, storage, manifests, then charts.
 //! kbs's ConfigMap holds a hash of each as last applied. One that has not changed is only repaired.
 
 mod apply;
@@ -38,6 +38,8 @@ use std::sync::Arc;
 #[derive(Clone, Debug)]
 pub enum Id {
     PodNetwork,
+    /// The enforcer of NetworkPolicies.
+    Policies,
     LocalVolumes,
     /// Its URL, or its path from the inventory's folder.
     Manifest(String),
@@ -50,6 +52,7 @@ impl Id {
     pub fn key(&self) -> String {
         match self {
             Self::PodNetwork => "applied-pod-network".into(),
+            Self::Policies => "applied-policies".into(),
             Self::LocalVolumes => "applied-local-volumes".into(),
             Self::Manifest(source) => format!("applied-manifest-{}", &sha256(source)[..16]),
             Self::Chart(release) => format!("applied-chart-{}", &sha256(release)[..16]),
@@ -70,6 +73,7 @@ impl Id {
     fn label(&self) -> String {
         match self {
             Self::PodNetwork => "the pod network".into(),
+            Self::Policies => "the enforcer of NetworkPolicies".into(),
             Self::LocalVolumes => "the local volumes".into(),
             Self::Manifest(source) => source.clone(),
             Self::Chart(release) => format!("the chart {release}"),
@@ -145,6 +149,11 @@ impl Addon {
         !matches!(self.id, Id::LocalVolumes) && !self.is_as_installed && self.id.noted(notes) != Some(&self.hash)
     }
 
+    /// Whether it comes from `network`. Those go first, and `--prune-add-ons` leaves them alone.
+    fn is_of_network(&self) -> bool {
+        self.is_network || matches!(self.id, Id::Policies)
+    }
+
     /// For its objects that name none.
     fn namespace(&self) -> &str {
         if let Content::Chart(chart) = &self.content { &chart.namespace } else { "default" }
@@ -182,7 +191,7 @@ pub fn apply(plan: &mut Plan, world: &World, request: &Request, api: Option<Step
     let (notes, review) = (notes(world), &request.review);
     review.warnings.iter().for_each(|warning| plan.warn(None, warning));
     plan.problems.extend(review.problem.clone());
-    let (network, others): (Vec<_>, Vec<_>) = request.addons.iter().partition(|addon| addon.is_network);
+    let (network, others): (Vec<_>, Vec<_>) = request.addons.iter().partition(|addon| addon.is_of_network());
     let brings_images = world.setting.bundled && request.addons.iter().any(|addon| addon.has_changed(notes));
     let imports = if brings_images { import_images(plan, world, request) } else { Vec::new() };
 

@@ -62,7 +62,12 @@ pub fn questions(host: &Host) -> Questions {
             .collect(),
         units: owned(&[&checkup::UNITS[..], &units, &timers::UNITS, &managers.map(|(unit, ..)| unit)].concat()),
         modules: kernel::modules(&host.settings, true).map(Into::into).collect(),
-        extra: vec![firewall::probe(), network::rules::probe(), timers::backups::stock::probe()],
+        extra: vec![
+            firewall::probe(),
+            network::rules::probe(),
+            network::policies::host::probe(),
+            timers::backups::stock::probe(),
+        ],
         sysctls: kernel::sysctls(&host.settings, needs).into_keys().collect(),
         shown: owned(&[&shown[..], &kernel::FILES, &KUBELET_UNITS, &managers.map(|(_, path, _)| path)].concat()),
         hashed: owned(&modes::KUBECONFIGS),

@@ -20,6 +20,7 @@ fn parts(world: &World, machine: &Machine) -> Vec<Part> {
         prepare::kubelet_part(world, machine, true, false),
         balancer::part(&balancer::config(&[].into()), facts),
         firewall::recorded(),
+        network::policies::host::part(facts, true),
         network_managers::part(facts),
         locksmith::part(machine),
     ]);

@@ -5,6 +5,7 @@ pub mod calico;
 pub mod cilium;
 pub mod flannel;
 pub mod mtu;
+pub mod policies;
 pub mod rules;
 
 use super::up::Placed;
@@ -173,12 +174,14 @@ pub fn leftovers(world: &World, machine: &Machine) -> Script {
         |name: &str| world.spec.cni == name || machine.facts.cni_configs().any(|(path, _)| path.contains(name));
     let all: Vec<_> = ALL.iter().filter(|network| is_here(network.name())).map(|network| network.leftovers()).collect();
     let every = |part: fn(&Leftovers) -> &'static [&'static str]| all.iter().flat_map(part);
+    let has_enforcer = world.spec.policies || policies::host::has_traces(machine.facts);
     script!("cluster/network/leftovers")
         .list("left_links", every(|left| left.links))
         .list("left_mounts", every(|left| left.mounts))
         .list("left_paths", every(|left| left.paths))
         .list("left_protocols", every(|left| left.route_protocols))
         .var("left_words", crate::base::joined(every(|left| left.words), "|"))
+        .var("policy_table", if has_enforcer { policies::objects::TABLE } else { "" })
 }
 
 /// What a new cluster would apply.

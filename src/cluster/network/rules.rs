@@ -40,12 +40,13 @@ pub fn repair_proxy(world: &World, machine: &Machine) -> Option<Step> {
     let set = cluster.daemon_sets.iter().find(|set| set.is_proxy())?;
     let pod = cluster.host_pods.get(&machine.name)?.iter().find(|pod| set.owns(pod))?;
     let summary = "restart kube-proxy, whose iptables rules are gone";
-    Some(Step::new(machine.index, "kube-proxy", summary, ReplaceProxy(pod.name.clone())))
+    Some(Step::new(machine.index, "kube-proxy", summary, ReplacePod(pod.name.clone())))
 }
 
-struct ReplaceProxy(String);
+/// Deletes this pod of kube-system, which its DaemonSet makes again.
+pub struct ReplacePod(pub String);
 
-impl Work for ReplaceProxy {
+impl Work for ReplacePod {
     async fn perform(&self, cx: &Context<'_>) -> Result<()> {
         let arguments = ["-n", "kube-system", "delete", "pod", "--ignore-not-found", "--wait=false", "--", &self.0];
         retry(cx.patience(), async || cx.kube().run(&arguments, "").await).await.map(drop)

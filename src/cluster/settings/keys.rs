@@ -110,6 +110,7 @@ fn of_network(world: &World, cluster: &ClusterFacts) -> Vec<String> {
     let reasons = [
         network::unapplied(world),
         network::unfit_release(inventory),
+        network::policies::refusal(world),
         (new_mtu && !world.spec.has_own_network())
             .then(|| format!("`network.mtu` does not reach a pod network that kbs did not install. {UNDO}")),
         (has_other_proxy && !inventory.kubeadm.proxy.is_empty()).then(|| {

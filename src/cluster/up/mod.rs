@@ -91,6 +91,7 @@ pub fn plan(world: &World, request: &Request) -> Result<Plan, Failure> {
     let ready =
         finish(&mut plan, world, request, &placed, &reconfigured, &networking, applied.or(api).or(preparer.roll.last));
     follow_up(&mut plan, world, request, &placed, ready);
+    network::policies::steps::add(&mut plan, world, request, &placed, applied.or(api).or(preparer.roll.last), ready);
     if let Some(removal) = request.prune.filter(|_| !pruned.is_empty()) {
         let all = plan.all_of(ready.into_iter().chain(placed.iter().filter_map(|(_, joined)| *joined)));
         let gone = remove::take_out(&mut plan, world, &mut clearer, &pruned, removal, all)?;

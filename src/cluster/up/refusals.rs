@@ -95,6 +95,9 @@ pub(super) fn refusals(plan: &mut Plan, world: &World, request: &Request, joinin
             problems.push(Problem::refused("plan", NO_ENDPOINT));
         }
     }
+    if fresh {
+        problems.extend(network::policies::refusal(world).map(|why| Problem::refused("plan", why)));
+    }
     if !request.joins_only {
         problems.extend(
             security::refusals(plan, world, &|index| request.covers(index)).into_iter().chain(backups::refusal(world)),

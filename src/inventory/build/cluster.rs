@@ -47,8 +47,15 @@ impl Builder<'_> {
                 self.diagnostics.at(given, format!("`network.{key}` needs `cni: cilium` or `cni: calico`"))
             });
         }
+        let policies = node.parsed("policies");
+        if let (Some(name @ ("cilium" | "calico")), Some(false), Some(given)) =
+            (cni.as_deref(), policies, node.get("policies"))
+        {
+            self.diagnostics.at(given, format!("`cni: {name}` enforces NetworkPolicies itself. Leave `policies` out"));
+        }
         Network {
             cni,
+            policies,
             values: crate::inventory::free_form::values(node.get("values")),
             version: node.string("version"),
             manifest: node.get("manifest").and_then(|manifest| self.manifest(manifest)),

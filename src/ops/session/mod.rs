@@ -155,7 +155,8 @@ impl<'a> Session<'a> {
     }
 
     pub fn setting(&self, version: Version) -> Setting {
-        Setting { version, bundled: self.store.has_bundle(), timeouts: self.fleet.timeouts }
+        let lacks_enforcer = self.store.bundle_lacks(crate::artifacts::POLICY_ENFORCER);
+        Setting { version, bundled: self.store.has_bundle(), lacks_enforcer, timeouts: self.fleet.timeouts }
     }
 
     /// The world at the version that runs.

@@ -34,7 +34,7 @@ pub struct Survey {
 
 impl Survey {
     pub fn setting(&self) -> Setting {
-        Setting { version: self.version, bundled: false, timeouts: Timeouts::new(None) }
+        Setting { version: self.version, bundled: false, lacks_enforcer: false, timeouts: Timeouts::new(None) }
     }
 
     pub fn world(&self) -> World<'_> {
