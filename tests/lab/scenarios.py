@@ -5,14 +5,17 @@ import contextlib
 import functools
 import http.server
 import json
+import os
 import re
 import shlex
+import shutil
 import subprocess
 import threading
 import time
+from pathlib import Path
 
 import yaml
-from harness import BUSYBOX, GATEWAY, SERVE, STATE, VERSION, Result, ip, pod_spec, reboot, resource, service, sh, succeeds, until
+from harness import BUSYBOX, GATEWAY, ROOT, SERVE, STATE, VERSION, Result, ip, pod_spec, reboot, resource, service, sh, succeeds, until
 
 # The contract fixes no one exit code for a failed preflight.
 PREFLIGHT_EXITS = (1, 2, 4)
@@ -165,6 +168,19 @@ def assert_untouched(*names):
 
 def has_joined(name):
     return succeeds(name, "test -e /etc/kubernetes/kubelet.conf")
+
+
+def serve_flannel():
+    """Flannel and the enforcer of policies, under upstream's names, so that the inventory needs no `network` at all."""
+    folder = Path(os.environ["KBS_LAB_FLANNEL"])
+    release = re.search(r'RELEASE: &str = "(.*)"', (ROOT / "src/cluster/network/flannel.rs").read_text())[1]
+    enforcer = re.search(r'POLICY_ENFORCER: &str = "(.*)"', (ROOT / "src/artifacts/versions.rs").read_text())[1]
+    served = STATE / f"www/raw.githubusercontent.com/flannel-io/flannel/{release}/Documentation"
+    served.mkdir(parents=True, exist_ok=True)
+    manifest = Path(shutil.copy(folder / "kube-flannel.yml", served))
+    for image in {enforcer, *re.findall(r"image: (\S+)", manifest.read_text())}:
+        places = [f"docker-archive:{folder}/images.tar:{image}", f"docker://{GATEWAY}:5000/{image.split('/', 1)[1]}"]
+        subprocess.run(["skopeo", "copy", "-q", "--dest-tls-verify=false", *places], check=True)
 
 
 def refresh_kubeconfig(site):

@@ -1,13 +1,9 @@
 """The default pod network, behind firewalls. docs/testing.md says what the folder in KBS_LAB_FLANNEL holds."""
 
 import os
-import re
-import shutil
-import subprocess
-from pathlib import Path
 
 import pytest
-from harness import GATEWAY, ROOT, SERVE, STATE, ip, resource, sh, succeeds
+from harness import GATEWAY, SERVE, ip, sh, succeeds
 from scenarios import (
     FIREWALLD,
     UFW,
@@ -16,28 +12,16 @@ from scenarios import (
     assert_firewalls_hold,
     assert_untouched,
     errors,
-    findings,
     firewall_rules,
     in_background,
+    serve_flannel,
 )
 
-FOLDER = Path(os.environ.get("KBS_LAB_FLANNEL", ""))
 pytestmark = [
     pytest.mark.long,
     pytest.mark.small,
     pytest.mark.skipif("KBS_LAB_FLANNEL" not in os.environ, reason="KBS_LAB_FLANNEL is not set"),
 ]
-
-
-def serve_flannel():
-    """Under upstream's names, so that the inventory needs no `network.manifest`."""
-    release = re.search(r'RELEASE: &str = "(.*)"', (ROOT / "src/cluster/network/flannel.rs").read_text())[1]
-    served = STATE / f"www/raw.githubusercontent.com/flannel-io/flannel/{release}/Documentation"
-    served.mkdir(parents=True, exist_ok=True)
-    manifest = Path(shutil.copy(FOLDER / "kube-flannel.yml", served))
-    for image in set(re.findall(r"image: (\S+)", manifest.read_text())):
-        places = [f"docker-archive:{FOLDER}/images.tar:{image}", f"docker://{GATEWAY}:5000/{image.split('/', 1)[1]}"]
-        subprocess.run(["skopeo", "copy", "-q", "--dest-tls-verify=false", *places], check=True)
 
 
 @pytest.fixture(scope="module")
@@ -84,10 +68,12 @@ def test_a_new_mtu_is_in_effect_when_up_returns(site):
     site.kbs("plan", "--check")
 
 
-def test_doctor_says_that_no_policy_is_enforced(site):
-    site.apply(resource("networking.k8s.io/v1", "NetworkPolicy", "deny-all", spec={"podSelector": {}, "policyTypes": ["Ingress"]}))
-    assert "does not enforce these NetworkPolicies: default/deny-all" in findings(site, None, code=0)
-    site.kubectl("delete", "networkpolicy", "deny-all")
+def test_each_node_has_the_enforcer_of_policies_and_it_comes_back(site):
+    site.kubectl("-n", "kube-system", "delete", "daemonset", "kbs-network-policies")
+    site.kbs("plan", "--check", code=5)
+    site.kbs("up")
+    site.kubectl("-n", "kube-system", "rollout", "status", "daemonset/kbs-network-policies", "--timeout=120s")
+    assert site.get("-n", "kube-system", "daemonset", "kbs-network-policies")["status"]["numberReady"] == 2
 
 
 def test_it_holds_after_a_reload_and_a_power_cut(site):

@@ -196,6 +196,11 @@ def test_doctor_tries_whether_a_policy_is_enforced(site):
     site.apply(resource("networking.k8s.io/v1", "NetworkPolicy", "deny-all", spec={"podSelector": {}, "policyTypes": ["Ingress"]}))
     said = findings(site, None, code=1)
     assert "does not enforce these NetworkPolicies: default/deny-all" in said and "a probe pod reached" in said
+    said = site.kbs("status", code=1).text
+    assert "default/deny-all" in said and "network: {policies: true}" in said
+    site.edit(network={"policies": False})
+    site.kbs("status")
+    site.edit(network={"policies": None})
 
     def enforce():
         """As a controller would, for the one policy that closes a pod."""
