@@ -3,6 +3,7 @@
 use super::{balancer, install, os};
 use crate::artifacts::Component;
 use crate::base::HEADER;
+use crate::facts::HostFacts;
 use crate::graph::{File, Part};
 use crate::model::{Machine, World};
 use crate::remote::script;
@@ -21,6 +22,10 @@ pub fn missing_packages(machine: &Machine) -> Vec<&'static str> {
     policy.into_iter().chain(tools).filter(|_| is_due).collect()
 }
 
+pub fn prepares_for_selinux(host: &HostFacts, joining: bool) -> bool {
+    host.selinux && (joining || host.record.get("selinux").is_some())
+}
+
 pub fn selinux_part(world: &World, machine: &Machine, joining: bool) -> Option<Part> {
     let host = machine.facts;
     // The API's ports are not among those that the policy gives these programs. Fedora's names come before Debian's.
@@ -33,7 +38,7 @@ pub fn selinux_part(world: &World, machine: &Machine, joining: bool) -> Option<P
         booleans.iter().filter(|(_, needed)| *needed).flat_map(|(names, _)| names.split(' ')).collect();
     let off = booleans.iter().find(|name| host.booleans_off.contains(**name));
     let fault = off.map(|name| format!("turn on SELinux's {name}"));
-    (host.selinux && (joining || host.record.get("selinux").is_some())).then(|| Part {
+    prepares_for_selinux(host, joining).then(|| Part {
         name: "selinux",
         fault: fault.or(joining.then(|| "label the cluster's folders for SELinux".into())),
         activate: Some(script!("host/defences/selinux").list("booleans", booleans)),

@@ -5,7 +5,7 @@ use crate::base::{HEADER, joined};
 use crate::facts::{HostFacts, KUBELET_SETTINGS};
 use crate::graph::template;
 use crate::graph::{File, Part};
-use crate::host::os;
+use crate::host::{defences, os};
 use crate::kube::Component;
 use crate::model::Remembered;
 use crate::remote::script;
@@ -54,7 +54,8 @@ pub fn part(wanted: &Remembered, resolvers: &Resolvers, binary: Option<&str>, jo
     let environment = sysconfig.replace('%', "%%");
     let mut dropin_text = template!("host/kubelet/kubeadm.conf", environment, kubelet);
     // The policy has a domain of its own for a kubelet in /usr/bin, and one that is confined stays so.
-    let context = os::family(host).kubelet_context.filter(|_| host.selinux && !kubelet.starts_with("/usr/bin/"));
+    let is_loose = defences::prepares_for_selinux(host, !joined) && !kubelet.starts_with("/usr/bin/");
+    let context = os::family(host).kubelet_context.filter(|_| is_loose);
     dropin_text.extend(context.map(|context| format!("SELinuxContext=-{context}\n")));
     let mut files = vec![
         File::new(&service, unit_text).template(binary.is_none()).private_where_it_is(host),

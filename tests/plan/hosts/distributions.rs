@@ -138,6 +138,24 @@ fn a_members_defences_are_left_as_they_are() {
 }
 
 #[test]
+fn only_debians_policy_needs_a_context_for_the_kubelet() {
+    let has_context =
+        |change: Change| files(&up(1, "", change).unwrap(), &mut BTreeSet::new()).contains("SELinuxContext");
+    assert!(has_context(with_selinux));
+    assert!(!has_context(rocky_10));
+    assert!(!has_context(|_| ()));
+}
+
+#[test]
+fn a_new_check_does_not_move_the_floating_address() {
+    for (path, verb) in [("/etc/kbs/vip-check.sh", "start"), ("/etc/kbs/keepalived.conf", "restart")] {
+        let mut site = Site::running(1, 0, "api: {vip: 10.0.0.100}");
+        site.hosts[0].system.files.get_mut(path).unwrap().sha256 = "an earlier release's".into();
+        assert_eq!(values(&site.survey().up().unwrap(), 0, "verb"), verb);
+    }
+}
+
+#[test]
 fn a_raspberry_pi_is_told_what_to_change() {
     let unfit: [(Change, _); 2] = [
         (|host| host.memory_cgroup = false, "to /boot/firmware/cmdline.txt"),
