@@ -2,7 +2,7 @@
 # Comes before the scripts that take etcd's snapshot. It only defines things.
 
 # A piece in JSON on each line.
-snapshot_pieces() { etcd_curl -d '{}' "$(own_etcd)/v3/maintenance/snapshot"; }
+snapshot_pieces() { etcd_curl "$@" -d '{}' "$(own_etcd)/v3/maintenance/snapshot"; }
 
 # etcd reads a snapshot partly from the file that it has open, and partly from the one at that path.
 need_sound_etcd() {
@@ -26,7 +26,8 @@ is_readable() {
 # save_snapshot PATH
 save_snapshot() {
   need_sound_etcd
-  snapshot_pieces | grep -o '"blob": *"[^"]*' | cut -d '"' -f 4 | base64 -d | put 600 "$1.new"
+  # An etcd that freezes must not keep the lock, and the other masters' turn.
+  snapshot_pieces --speed-limit 1 --speed-time 90 | grep -o '"blob": *"[^"]*' | cut -d '"' -f 4 | base64 -d | put 600 "$1.new"
   # etcd ends a snapshot with the SHA-256 of the rest.
   if [ "$(head -c -32 "$1.new" | sha256sum)" != "$(tail -c 32 "$1.new" | od -An -v -tx1 | tr -d ' \n')  -" ]; then
     rm "$1.new"

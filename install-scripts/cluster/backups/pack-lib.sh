@@ -7,7 +7,9 @@ on_disk_of() { [ -e "$2" ] && [ "$(stat -L -c %d "$1")" = "$(stat -L -c %d "$2")
 
 # evicts_under SIGNAL PERCENT FOLDER: the free bytes under which the kubelet evicts pods. PERCENT is its default.
 evicts_under() {
-  limit=$(last_value "^ *$1: *" "$kubelet_file") || return
+  limit=
+  # Other settings have the same keys.
+  [ ! -f "$kubelet_file" ] || limit=$(sed -n "/^evictionHard:/,/^[^ ]/s/^  *$1: *[\"']\{0,1\}\([^\"' ]*\).*/\1/p" "$kubelet_file") || return
   [ -n "$limit" ] || grep -qs '^evictionHard:' "$kubelet_file" || limit=$2%
   number=${limit%%[!0-9]*}
   case $limit in
