@@ -30,7 +30,12 @@ pub fn surplus<'s>(all: &'s [Stored], made: &Name, keep: u32) -> Vec<&'s Name> {
 
 /// The newest of the cluster called `cluster`. That one of several runs now says nothing: it may be the empty new one.
 /// The state that a restore replaced never counts, or a second restore would undo the first.
-pub fn newest<'s>(shelf: &Shelf, all: &'s [Stored], cluster: &str) -> Result<&'s Stored> {
+pub fn newest<'s>(
+    shelf: &Shelf,
+    all: &'s [Stored],
+    cluster: &str,
+    path_of: &dyn Fn(&Stored) -> String,
+) -> Result<&'s Stored> {
     let own = all.iter().filter(|stored| stored.name.cluster == cluster && stored.name.before != Some(Before::Restore));
     let by_id: BTreeMap<_, _> = own.map(|stored| (&*stored.name.id, stored)).collect();
     let mut newest: Vec<_> = by_id.into_values().collect();
@@ -38,14 +43,14 @@ pub fn newest<'s>(shelf: &Shelf, all: &'s [Stored], cluster: &str) -> Result<&'s
     match (&newest[..], all.last()) {
         ([only], _) => Ok(only),
         ([], Some(other)) if other.name.cluster == cluster => {
-            bail!("{shelf} holds only what a restore replaced. To go back to that, name {}", shelf.path_of(other))
+            bail!("{shelf} holds only what a restore replaced. To go back to that, name {}", path_of(other))
         }
         ([], Some(other)) => {
-            bail!("{shelf} has no backup of a cluster named {cluster}. Its newest is {}", shelf.path_of(other))
+            bail!("{shelf} has no backup of a cluster named {cluster}. Its newest is {}", path_of(other))
         }
         ([], None) => bail!("{shelf} holds no backup"),
         (several, _) => {
-            let choice = |one: &&Stored| format!("{}, of {}", shelf.path_of(one), one.name.time);
+            let choice = |one: &&Stored| format!("{}, of {}", path_of(one), one.name.time);
             let choices = joined(several.iter().map(choice), "\n  ");
             bail!("several clusters named {cluster} have backups there. Name the newest of one:\n  {choices}")
         }
@@ -197,8 +202,13 @@ mod tests {
         };
         let all = [taken(1, None), taken(2, Some(Before::Upgrade)), taken(3, Some(Before::Restore))];
         let shelf = Shelf::Local("/b".into());
-        assert_eq!(newest(&shelf, &all, "prod").unwrap(), &all[1]);
-        assert!(newest(&shelf, &all[2..], "prod").unwrap_err().to_string().contains("only what a restore replaced"));
+        assert_eq!(newest(&shelf, &all, "prod", &|one| shelf.path_of(one)).unwrap(), &all[1]);
+        assert!(
+            newest(&shelf, &all[2..], "prod", &|one| shelf.path_of(one))
+                .unwrap_err()
+                .to_string()
+                .contains("only what a restore replaced")
+        );
         assert!(surplus(&all, &all[0].name, 1).is_empty());
     }
 
@@ -221,12 +231,17 @@ mod tests {
     fn the_newest_is_not_guessed_among_clusters_of_one_name() {
         let (shelf, all) =
             (Shelf::Local("/b".into()), [stored(1, "prod", "a"), stored(2, "prod", "a"), stored(3, "prod", "b")]);
-        assert_eq!(newest(&shelf, &all[..2], "prod").unwrap(), &all[1]);
-        let several = newest(&shelf, &all, "prod").unwrap_err().to_string();
+        assert_eq!(newest(&shelf, &all[..2], "prod", &|one| shelf.path_of(one)).unwrap(), &all[1]);
+        let several = newest(&shelf, &all, "prod", &|one| shelf.path_of(one)).unwrap_err().to_string();
         assert!(
             several.contains("several clusters") && several.contains("-prod-a.backup.age, of 1970-01-03"),
             "{several}"
         );
-        assert!(newest(&shelf, &all, "test").unwrap_err().to_string().contains("no backup of a cluster named test"));
+        assert!(
+            newest(&shelf, &all, "test", &|one| shelf.path_of(one))
+                .unwrap_err()
+                .to_string()
+                .contains("no backup of a cluster named test")
+        );
     }
 }

@@ -285,7 +285,7 @@ const OIDC: &[Key] = &[
 #[rustfmt::skip]
 const BACKUP: &[Key] = &[
     key("to", Text(backup::place), "`s3://BUCKET/PREFIX`, or a folder on the masters that outlasts a reset. Default: `/var/backups/kbs`, which does not."),
-    key("every", Text(backup::period), "The time between two backups, such as `1h` or `1d`; or `off`. Default: `6h`, and `off` in an adopted cluster."),
+    key("every", Text(backup::period), "The time between two backups, such as `1h` or `1d`; or `off`. Default: `6h`, and `off` in an adopted cluster. The masters store in S3 only if it is written."),
     key("keep", Text(backup::count), "How many of the newest to keep; or `off` for all. Default: 4 in a folder, and all in S3."),
     key("recipients", List(&Text(backup::recipient)), "Public age or SSH keys to encrypt backups to; or `off`. S3 needs them."),
     key("s3", Or(&OFF, &Table(&[S3])), "The S3 server, and the login to it."),

@@ -180,10 +180,15 @@ impl Job<'_> {
             }
             Shelf::Bucket(bucket, prefix, url) => {
                 let size = into(Sink::object(bucket, format!("{prefix}{name}"))).await?;
-                if world.inventory.backup.to.as_ref().is_some_and(|to| to.to_string() == *url) {
-                    kube.note_setting(backups::LAST, &master.facts.time.to_string()).await?;
-                    let all = if schedule.keep > 0 { shelf.list().await? } else { Vec::new() };
-                    for old in surplus(&all, &name, schedule.keep) {
+                let declared = &world.inventory.backup;
+                if declared.to.as_ref().is_some_and(|to| to.to_string() == *url) {
+                    // The timers may store elsewhere, with a count and a bound of their own.
+                    if Schedule::noted(world.cluster).folder().is_none() {
+                        kube.note_setting(backups::LAST, &master.facts.time.to_string()).await?;
+                    }
+                    let keep = if schedule.to == *url { schedule.keep } else { declared.keep.unwrap_or(0) };
+                    let all = if keep > 0 { shelf.list().await? } else { Vec::new() };
+                    for old in surplus(&all, &name, keep) {
                         let failed = || format!("{name} is saved, but the older {old} could not be deleted");
                         bucket.delete(&format!("{prefix}{old}")).await.with_context(failed)?;
                     }

@@ -8,11 +8,11 @@ use super::{kubeconfig, up};
 use crate::artifacts::{Blob, Home};
 use crate::backup::restore::{self, Source};
 use crate::backup::sealing::{self, Identities};
-use crate::backup::shelf::{self, Shelf};
+use crate::backup::shelf::{self, Shelf, Stored};
 use crate::backup::{Contents, verify};
 use crate::base::{Activity, Failure, InStep, Problem};
 use crate::cluster::security::users;
-use crate::cluster::timers::backups::Name;
+use crate::cluster::timers::backups::{FOLDER, Name, has_unscheduled_bucket};
 use crate::cluster::up::Request;
 use crate::facts::Facts;
 use crate::graph::Consent;
@@ -88,11 +88,19 @@ async fn fetched(app: &App, path: &Path) -> Result<(Home, String), Failure> {
         None => Location::usual(&session).await?,
     };
     let shelf = location.shelf(&session)?.ok_or_else(|| usage("that is no folder"))?;
+    let is_split = is_latest && has_unscheduled_bucket(&session.inventory().backup);
+    let own = is_split.then(|| Shelf::Masters(&session.fleet, FOLDER.into()));
     let activity = Activity::start(&app.events, None, "fetch", &format!("read the backup from {shelf}"), Vec::new());
-    Ok(activity.end(from_shelf(&session, &location, &shelf).await)?)
+    Ok(activity.end(from_shelf(&session, &location, &shelf, own.as_ref()).await)?)
 }
 
-async fn from_shelf(session: &Session<'_>, location: &Location, shelf: &Shelf<'_>) -> Result<(Home, String), Problem> {
+/// `own` is kbs's folder, where the scheduled backups may go while `shelf` is a bucket.
+async fn from_shelf(
+    session: &Session<'_>,
+    location: &Location,
+    shelf: &Shelf<'_>,
+    own: Option<&Shelf<'_>>,
+) -> Result<(Home, String), Problem> {
     let object = match (location, shelf) {
         (Location::Remote(Place::Bucket { path, .. }), Shelf::Bucket(bucket, ..)) if !path.is_empty() => {
             Some((bucket, path))
@@ -101,13 +109,23 @@ async fn from_shelf(session: &Session<'_>, location: &Location, shelf: &Shelf<'_
     };
     // Reading one object takes no right to list the bucket.
     let is_named = object.is_some_and(|(_, key)| key.rsplit('/').next().and_then(Name::parse).is_some());
-    let all = if is_named { Vec::new() } else { shelf.list().await.in_step("backup")? };
+    let mut all = if is_named { Vec::new() } else { shelf.list().await.in_step("backup")? };
     let is_declared =
         matches!(location, Location::Remote(place) if session.inventory().backup.to.as_ref() == Some(place));
     if let Some((bucket, key)) = object.filter(|_| all.is_empty() && !is_declared) {
         return Ok((shelf::download(bucket, key).await.in_step("backup")?, shelf.to_string()));
     }
-    let newest = shelf::newest(shelf, &all, session.inventory().name()).map_err(|error| usage(format!("{error:#}")))?;
+    if let Some(own) = own {
+        match own.list().await {
+            Ok(more) => all.extend(more.into_iter().filter(|stored| stored.name.before.is_none())),
+            Err(error) => session.app.warn(None, format!("{own} is left out: {error:#}")),
+        }
+        all.sort();
+    }
+    let holder = |stored: &Stored| own.filter(|_| stored.master.is_some()).unwrap_or(shelf);
+    let newest = shelf::newest(shelf, &all, session.inventory().name(), &|stored| holder(stored).path_of(stored));
+    let newest = newest.map_err(|error| usage(format!("{error:#}")))?;
+    let shelf = holder(newest);
     Ok((shelf.fetch(newest).await.in_step("backup")?, shelf.path_of(newest)))
 }
 

@@ -23,6 +23,8 @@ def run(folder, script):
         ("kind: KubeletConfiguration", 10, 0),
         ('evictionHard:\n  nodefs.available: "25%"', 25, 0),
         ("evictionHard:\n  nodefs.available: 2Gi", 0, 2 << 30),
+        ("evictionHard:\n  nodefs.available: 5%\nevictionSoftGracePeriod:\n  nodefs.available: 1m30s", 5, 0),
+        ("evictionMinimumReclaim:\n  nodefs.available: 0Mi", 10, 0),
         ("evictionHard:\n  memory.available: 100Mi", 0, 0),
     ],
 )
@@ -56,3 +58,21 @@ def test_only_the_clusters_own_backups_are_erased(tmp_path):
     (tmp_path / ".kbs-partial-m1").touch()
     assert run(tmp_path, 'untouchable=\nerase_place "backups $PWD/6f1c2d3e"').returncode == 0
     assert sorted(path.name.partition("-")[2] for path in tmp_path.iterdir()) == staying
+
+
+@pytest.mark.parametrize(("is_private", "is_first", "said"), [("1", "1", "plain noted"), ("1", "", "plain"), ("", "1", "")])
+def test_a_master_without_age_saves_before_a_command_only_in_kbss_own_folder(tmp_path, is_private, is_first, said):
+    backups = SCRIPTS / "cluster/backups"
+    empty = "asks_timer cluster_config kubelet_config proxy_config".split()
+    script = f"""{(backups / "backups-lib.sh").read_text()}
+        RUN=$PWD work=$PWD/work folder=$PWD/kbs path=$PWD/db {" ".join(f"{name}=" for name in empty)}
+        nodename=m1 cluster_name=prod cluster_id={UID} before=upgrade recipients=age1 is_private={is_private} is_first={is_first}
+        mkdir work
+        {"; ".join(f"{name}() {{ :; }}" for name in ("need_room_for_one", "etcd_data_dir", "describe", "etcd_is_healthy", "save_snapshot"))}
+        has() {{ false; }}
+        note() {{ :; }}
+        pack() {{ name=$1 && echo "${{recipients:-plain}}"; }}
+        record_add() {{ echo noted; }}
+        {(backups / "before.sh").read_text()}"""
+    done = run(tmp_path, script)
+    assert (done.stdout.split(), "age is missing" in done.stderr) == (said.split(), not said)

@@ -1,3 +1,3 @@
 #!/bin/sh
-# The backup from before a restore's first try now ages like the others.
+# The backup from before a command's first try now ages like the others.
 record_drop saved-first

@@ -1,7 +1,6 @@
 #!/bin/sh
-# Adds to the probe the copies of a cluster's data and keys that lie on this host. It writes nothing.
+# Follows probe-mounts.sh with the copies of a cluster's data and keys that lie on this host. It writes nothing.
 set +e
-section remains
 for path in /var/lib/etcd-aside-* /var/lib/etcd-before-* /var/lib/.etcd-before-* /etc/kubernetes/kbs-held \
   /etc/kubernetes/tmp /etc/kubernetes/tmp/kubeadm-*; do
   [ -e "$path" ] && value copy "$path"
@@ -27,7 +26,6 @@ each report_backups "$backup_folder"
 # The timer's script knows the folder after it has left the inventory.
 grep -qs '^schedule=.*"own_folder":true' "$STATE/backup.sh" ||
   each report_backups "$(sed -n "s|^folder='\(/.*\)'\$|\1|p" "$STATE/backup.sh")"
-findmnt -ln -o TARGET -t "$network_filesystems" | sed 's/^/shared /'
 
 # Whether this node's cluster lives, wherever its masters are. 502 to 504 come from a balancer that has none.
 server=$(sed -n 's/^ *server: //p' /etc/kubernetes/kubelet.conf)

@@ -10,7 +10,7 @@ pub mod stock;
 pub use attempt::Attempt;
 pub use findings::{destination, exposure, findings, seconds_since, spoken};
 pub use name::{Before, Name, short_id};
-pub use schedule::{FOLDER, LAST, Schedule, last};
+pub use schedule::{FOLDER, LAST, Schedule, has_unscheduled_bucket, last};
 
 use super::{Job, Timer, behind_library};
 use crate::base::Problem;
@@ -126,6 +126,7 @@ fn saving(
     };
     let save = script!("cluster/backups/before")
         .var("before", before.command())
+        .flag("is_first", before::is_first_try(world, before))
         .flag("asks_timer", world.cluster.is_none() && world.inventory.backup.recipients.is_none())
         .var("path", snapshot_path())
         .var("cluster_id", cluster_id)

@@ -234,7 +234,8 @@ pub fn plan(world: &World, request: &Request, renderings: &Renderings) -> Result
     let backup =
         saver.into_iter().flat_map(|master| before::steps(world, master, Before::Upgrade, "", Some(mark.clone())));
     let upload = settings::upload(world, cluster).filter(|_| masters.iter().any(|work| work.kubeadm));
-    roll.then(&mut plan, backup.map(Some).chain([upload]));
+    let forget = before::forget_first_try(world).filter(|_| !before::has_later_hops(world));
+    roll.then(&mut plan, backup.chain(forget).map(Some).chain([upload]));
     // No kubelet may be newer than an API server that it can reach, so all control planes go first.
     let (replaced, begun): (Vec<&Work>, Vec<&Work>) = masters.iter().partition(|work| work.kubeadm);
     let by_host: BTreeMap<_, _> = work.iter().map(|work| (work.machine.index, work)).collect();

@@ -3,11 +3,11 @@
 use crate::simulation::{Site, Survey};
 use crate::{refused, step, values, waits_for, warns};
 use kbs::backup::restore::{self, Source};
-use kbs::base::{Exit, Version};
+use kbs::base::{Exit, Version, VersionSpec};
 use kbs::cluster::membership::{down, remove};
 use kbs::cluster::timers::backups::before::{self, Save};
 use kbs::cluster::timers::backups::{self, Attempt, Before, FOLDER, Name, Schedule};
-use kbs::graph::{Consent, Plan};
+use kbs::graph::{Consent, Plan, Step};
 use kbs::model::Setting;
 
 const RECIPIENT: &str = "age1ql3z7hjy54pw3hyww5ayyfg7zqgvc7w3j2elw8zmrj2kg5sfn9aqmcac8p";
@@ -99,11 +99,51 @@ fn what_was_kept_with_no_bound_stays() {
 }
 
 #[test]
+fn a_schedule_that_nobody_asked_for_pushes_out_no_backup_that_was_taken_by_hand() {
+    let mut site = earlier(1);
+    note(&mut site, "backup-last", "1000");
+    let spared = |site: &Site| Schedule::wanted(&site.survey().world()).spared_until;
+    site.configure("backup: {to: /srv/b, keep: 10}");
+    site.settle();
+    assert_eq!((spared(&site), changes(&site)), (Some(1000), vec![]));
+    site.configure("backup: {to: /srv/b, keep: 10, every: 6h}");
+    assert_eq!(spared(&site), None);
+}
+
+#[test]
+fn a_schedule_that_moves_to_a_folder_gets_a_bound() {
+    let mut site = earlier(1);
+    note(&mut site, "backup", r#"{"to":"s3://b/p","every":86400,"keep":0,"recipients":[]}"#);
+    assert_eq!(wanted(&mut site, "backup: {to: /srv/b}"), ("/srv/b".into(), 24, 4));
+}
+
+#[test]
+fn only_every_gives_the_masters_a_buckets_login() {
+    let bucket = |more| {
+        format!("backup: {{to: 's3://b/p', recipients: {RECIPIENT}, s3: {{access_key: a, secret_key: b}}{more}}}")
+    };
+    let mut site = earlier(2);
+    assert_eq!(wanted(&mut site, &bucket(", keep: 28")), (FOLDER.into(), 6, 4));
+    let plan = site.survey().up().unwrap();
+    assert!(plan.steps.iter().filter(|step| step.name == "age").all(|step| step.does::<Attempt>().is_some()));
+    let script = &plan.steps[step(&plan, 0, "backup")].does::<Attempt>().unwrap().script;
+    assert_eq!([script.value("folder"), script.value("secret_key")], [Some(FOLDER), None]);
+    site.settle();
+    assert_eq!(changes(&site), [""; 0]);
+    assert!(exposure(&site).contains("add `every: 6h`"));
+    assert_eq!(wanted(&mut site, &bucket(", every: 1h")), ("s3://b/p".into(), 1, 0));
+
+    note(&mut site, "backup", r#"{"to":"s3://b/p","every":3600,"keep":9,"recipients":[]}"#);
+    assert_eq!(wanted(&mut site, &bucket("")), ("s3://b/p".into(), 1, 9));
+}
+
+#[test]
 fn off_holds_when_the_key_is_left_out() {
     for before in ["", "backup: off"] {
         let mut site = Site::running(1, 0, before);
         site.configure("backup: off");
         site.settle();
+        assert_eq!(exposure(&site), "");
         site.configure("");
         assert_eq!(changes(&site), [""; 0]);
         assert!(exposure(&site).contains("add `backup: {every: 6h}`"));
@@ -173,6 +213,41 @@ fn down_erases_kbss_own_backups_unless_the_folder_is_named_or_kept() {
     site.settle();
     site.configure("");
     assert_eq!(fate(site.survey()), [false; 3]);
+}
+
+#[test]
+fn down_erases_a_backup_that_was_cut_off_though_there_is_no_schedule() {
+    let mut site = Site::running(1, 0, "backup: off");
+    let erases =
+        |site: &Site| values(&down::plan(&site.survey().world(), false).unwrap(), 0, "places").contains(FOLDER);
+    assert!(!erases(&site));
+    probe(&mut site, 0, ["partial .kbs-partial-m1".into()]);
+    assert!(erases(&site));
+}
+
+#[test]
+fn later_minors_do_not_push_out_the_backup_from_before_the_first() {
+    let mut site = Site::running(2, 0, "");
+    let saved = |day| name(day, Some(Before::Upgrade));
+    let version = Version { patch: site.version.patch + 1, ..site.version };
+    let steps = |site: &Site| {
+        let mut survey = site.survey();
+        survey.inventory.version = Some(VersionSpec::Minor { major: 1, minor: version.minor + 3 });
+        let world = survey.world();
+        before::steps(&world, &world.machines[0], Before::Upgrade, "", None)
+    };
+    let is_first = |steps: &[Step]| steps[0].does::<Save>().unwrap().script.value("is_first") != Some("");
+    assert!(is_first(&steps(&site)));
+    probe(&mut site, 1, (1..=3).map(|day| format!("backup {}", saved(day))));
+    site.hosts[1].noted.insert(format!("saved-first {}", saved(1)));
+    let fourth = steps(&site);
+    assert!(!is_first(&fourth));
+    assert_eq!(pruned(fourth[0].does().unwrap()), [(1, &*format!("{FOLDER}/{}", saved(2)))]);
+
+    let mut survey = site.survey();
+    survey.inventory.version = Some(VersionSpec::Exact(version));
+    let last = survey.upgrade(Setting { version, ..survey.world().setting }).unwrap();
+    assert!(waits_for(&last, step(&last, 1, "record"), step(&last, 0, "save")));
 }
 
 fn pruned(save: &Save) -> Vec<(usize, &str)> {

@@ -109,12 +109,17 @@ fn declared_backups(inventory: &Inventory) -> Option<&str> {
 
 /// What the survey of a command that resets hosts for good must add to the probe.
 pub fn probe(inventory: &Inventory, keeps_backups: bool) -> Script {
-    script!("cluster/remains/probe-remains")
+    probe_mounts()
+        .then(script!("cluster/remains/probe-remains"))
         .var("own_folder", FOLDER)
         .flag("keeps_backups", keeps_backups)
         .var("backup_folder", declared_backups(inventory).unwrap_or(""))
         .var("audit_log", format!("{AUDIT_LOG_FOLDER}/audit.log"))
-        .var("network_filesystems", NETWORK_FILESYSTEMS.join(","))
+}
+
+/// The part of that which [`network_mount`] reads.
+pub fn probe_mounts() -> Script {
+    script!("cluster/remains/probe-mounts").var("network_filesystems", NETWORK_FILESYSTEMS.join(","))
 }
 
 fn probed(host: &HostFacts) -> impl Iterator<Item = &str> {
@@ -207,7 +212,9 @@ fn held(world: &World, machine: &Machine) -> BTreeSet<Place> {
 fn own_backups(world: &World, machine: &Machine) -> Option<Place> {
     let id = short_id(stock::cluster_id(world, machine)?);
     let takes_them = machine.is_master() && Schedule::noted(world.cluster).own_folder;
-    let has_them = takes_them || stock::backups(machine.facts).any(|name| name.id == id);
+    let has_them = takes_them
+        || stock::has_a_partial_one(machine.facts)
+        || stock::backups(machine.facts).any(|name| name.id == id);
     Place::new(Kind::Backups, &format!("{FOLDER}/{id}")).filter(|_| has_them)
 }
 

@@ -13,7 +13,7 @@ use std::collections::BTreeSet;
 
 /// Of these backups in a cluster, and of the folders with data that was set aside on a master.
 const KEPT: usize = 3;
-/// In the record until a restore has ended: the backup from before its first try.
+/// In the record while more may follow: the backup from before a restore's first try, or an upgrade's first minor.
 const FIRST_TRY: &str = "saved-first";
 
 pub struct Save {
@@ -67,13 +67,27 @@ fn erasing<T: std::fmt::Display>(paths: impl IntoIterator<Item = T>) -> Script {
     script!("cluster/remains/erase").list("paths", paths)
 }
 
-/// What deletes those that a new one leaves no place for. The `source` of a restore and its first try's are the last to go.
+fn first_tries<'w>(world: &'w World) -> impl Iterator<Item = Name> + 'w {
+    world.machines.iter().flat_map(|machine| machine.facts.record.all(FIRST_TRY)).filter_map(Name::parse)
+}
+
+/// Whether an upgrade goes on to another minor after this one.
+pub fn has_later_hops(world: &World) -> bool {
+    world.inventory.version.is_some_and(|target| !target.allows(world.spec.version))
+}
+
+/// Whether more backups may follow this one before the command ends, and none has come before it.
+pub(super) fn is_first_try(world: &World, before: Before) -> bool {
+    let may_repeat = before == Before::Restore || before == Before::Upgrade && has_later_hops(world);
+    may_repeat && first_tries(world).all(|name| name.before != Some(before))
+}
+
+/// What deletes those that a new one leaves no place for. First tries, and then the `source` of a restore, are the last to go.
 fn pruning(world: &World, id: &str, source: &str) -> Vec<(usize, Script)> {
     let is_ours = |name: &Name| name.before.is_some() && name.id == short_id(id);
     let own = |machine: &Machine| stock::backups(machine.facts).filter(is_ours).collect::<Vec<_>>();
     let mut all = Vec::from_iter(world.machines.iter().flat_map(own).collect::<BTreeSet<_>>());
-    let is_first_try = |name: &str| world.machines.iter().any(|machine| machine.facts.record.has(FIRST_TRY, name));
-    all.sort_by_key(|name| source.contains(&name.to_string()) || is_first_try(&name.to_string()));
+    all.sort_by_key(|name| (source.contains(&name.to_string()), first_tries(world).any(|first| first == *name)));
     all.truncate(all.len().saturating_sub(KEPT - 1));
     let on = |machine: &Machine| {
         let surplus = own(machine).into_iter().filter(|name| all.contains(name));
@@ -97,10 +111,10 @@ pub fn steps(world: &World, machine: &Machine, before: Before, source: &str, mar
     age.into_iter().chain([Step::new(machine.index, "save", format!("take a backup to {FOLDER}"), save)]).collect()
 }
 
-/// For the end of a restore.
+/// For the end of a restore, and for an upgrade that has taken its last backup.
 pub fn forget_first_try<'w>(world: &'w World) -> impl Iterator<Item = Step> + 'w {
     let marked = world.machines.iter().filter(|machine| machine.facts.record.get(FIRST_TRY).is_some());
-    let summary = "note that the restore has ended";
+    let summary = "note that the first backup may now age";
     marked.map(move |machine| {
         Step::script(machine.index, "record", summary, script!("cluster/backups/forget")).unchanging()
     })

@@ -1,6 +1,6 @@
 //! What `status` and `doctor` say about backups.
 
-use super::schedule::{is_by_default, obstacle};
+use super::schedule::{has_unscheduled_bucket, is_by_default, obstacle};
 use super::{ERROR, SINCE, Schedule, last};
 use crate::base::joined;
 use crate::cluster::membership::destroy::remains;
@@ -61,7 +61,10 @@ pub fn findings(world: &World, newest: Option<i64>) -> Option<Finding> {
 
 /// What the cluster would not survive. That may be the operator's choice, so only `doctor` says it.
 pub fn exposure(world: &World) -> Option<Finding> {
-    let schedule = Schedule::noted(Some(world.cluster?));
+    let (declared, schedule) = (&world.inventory.backup, Schedule::noted(Some(world.cluster?)));
+    if declared.every == Some(0) {
+        return None;
+    }
     if schedule.every == 0 {
         let none = "the cluster has no scheduled backup";
         return Some(match obstacle(world) {
@@ -79,8 +82,13 @@ pub fn exposure(world: &World) -> Option<Finding> {
     let folder = schedule.folder()?;
     let mut masters = world.members().filter(|machine| machine.is_master());
     masters.all(|master| remains::network_mount(master, folder).is_none()).then(|| {
-        let fix = "add `backup: {to: s3://BUCKET/PREFIX, recipients: [AGE_PUBLIC_KEY], s3: {endpoint: URL, access_key: KEY, \
-            secret_key: SECRET}}` to the inventory, or name a network mount in `backup.to`, and run `kbs up`";
+        if has_unscheduled_bucket(declared) {
+            let message = format!("the scheduled backups lie on the masters, in {folder}, and are lost with them");
+            let fix = "add `every: 6h` to `backup` in the inventory, and run `kbs up`, which gives the masters the S3 login";
+            return Finding::warning("Backup", message, fix);
+        }
+        let fix = "add `backup: {to: s3://BUCKET/PREFIX, every: 6h, recipients: [AGE_PUBLIC_KEY], s3: {endpoint: URL, \
+            access_key: KEY, secret_key: SECRET}}` to the inventory, or name a network mount in `backup.to`, and run `kbs up`";
         Finding::warning("Backup", format!("all backups lie on the masters, in {folder}, and are lost with them"), fix)
     })
 }

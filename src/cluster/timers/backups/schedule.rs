@@ -25,7 +25,7 @@ pub struct Schedule {
     /// Whether kbs chose `to`, so that what it holds is erased with its host.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub own_folder: bool,
-    /// A `keep` that nobody wrote spares the backups up to this time, which were taken with no bound.
+    /// A `keep` or a schedule that nobody asked for spares the backups up to this time.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub spared_until: Option<i64>,
 }
@@ -40,13 +40,22 @@ impl Schedule {
         let runs = old.every > 0;
         let begins = is_asked_for(declared) || is_by_default(world) && obstacle(world).is_none();
         let every = declared.every.or(runs.then_some(old.every)).unwrap_or(if begins { EVERY } else { 0 });
-        let own_folder = declared.to.is_none() && (old.own_folder || !runs);
-        let to = declared.to.as_ref().map(ToString::to_string).or(runs.then_some(old.to)).unwrap_or(FOLDER.into());
-        let (keep, spared_until) = match declared.keep {
-            Some(keep) => (keep, None),
-            // The bound of kbs's own folder does not follow the backups to a place of the user's.
-            None if runs && (own_folder || !old.own_folder) => (old.keep, old.spared_until),
-            None if every > 0 && to.starts_with('/') => (KEEP_IN_A_FOLDER, world.cluster.and_then(last)),
+        let is_unplaced = old.own_folder || !runs;
+        let (to, keep) = match is_unplaced && has_unscheduled_bucket(declared) {
+            true => (None, None),
+            false => (declared.to.as_ref(), declared.keep),
+        };
+        let own_folder = to.is_none() && is_unplaced;
+        let to = to.map(ToString::to_string).or(runs.then(|| old.to.clone())).unwrap_or(FOLDER.into());
+        // Neither the bound of kbs's own folder nor the lack of one follows the backups to another place.
+        let goes_on = runs && (to == old.to || !old.own_folder && old.keep > 0);
+        let last = world.cluster.and_then(last);
+        let (keep, spared_until) = match keep {
+            Some(keep) if every == 0 || is_asked_for(declared) => (keep, None),
+            Some(keep) if runs => (keep, old.spared_until.filter(|_| keep == old.keep)),
+            Some(keep) => (keep, last),
+            None if goes_on => (old.keep, old.spared_until),
+            None if every > 0 && to.starts_with('/') => (KEEP_IN_A_FOLDER, last),
             None => (0, None),
         };
         let recipients = declared.recipients.clone().unwrap_or(old.recipients);
@@ -85,6 +94,11 @@ impl Schedule {
 /// `to` and `recipients` also serve `kbs backup`, and so does `keep` beside `to`, so those ask for no schedule.
 pub(super) fn is_asked_for(declared: &Backup) -> bool {
     declared.every.map_or(declared.keep.is_some() && declared.to.is_none(), |every| every > 0)
+}
+
+/// Only `every` gives the masters a bucket's login. Until then the bucket, and its `keep`, serve `kbs backup`.
+pub fn has_unscheduled_bucket(declared: &Backup) -> bool {
+    matches!(declared.to, Some(Place::Bucket { .. })) && declared.every.is_none()
 }
 
 /// Whether kbs built the cluster, and it has neither had a schedule nor declined one.

@@ -20,6 +20,11 @@ pub fn backups(host: &HostFacts) -> impl Iterator<Item = Name> {
     probed(host, "backup").filter_map(Name::parse)
 }
 
+/// Whether a backup that was cut off has left its start there.
+pub fn has_a_partial_one(host: &HostFacts) -> bool {
+    probed(host, "partial").next().is_some()
+}
+
 /// The folders with etcd's data that was set aside, oldest first.
 pub fn set_aside(host: &HostFacts) -> impl Iterator<Item = &str> {
     probed(host, "aside")
