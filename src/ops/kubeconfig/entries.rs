@@ -91,10 +91,20 @@ impl Entries {
         is_same || entry["name"] == self.cluster()["name"] && self.servers.iter().any(|url| theirs["server"] == **url)
     }
 
+    /// The node's name, in a cluster entry that kbs wrote for one master of a cluster of this name.
+    fn master_of<'e>(&self, entry: &'e Value) -> Option<&'e str> {
+        let rest = entry["name"].as_str()?.strip_prefix(self.cluster()["name"].as_str()?)?;
+        rest.strip_prefix('/').filter(|_| is_a_masters(entry))
+    }
+
     /// One of its names that `existing` uses for another cluster.
     fn clash(&self, existing: &Value) -> Option<&str> {
         let name = |list: &str| &self.config[list][0]["name"];
-        let is_ours = |cluster: &Value| named(existing, "clusters", cluster).is_some_and(|entry| self.owns(entry));
+        let is_owned = |cluster: &Value| named(existing, "clusters", cluster).is_some_and(|entry| self.owns(entry));
+        // Where a namesake's hosts were taken over, its masters' entries go the way of its own.
+        let follows =
+            |cluster: &Value| named(existing, "clusters", cluster).is_some_and(|entry| self.master_of(entry).is_some());
+        let is_ours = |cluster: &Value| is_owned(cluster) || follows(cluster) && is_owned(name("clusters"));
         let mut of_others = items(&existing["contexts"]).filter(|entry| !is_ours(&entry["context"]["cluster"]));
         let is_taken = |list: &&str| named(existing, list, name(list)).is_some() && !is_ours(name("clusters"));
         let taken = LISTS.into_iter().find(is_taken).or_else(|| {
@@ -142,13 +152,11 @@ impl Entries {
 
     /// Takes out what kbs wrote for masters that have left. An entry that a context of the operator's uses stays.
     fn drop_former_masters(&self, config: &mut Value) {
-        let prefix = format!("{}/", self.cluster()["name"].as_str().unwrap_or(""));
-        let has_left = |name: &&str| {
-            name.strip_prefix(&prefix).is_some_and(|node| self.masters.iter().all(|master| master.node != node))
+        let has_left = |entry: &&Value| {
+            self.master_of(entry).is_some_and(|node| self.masters.iter().all(|master| master.node != node))
         };
-        let ours = items(&config["clusters"]).filter(|entry| is_a_masters(entry));
-        let former: Vec<_> =
-            ours.filter_map(|entry| entry["name"].as_str()).filter(has_left).map(String::from).collect();
+        let former = items(&config["clusters"]).filter(has_left);
+        let former: Vec<_> = former.filter_map(|entry| entry["name"].as_str()).map(String::from).collect();
         for name in former {
             let uses = |entry: &Value| entry["context"]["cluster"] == *name;
             let is_kbss = |own: &str| own == name || own.ends_with(&format!("@{name}"));

@@ -173,6 +173,19 @@ mod tests {
     }
 
     #[test]
+    fn a_cluster_that_was_built_again_takes_over_the_contexts_of_its_masters() {
+        let before = Entries { masters: with_masters(&["m1", "m2", "m3"]).masters, ..cluster("a", "B", "2", "m1") };
+        for ours in [with_masters(&["m1", "m2"]), with_masters(&[])] {
+            let (_folder, path) = holding(&before.added_to(&Value::Null).unwrap());
+            assert_eq!(add(&path, &ours).unwrap(), None);
+            assert_eq!(read(&path).unwrap(), ours.added_to(&Value::Null).unwrap());
+        }
+        let (_folder, path) = holding(&before.added_to(&Value::Null).unwrap());
+        assert!(add(&path, &cluster("a", "A", "1", "elsewhere")).unwrap().is_some());
+        assert_eq!(names(&path, "contexts")[..4], ["a", "a/m1", "a/m2", "a/m3"]);
+    }
+
+    #[test]
     fn a_former_masters_entries_go_and_the_operators_stay() {
         let mut config = with_masters(&["m1", "m2", "m3"]).added_to(&Value::Null).unwrap();
         config["current-context"] = "a/m3".into();
