@@ -94,10 +94,21 @@ fn cluster_overlay(inventory: &Inventory) -> Map<String, Value> {
     merged(Value::Null, overlay.as_object().unwrap_or(&Map::new())).as_object().cloned().unwrap_or_default()
 }
 
+/// The text of a patch that sets the API server's flag for the Secrets' keys, and not only one whose name begins so.
+pub fn patch_of_keys(inventory: &Inventory) -> Option<&str> {
+    let mut texts = inventory.kubeadm.patches.iter().flatten().map(|(_, text)| text.as_str());
+    texts.find(|text| text.split(ENCRYPTION_FLAG).skip(1).any(|rest| !rest.starts_with('-')))
+}
+
 /// An inventory that sets the API server's flag itself, even to nothing, looks after the keys for Secrets itself.
 pub fn has_own_keys(inventory: &Inventory) -> bool {
-    let mut patches = inventory.kubeadm.patches.iter().flatten();
-    inventory.kubeadm.api_flag(ENCRYPTION_FLAG).is_some() || patches.any(|(_, text)| text.contains(ENCRYPTION_FLAG))
+    inventory.kubeadm.api_flag(ENCRYPTION_FLAG).is_some() || patch_of_keys(inventory).is_some()
+}
+
+/// With no `file`, the flag is taken out.
+fn with_keys(config: Value, file: Option<&str>) -> Value {
+    let flag = json!({"extraArgs": [{"name": ENCRYPTION_FLAG, "value": file}]});
+    merged(config, &Map::from_iter([("apiServer".into(), flag)]))
 }
 
 /// The API server's pod mounts the certificates' folder, and kbs's file is in the usual one.
@@ -134,7 +145,7 @@ fn defaults(inventory: &Inventory, facts: &Facts, version: Version) -> ClusterFa
         (None, None) => !has_own_keys(inventory) && sees_kbss_keys(inventory),
     };
     if encrypts {
-        config["apiServer"] = json!({"extraArgs": [{"name": ENCRYPTION_FLAG, "value": ENCRYPTION_CONFIG}]});
+        config = with_keys(config, Some(ENCRYPTION_CONFIG));
     }
     // The usual folder is under /usr, and the controller manager's pod does not start where it cannot be made.
     let plugins = facts.reached().any(|(_, host)| host.usr_read_only).then_some(VOLUME_PLUGINS);
@@ -187,6 +198,11 @@ impl Spec {
             config["clusterName"] = name.into();
         }
         merge(&mut config, &inventory.kubeadm.cluster);
+        // An `apiServer:` with nothing under it removes every flag, and without this one no Secret can be read.
+        let keys = api_flag(&base.config, ENCRYPTION_FLAG);
+        if keys.is_some() && inventory.kubeadm.cluster.get("apiServer").is_some_and(Value::is_null) {
+            config = with_keys(config, keys);
+        }
         if let Some(Value::Array(volumes)) = config.pointer_mut("/apiServer/extraVolumes") {
             // A pod cannot mount one path twice, and the user's mount serves as well.
             let is_kbss = |volume: &Value| volume["name"] == AUDIT_LOG_VOLUME;
@@ -235,8 +251,7 @@ impl Spec {
 
     /// The same, with or without kbs's keys for Secrets.
     pub fn encrypting(&self, on: bool) -> Self {
-        let flag = json!({"extraArgs": [{"name": ENCRYPTION_FLAG, "value": on.then_some(ENCRYPTION_CONFIG)}]});
-        Self { config: merged(self.config.clone(), &Map::from_iter([("apiServer".into(), flag)])), ..self.clone() }
+        Self { config: with_keys(self.config.clone(), on.then_some(ENCRYPTION_CONFIG)), ..self.clone() }
     }
 
     pub fn has_own_network(&self) -> bool {

@@ -13,7 +13,7 @@ use crate::host::kubeadm;
 use crate::inventory::Role;
 use crate::kube::{Component, static_pod};
 use crate::model::notes::{ENCRYPTED_WITH, ROTATING_FROM};
-use crate::model::spec::{api_flag, has_own_keys};
+use crate::model::spec::{api_flag, has_own_keys, patch_of_keys};
 use crate::model::{Finding, Machine, World};
 use crate::remote::{Script, script};
 use serde_json::Value;
@@ -340,6 +340,14 @@ pub fn handover_refusal(world: &World) -> Option<Problem> {
          from {ENCRYPTION_CONFIG} into your file, and list the file in `files`. Or first run `kbs up` without the flag and \
          with `security: {{encrypt_secrets: false}}`"
     );
-    (has_own_keys(world.inventory) && !world.spec.encrypts() && !masters(world).all(names_it))
+    // A patch leaves the cluster's settings as they are, and may add a second flag. The last one counts.
+    let flag = format!("--{ENCRYPTION_FLAG}=");
+    let reads_kbss = |machine: &Machine| {
+        let last = machine.facts.text(API_MANIFEST).and_then(|text| text.rsplit_once(&flag));
+        last.is_some_and(|(_, file)| file.starts_with(ENCRYPTION_CONFIG))
+    };
+    let is_patched = patch_of_keys(world.inventory).is_some_and(|text| !text.contains(ENCRYPTION_CONFIG));
+    let is_replaced = !world.spec.encrypts() || is_patched && masters(world).any(reads_kbss);
+    (has_own_keys(world.inventory) && is_replaced && !masters(world).all(names_it))
         .then(|| Problem::refused("plan", message))
 }

@@ -260,3 +260,33 @@ fn the_users_own_configuration_replaces_kbss_only_with_its_key() {
     site.configure(&format!("{own}\nfiles: [{{path: /etc/own.yaml, content: 'keys: [{{name: kbs-1}}]'}}]"));
     assert!(site.survey().up().is_ok());
 }
+
+#[test]
+fn a_patch_replaces_kbss_keys_no_sooner_than_a_flag_does() {
+    let patched = |site: Site, flag: &str| {
+        let mut survey = site.survey();
+        let patch = format!("[{{op: add, path: /spec/containers/0/command/-, value: '--{ENCRYPTION_FLAG}{flag}'}}]");
+        survey.inventory.kubeadm.patches = Some([("kube-apiserver+json.yaml".into(), patch)].into());
+        survey
+    };
+    let is_refused =
+        |flag: &str| encryption::handover_refusal(&patched(Site::running(1, 0, ""), flag).world()).is_some();
+    assert!(is_refused("=/etc/own.yaml"));
+    assert!(!is_refused(&format!("={ENCRYPTION_CONFIG}")) && !is_refused("-automatic-reload=true"));
+
+    let encrypts = |flag| patched(Site::fresh(1, 0, ""), flag).world().spec.encrypts();
+    assert!(encrypts("-automatic-reload=true") && !encrypts("=/etc/own.yaml"));
+}
+
+#[test]
+fn an_empty_section_takes_no_keys_from_the_api_server() {
+    let empty = "kubeadm: {cluster: {apiServer: null}}";
+    assert!(Site::fresh(1, 0, empty).survey().world().spec.encrypts());
+    for (before, encrypts) in [("", true), (DECLINED, false)] {
+        let mut site = Site::running(1, 0, before);
+        site.configure(empty);
+        let survey = site.survey();
+        assert!(survey.inventory.kubeadm.cluster["apiServer"].is_null());
+        assert_eq!(survey.world().spec.encrypts(), encrypts);
+    }
+}
