@@ -1,12 +1,13 @@
 //! Keeps CoreDNS on more than one node. Its pods all go to the first node that turns Ready, and nothing else moves them.
 
 use super::dns::{PODS, hasten_probes};
+use super::health::Health;
 use crate::base::{joined, sha256};
 use crate::facts::ClusterFacts;
 use crate::graph::{BRIEFLY, Context, Plan, Step, Work, retry};
 use crate::inventory::Role;
 use crate::kube::placement::{admits, is_arriving};
-use crate::kube::{Node, Pod, pod_template, replicas};
+use crate::kube::{Component, Node, Pod, pod_template, replicas};
 use crate::model::{Finding, Machine, World};
 use anyhow::{Result, ensure};
 use k8s_openapi::api::apps::v1::Deployment;
@@ -95,6 +96,14 @@ fn step(work: Spread) -> Step {
 pub fn afterwards(plan: &mut Plan) {
     let earlier = 0..plan.steps.len();
     plan.add(step(Spread { early_for: None }).needs(earlier));
+}
+
+/// No wait for health comes first here, and a cluster with a fault may not replace the pod.
+pub fn after_uncordon(plan: &mut Plan, world: &World) {
+    let is_sound = world.faults().iter().all(|(_, component)| *component == Component::Dns);
+    if is_sound && plan.changes().next().is_some() {
+        afterwards(plan);
+    }
 }
 
 /// Ends the plan of `up`. With one master no promise rests on it, so the pods move only when a node joins a running

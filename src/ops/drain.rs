@@ -132,8 +132,8 @@ pub async fn cordon(app: &App, args: &CordonArgs, on: bool) -> Result<(), Failur
     targets
         .extend(args.limit.scope(&session, &world)?.0.into_iter().flatten().map(|index| remove::listed(&world, index)));
     let mut plan = if on { remove::cordon(&world, &targets)? } else { remove::uncordon(&world, &targets)? };
-    if !on && plan.changes().next().is_some() {
-        spread::afterwards(&mut plan);
+    if !on {
+        spread::after_uncordon(&mut plan, &world);
     }
     session.apply(&facts, &plan).await
 }

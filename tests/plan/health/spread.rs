@@ -2,6 +2,7 @@
 
 use crate::simulation::{Host, Site, Survey};
 use crate::waits_for;
+use kbs::cluster::membership::remove;
 use kbs::cluster::spread::{self, PASSED_OVER, Verdict};
 use kbs::facts::ClusterFacts;
 use kbs::inventory::Role;
@@ -110,4 +111,18 @@ fn the_only_ready_pod_is_never_the_one_to_go_and_a_rollout_is_waited_for() {
     assert_eq!(verdict(&after(|cluster| cluster.dns_pods[1].stopping = true)), Verdict::Unsettled);
     let with_a_corpse = after(|cluster| cluster.dns_pods.push(Pod { ended: true, ..pod("c", "node2") }));
     assert!(matches!(verdict(&with_a_corpse), Verdict::Crowded { .. }));
+}
+
+#[test]
+fn uncordon_deletes_no_pod_in_a_cluster_with_a_fault() {
+    for is_sound in [true, false] {
+        let survey = after(|cluster| {
+            cluster.nodes.get_mut("node2").unwrap().cordoned = true;
+            cluster.nodes.get_mut("node3").unwrap().ready = is_sound;
+        });
+        let world = survey.world();
+        let mut plan = remove::uncordon(&world, &[remove::listed(&world, 1)]).unwrap();
+        spread::after_uncordon(&mut plan, &world);
+        assert_eq!(plan.steps.iter().any(|step| step.name == "dns-spread"), is_sound);
+    }
 }
