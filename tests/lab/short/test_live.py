@@ -6,7 +6,7 @@ import subprocess
 
 import pytest
 from harness import KBS, ip, renumber, sh, succeeds, until
-from scenarios import Run, advised, altered, assert_healthy, edited, errors
+from scenarios import Run, advised, altered, assert_healthy, await_health, edited, errors
 
 AWKWARD = ["a  b", "$HOME", "it's", '"; touch /root/ran; "', "*", "", "line\nbreak", "-n", "ü\\"]
 BOOT_ID = "cat /proc/sys/kernel/random/boot_id"
@@ -134,6 +134,8 @@ def test_both_hosts_move_as_status_advises(site):
     renumber(m1=31, w1=41)
     site.edit(masters=[ip("m1")], workers=[ip("w1")])
     site.kbs(*advised(errors(site.kbs("status", "-o", "json", code=1), "m1"), "kbs readdress")[1:])
+    # The move was also a power cut. The API may go on calling a pod ready until its kubelet has started it again.
+    await_health(site)
     assert_healthy(site, "m1", "w1")
     site.assert_pods_connect("m1", "w1")
     site.kbs("plan", "--check")
