@@ -3,6 +3,7 @@
 import os
 
 import pytest
+import services
 from harness import KBS, ip, sh, started_at, succeeds, until
 from scenarios import altered, assert_healthy, await_health, edited, findings, up_as_planned, warnings
 
@@ -80,6 +81,26 @@ def test_latest_brings_a_namespace_back_and_is_the_same_with_etcd_down(site):
     assert has(site, "configmap", "undone") and len(listed(site, "restore")) == 3
     assert_healthy(site, "m1")
     site.kbs("plan", "--check")
+
+
+def test_a_bucket_with_no_every_stays_off_the_masters_and_latest_looks_in_both_places(site, monkeypatch):
+    for name, value in services.LOGIN.items():
+        monkeypatch.setenv(name, value)
+    bucket = {"to": "s3://backups/lab", "recipients": services.new_identity(site.folder / "key.txt"), "s3": services.S3}
+
+    def latest():
+        with edited(site, backup=bucket):
+            return site.kbs("restore", "latest", "--verify", "--identity", "key.txt", "-o", "json").json["backup"]
+
+    with services.s3_server(site.folder / "s3"):
+        assert latest() == listed(site)[-1]
+        with edited(site, backup=bucket):
+            assert "s3://" not in site.kbs("plan").text
+            path = site.kbs("backup", "-o", "json").json["path"]
+        assert path.startswith("s3://") and latest() == path
+        sh("m1", "sleep 1")
+        path = site.kbs("backup", "-o", "json").json["path"]
+        assert FOLDER in path and latest() == path
 
 
 def test_off_holds_when_the_key_is_left_out(site):
