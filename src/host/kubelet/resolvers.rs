@@ -125,15 +125,19 @@ pub fn of(world: &World, machine: &Machine) -> Resolvers {
     if !upstream.is_empty() {
         return Resolvers::written(upstream.iter().map(|server| format!("nameserver {server}\n")).collect());
     }
-    if !machine.is_own() || chosen(world, machine).is_some() {
+    if !machine.is_own() {
         return Resolvers::default();
     }
+    // A flag that agrees stays, here and below, so that a kubelet does not restart only to lose it.
     let (usable, last) = (usable(machine), last_flag(machine));
+    let kept = LISTS.into_iter().map(|(path, _)| path).find(|path| last == Some(path));
+    if let Some(chosen) = chosen(world, machine) {
+        return Resolvers { flag: kept.filter(|path| *path == chosen), text: None };
+    }
     let is_sound = |path| usable.iter().any(|(found, text)| *found == path && !has_loop(text));
     let best = LISTS.into_iter().map(|(path, _)| path).find(|path| is_sound(*path));
     let is_misled = is_told_of_systemds(world, machine) && !is_sound(SYSTEMDS);
     match (best, usable.first()) {
-        // The flag stays once it is there, so that a kubelet does not restart only to lose it.
         (Some(HOSTS), _) if !is_misled && last != Some(HOSTS) => Resolvers::default(),
         (Some(path), _) => Resolvers::at(path),
         (None, Some((_, mixed))) => {
@@ -145,7 +149,6 @@ pub fn of(world: &World, machine: &Machine) -> Resolvers {
             list(machine, POD_RESOLVERS).map(|text| Resolvers::written(text.into())).unwrap_or_default()
         }
         (None, None) => {
-            let kept = LISTS.into_iter().map(|(path, _)| path).find(|path| last == Some(path));
             let is_missing = is_misled && list(machine, SYSTEMDS).is_none();
             Resolvers { flag: kept.or(is_missing.then_some(HOSTS)), text: None }
         }

@@ -142,6 +142,21 @@ fn the_operators_choice_wins() {
     refused(up(0, &theirs, resolved), Exit::Failed, "resolv.conf is missing");
 }
 
+#[test]
+fn a_flag_stays_where_the_operator_names_the_same_file() {
+    let mut site = Site::fresh(1, 0, &format!("kubeadm: {{kubelet: {{resolvConf: {SYSTEMDS}}}}}"));
+    resolved(&mut site.hosts[0].system);
+    site.settle();
+    let flags = site.hosts[0].system.files.get_mut("/etc/sysconfig/kubelet").unwrap();
+    let text = flags.text.as_ref().unwrap().replace("=\"\"", &format!("=\"--resolv-conf={SYSTEMDS}\""));
+    (flags.sha256, flags.text) = (kbs::base::sha256(&text), Some(text));
+    assert_eq!((flag(&site, 0), changes(&site)), (Some(SYSTEMDS), vec![]));
+
+    site.configure("kubeadm: {kubelet: {resolvConf: /etc/mine}}");
+    site.settle();
+    assert_eq!(flag(&site, 0), None);
+}
+
 const WITHOUT: [(Change, &str); 8] = [
     (|host| _ = host.files.remove(HOSTS), "is missing"),
     (|host| host.files.get_mut(HOSTS).unwrap().text = None, "lists no name server"),
