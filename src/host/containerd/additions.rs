@@ -28,8 +28,10 @@ pub fn keep(config: &mut Table, found: &Table, applied: &Table, plugin: &str) {
 
     let (own, earlier) = (imports(config), imports(applied));
     let is_theirs = |file: &Value| !own.contains(file) && !earlier.contains(file);
-    let theirs: Vec<_> = imports(found).into_iter().filter(is_theirs).collect();
+    let (theirs, others): (Vec<_>, Vec<_>) = imports(found).into_iter().partition(is_theirs);
     if !theirs.is_empty() {
-        config.insert("imports".into(), [own, theirs].concat().into());
+        // Wherever the tool has put its own.
+        let all = if others == own { imports(found) } else { [own, theirs].concat() };
+        config.insert("imports".into(), all.into());
     }
 }

@@ -123,7 +123,8 @@ fn config(wanted: &Wanted, existing: &Table, overlay: &Table) -> Table {
         }
     }
     merge_toml(&mut config, overlay);
-    if wanted.version >= Version::new(2, 1, 0) && defeats_the_transfer_service(wanted, &config, overlay) {
+    let is_open = wanted.version >= Version::new(2, 1, 0) && get(overlay, &LOCAL_PULLS).is_none();
+    if is_open && defeats_the_transfer_service(wanted, &config, overlay) {
         set(&mut config, &LOCAL_PULLS, true);
     }
     // Before 2.0 a drop-in replaces a plugin's whole table, so there it takes someone's own line to import them.
@@ -314,6 +315,7 @@ mod tests {
             (1, format!("plugins.'{CRI}'.containerd.snapshotter = 'native'"), true),
             (0, format!("plugins.'{IMAGES}'.snapshotter = 'zfs'"), false),
             (3, format!("plugins.'{IMAGES}'.snapshotter = 'overlayfs'"), false),
+            (3, format!("plugins.'{IMAGES}' = {{snapshotter = 'zfs', use_local_image_pull = false}}"), false),
             (3, format!("plugins.'{IMAGES}'.snapshotter = 'zfs'\n{told}"), false),
             (3, format!("plugins.'{IMAGES}'.registry.config_path = '/etc/docker/certs.d:{HOSTS}'"), true),
         ] {
@@ -326,7 +328,7 @@ mod tests {
                 sandbox_image: Some("r/pause:1".into()),
             };
             let config = config(&wanted, &Table::new(), &overlay.parse().unwrap());
-            assert_eq!(get(&config, &LOCAL_PULLS).is_some(), is_local, "{overlay}");
+            assert_eq!(get(&config, &LOCAL_PULLS) == Some(&true.into()), is_local, "{overlay}");
         }
     }
 

@@ -64,6 +64,7 @@ fn a_config_that_another_tool_rewrote_is_compared_by_meaning() {
         site.settle();
         rewrite_config(&mut site, |text| {
             text.replace("*.toml\"", "*.toml\", '/run/nvidia/*.toml'")
+                .replace("imports = [", "imports = ['/opt/a.toml', ")
                 + &format!("[{RUNTIMES}]\ndefault_runtime_name = 'nvidia'\n")
                 + &format!("[{RUNTIMES}.runtimes.nvidia]\nruntime_type = 'io.containerd.runc.v2'\n")
         });
