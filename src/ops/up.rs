@@ -152,15 +152,10 @@ pub async fn revived(
     }
 }
 
-/// Follows `plan`, since a chart's ports are known only once it is installed.
-pub async fn open_charts_ports(
-    session: &Session<'_>,
-    facts: &Facts,
-    plan: &Plan,
-    request: &Request,
-) -> Result<(), Failure> {
-    if !plan.steps.iter().any(addons::installs_a_chart) || !session.world(facts).machines.iter().any(firewall::is_kept)
-    {
+/// Brings the firewalls in line with the DaemonSets that `plan` has left.
+pub async fn follow_ports(session: &Session<'_>, facts: &Facts, plan: &Plan, request: &Request) -> Result<(), Failure> {
+    let world = session.world(facts);
+    if !addons::may_change_ports(&world, plan) || !world.machines.iter().any(firewall::is_kept) {
         return Ok(());
     }
     let facts = session.survey(&|_| false).await?;
@@ -181,7 +176,7 @@ pub async fn up(app: &App, args: &UpArgs) -> Result<(), Failure> {
     let (facts, plan) = encrypted(&session, facts, plan?, &request).await?;
     session.agree(&facts, &plan).await?;
     let result = match session.execute(&facts, &plan).await {
-        Ok(()) => open_charts_ports(&session, &facts, &plan, &request).await,
+        Ok(()) => follow_ports(&session, &facts, &plan, &request).await,
         failed => failed,
     };
 

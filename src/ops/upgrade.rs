@@ -137,7 +137,7 @@ pub async fn upgrade(app: &App, args: &UpgradeArgs) -> Result<(), Failure> {
     up::vet_fields(&session, &facts).await?;
     let (facts, rest) = up::prepared(&session, facts, &asked).await?;
     session.apply(&facts, &rest).await?;
-    up::open_charts_ports(&session, &facts, &rest, &asked).await?;
+    up::follow_ports(&session, &facts, &rest, &asked).await?;
     let world = session.world(&facts);
     let behind: Vec<_> = world.nodes().filter(|node| node.version != Some(target)).map(|node| &node.name).collect();
     let headline = match behind.is_empty() {

@@ -169,8 +169,11 @@ impl Addon {
     }
 }
 
-pub fn installs_a_chart(step: &Step) -> bool {
-    step.does::<Addon>().is_some_and(|addon| addon.release().is_some())
+/// Whether `plan` may leave DaemonSets with other ports than it has opened: a chart's are known only once it is installed
+/// or repaired, and those that go are in use until then.
+pub fn may_change_ports(world: &World, plan: &Plan) -> bool {
+    let has_ports = world.cluster.is_some_and(|cluster| !cluster.host_ports.is_empty());
+    plan.changes().any(|step| step.name == "chart" || has_ports && matches!(step.name, "manifest" | "prune-add-ons"))
 }
 
 /// A member has the images of the bundle that it joined with, and a new add-on may need others.
@@ -197,7 +200,7 @@ pub fn apply(plan: &mut Plan, world: &World, request: &Request, api: Option<Step
 
     let (mut last, mut lacking_helm) = (None, world.machine(plan.via));
     let mut add = |plan: &mut Plan, last: &mut Option<StepId>, step: Step| {
-        let installs = installs_a_chart(&step);
+        let installs = step.does::<Addon>().is_some_and(|addon| addon.release().is_some());
         let helm = lacking_helm.take_if(|_| installs).and_then(|master| {
             install::install(world, master, "helm", &[install::artifact(master, Component::Helm, artifacts::HELM)])
         });

@@ -112,7 +112,7 @@ fn openings(world: &World, request: &Request, joining: &[&Machine], leaving: &[S
     openings
 }
 
-/// The round after one that installed charts, for the ports that those have brought.
+/// The round after one that changed add-ons, for the ports that came or went with them.
 pub fn open_ports(world: &World, request: &Request) -> Plan {
     // Where the API cannot be asked, the hosts keep the rules that they have.
     let Some(cluster) = world.cluster else { return Plan::default() };

@@ -7,6 +7,8 @@ use ipnet::IpNet;
 use std::collections::BTreeMap;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
+const ETCD: Port = Port { last: 2380, ..Port::tcp(2379) };
+
 #[derive(Clone, Copy, Debug)]
 pub struct Port {
     pub protocol: &'static str,
@@ -88,21 +90,29 @@ impl Openings {
         }
     }
 
+    /// No DaemonSet can listen where sshd or etcd does, so its rule would only let the nodes in to those.
+    fn is_the_hosts_own(&self, port: HostPort, machine: &Machine) -> bool {
+        let HostPort::Tcp(number) = port else { return false };
+        let is_etcds = self.stacked && machine.is_master() && (ETCD.first..=ETCD.last).contains(&number);
+        is_etcds || number == machine.host.port.unwrap_or(22)
+    }
+
     pub(super) fn rules(&self, machine: &Machine, operator: Option<IpAddr>) -> Vec<Rule> {
         let mut rules: Vec<_> = self.pods.iter().copied().map(Rule::FromPods).collect();
         rules.extend(self.pods.iter().copied().filter(|_| self.masquerade).map(Rule::Masquerade));
         let api = machine.is_master().then_some(Port::tcp(self.api_port));
         let outsider = if self.external_balancer { Some(None) } else { operator.map(Some) };
         rules.extend(api.zip(outsider).map(|(port, from)| Rule::Port(port, from)));
+        let declared = self.declared.iter().filter(|port| !self.is_the_hosts_own(**port, machine));
         for (&peer, &role) in self.nodes.iter().filter(|(address, _)| !machine.addresses.contains(address)) {
             rules.extend(
                 self.ports.iter().chain([&Port::tcp(10250)]).chain(&api).map(|port| Rule::Port(*port, Some(peer))),
             );
-            rules.extend(self.declared.iter().map(|port| Rule::Port((*port).into(), Some(peer))));
+            rules.extend(declared.clone().map(|port| Rule::Port((*port).into(), Some(peer))));
             let reachable = self.pods.iter().filter(|range| range.addr().is_ipv4() == peer.is_ipv4());
             rules.extend(reachable.map(|range| Rule::ToPods(*range, peer)));
             if machine.is_master() && role == Role::Master {
-                rules.extend(self.stacked.then_some(Rule::Port(Port { last: 2380, ..Port::tcp(2379) }, Some(peer))));
+                rules.extend(self.stacked.then_some(Rule::Port(ETCD, Some(peer))));
                 rules.extend(self.vip.filter(|vip| vip.is_ipv4() == peer.is_ipv4()).map(|_| vrrp(peer)));
             }
         }

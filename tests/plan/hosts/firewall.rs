@@ -3,7 +3,7 @@
 use crate::simulation::{Host, Site};
 use crate::{refused, step, waits_for, warns};
 use kbs::base::Exit;
-use kbs::cluster::addons::{Addon, Id};
+use kbs::cluster::addons::{Addon, Id, may_change_ports};
 use kbs::cluster::control_plane::revive;
 use kbs::cluster::membership::remove::{self, Removal};
 use kbs::cluster::up::{Request, open_ports};
@@ -132,6 +132,29 @@ fn the_ports_of_a_daemon_set_on_the_hosts_network_are_opened_between_nodes() {
     }
     site.settle();
     assert!(open_ports(&site.survey().world(), &Request::default()).steps.is_empty());
+}
+
+#[test]
+fn a_daemon_set_opens_neither_etcd_nor_ssh() {
+    let mut site = managed(1, 1);
+    site.clusters[0].stored.host_ports = vec![HostPort::Tcp(22), HostPort::Tcp(2379)];
+    let plan = site.survey().up().unwrap();
+    assert_eq!(changes(&plan, 0), [""; 0]);
+    assert_eq!(changes(&plan, 1), ["+ufw allow from 10.0.0.1 to any port 2379 proto tcp"]);
+}
+
+#[test]
+fn a_changed_manifest_is_followed_by_a_round_only_where_it_may_have_freed_a_port() {
+    let text = "{apiVersion: v1, kind: ConfigMap, metadata: {name: a}}";
+    let request =
+        Request { addons: vec![Addon::of_manifest(Id::Manifest("a".into()), text.into())], ..Request::default() };
+    let mut site = managed(1, 1);
+    for (ports, follows) in [(vec![], false), (vec![HostPort::Tcp(7946)], true)] {
+        site.clusters[0].stored.host_ports = ports;
+        let survey = site.survey();
+        assert_eq!(may_change_ports(&survey.world(), &survey.up_with(request.clone()).unwrap()), follows);
+        assert!(!may_change_ports(&survey.world(), &survey.up().unwrap()));
+    }
 }
 
 #[test]

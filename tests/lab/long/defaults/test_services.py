@@ -62,11 +62,12 @@ def test_a_charts_ports_are_opened_by_the_same_up_and_closed_once_it_is_gone(sit
             site.kbs("up")
             assert_open_between_nodes(7947)
             site.kbs("plan", "--check")
+            site.kubectl("delete", "daemonset", "gossip")
+            site.kbs("up")
+            assert_open_between_nodes(7947)
     finally:
         with edited(site, charts=[]):
             site.kbs("up", "--prune-add-ons", "-y")
-    until(lambda: "gossip" not in site.kubectl("get", "daemonsets", "-A"), "the DaemonSet to go", 60)
-    site.kbs("up")
     assert "7947" not in firewall_rules("m1") + firewall_rules("w1")
 
 
