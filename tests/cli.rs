@@ -471,6 +471,17 @@ fn an_encrypted_backup_needs_its_own_identity_and_every_byte() {
 }
 
 #[test]
+fn a_calico_that_kbs_cannot_install_is_not_bundled() {
+    let desk = Desk::with(
+        "masters: 192.0.2.1\nproxy: {http: 'http://127.0.0.1:1', https: 'http://127.0.0.1:1'}\nnetwork: {cni: calico, version: v3.31.5}\n",
+    );
+    for command in ["validate", "bundle site.bundle"] {
+        assert_has(&desk.run(command).exits(2).stderr, "Calico 3.32.0 or later");
+    }
+    assert!(!desk.path("site.bundle").exists());
+}
+
+#[test]
 fn a_damaged_bundle_exits_2_before_any_connection() {
     let (listener, port) = listener();
     let desk = Desk::with_master_at(port);

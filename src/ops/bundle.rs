@@ -3,7 +3,7 @@
 use super::session::app::App;
 use super::session::flags::InventoryArg;
 use crate::artifacts::{self, Arch, BundleRequest, write_bundle};
-use crate::base::{Activity, Failure, InStep, Version, VersionSpec};
+use crate::base::{Activity, Failure, InStep, Problem, Version, VersionSpec};
 use crate::cluster::network;
 use crate::cluster::timers::backups;
 use crate::facts::{Facts, HostFacts};
@@ -50,6 +50,9 @@ fn os_packages(inventory: &Inventory, family: &Family) -> BTreeSet<String> {
 
 pub async fn bundle(app: &App, args: &BundleArgs) -> Result<(), Failure> {
     let mut inventory = app.load(&InventoryArg::default())?;
+    if let Some(why) = network::unfit_release(&inventory) {
+        return Err(Problem::usage("inventory", why).into());
+    }
     inventory.network.manifest = network::manifest(&inventory);
     let spec = Spec::new(&inventory, &Facts::default(), None, artifacts::KUBERNETES);
     let own = network::named(&spec.cni);
