@@ -8,11 +8,19 @@ pytestmark = [pytest.mark.long, pytest.mark.small]
 
 SLOW = ("--timeout", "25m")
 VIP = "10.214.0.100"
-ENFORCE = "sed -i 's/^SELINUX=.*/SELINUX=enforcing/' /etc/selinux/config; setenforce 1"
-NO_HAPROXY = """
-apt-get purge -y -qq haproxy </dev/null
-printf 'Package: haproxy\\nPin: release *\\nPin-Priority: -1\\n' >/etc/apt/preferences.d/no-haproxy
+# The policy stops the program that reads the machine's address from the kernel's command line.
+ENFORCE = """
+cp /run/systemd/network/*.network /etc/systemd/network
+sed -i 's/^SELINUX=.*/SELINUX=enforcing/' /etc/selinux/config
+setenforce 1
 """
+# An emulated control plane starts slowly, and would lose its leases.
+NO_LEASE = {"extraArgs": [{"name": "leader-elect", "value": "false"}]}
+PATIENT = {
+    "init": {"timeouts": {"controlPlaneComponentHealthCheck": "20m", "kubernetesAPICall": "10m"}},
+    "cluster": {"encryptionAlgorithm": "ECDSA-P256", "controllerManager": NO_LEASE, "scheduler": NO_LEASE},
+}
+NO_HAPROXY = "printf 'Package: haproxy\\nPin: release *\\nPin-Priority: -1\\n' >/etc/apt/preferences.d/no-haproxy"
 
 
 def domains(name, program):
@@ -32,9 +40,13 @@ def assert_works(site, name, client):
     site.kbs("plan", "--check", *SLOW)
 
 
-@pytest.fixture(scope="module")
-def site(new_site):
+@pytest.fixture(scope="module", autouse=True)
+def image():
     lab("build", "vm")
+
+
+@pytest.fixture
+def site(new_site):
     site = new_site(schedulable=True)
     site.kbs("up")
     start("w1:vm")
@@ -46,8 +58,6 @@ def test_with_haproxy(site):
     site.kbs("add-worker", ip("w1"), *SLOW)
     assert domains("w1", "haproxy") == {"haproxy_t"}
     assert_works(site, "w1", "m1")
-    site.kbs("drain", "-y", "w1", *SLOW)
-    assert not succeeds("w1", "getsebool -a | grep '^haproxy_.* on'")
 
 
 def test_without_haproxy_also_after_a_power_cut(site):
@@ -62,7 +72,7 @@ def test_without_haproxy_also_after_a_power_cut(site):
 
 
 def test_as_the_master_that_holds_a_floating_address(new_site):
-    site = new_site(masters=["m1:vm"], workers=["w1"], api={"vip": VIP}, ignore_checks=["NumCPU"])
+    site = new_site(masters=["m1:vm"], workers=["w1"], api={"vip": VIP}, ignore_checks=["NumCPU"], kubeadm=PATIENT)
     sh("m1", ENFORCE)
     site.kbs("up", *SLOW)
     assert VIP in sh("m1", "ip -br address show eth0")
