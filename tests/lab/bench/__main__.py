@@ -14,7 +14,7 @@ from bench.table import CASES, USUAL_CASES, table
 
 def main():
     parser = argparse.ArgumentParser(description=bench.__doc__)
-    parser.add_argument("cases", nargs="*", metavar="CASE", help=f"{', '.join(CASES)}; all but the last three by default")
+    parser.add_argument("cases", nargs="*", metavar="CASE", help=f"{', '.join(CASES)}; all but the last four by default")
     parser.add_argument("--rounds", type=int, default=3)
     options = parser.parse_args()
     if set(options.cases) - set(CASES) or options.rounds < 1:

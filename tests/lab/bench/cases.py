@@ -6,8 +6,8 @@ import time
 
 import services
 import yaml
-from harness import FAR, VERSION, Site, ip, lab, sh, start
-from scenarios import OLD_RUNTIME, edited
+from harness import FAR, GATEWAY, KBS, VERSION, Site, ip, lab, sh, start
+from scenarios import OLD_RUNTIME, edited, serve_flannel
 
 from bench.loads import FILL_ETCD, add_pods, application
 from bench.measure import Samples
@@ -35,7 +35,11 @@ class Bench:
         for needed_by, case in (({"pods", "objects"}, self.loaded), ({"plan", "exec"}, self.fleet), ({"backup"}, self.backup)):
             if self.cases & needed_by:
                 case()
-        for needed_by, case in (({"small", "add-worker"}, self.one_master), ({"ha", "no-op", "upgrade"}, self.three_masters)):
+        for needed_by, case in (
+            ({"small", "add-worker"}, self.one_master),
+            ({"ha", "no-op", "upgrade"}, self.three_masters),
+            ({"release"}, self.release),
+        ):
             for turn in range(self.rounds if self.cases & needed_by else 0):
                 for side in ("baseline", "kbs") if turn % 2 == 0 else ("kbs", "baseline"):
                     case(side)
@@ -53,6 +57,15 @@ class Bench:
         else:
             self.samples.script(row, "by-hand", masters, WORKERS, version=version)
         return site
+
+    def release(self, side):
+        """Each binary with its own defaults. With KBS_LAB_FLANNEL, the pod network is the default too."""
+        site = self.bare(MASTERS[:1], WORKERS)
+        if "KBS_LAB_FLANNEL" in os.environ:
+            serve_flannel()
+            site.edit(network=None, registry={"mirrors": {"ghcr.io": f"http://{GATEWAY}:5000"}})
+        binary = KBS if side == "kbs" else os.environ["KBS_RELEASED"]
+        self.samples.take("release", side, lambda: [site.spawn("--timings", "up", binary=binary)])
 
     def one_master(self, side):
         site = self.up("small", side, MASTERS[:1], VERSION)

@@ -4,7 +4,7 @@ from statistics import median
 from typing import NamedTuple
 
 USUAL_CASES = ("ha", "small", "no-op", "add-worker", "upgrade", "plan", "pods")
-CASES = (*USUAL_CASES, "objects", "exec", "backup")
+CASES = (*USUAL_CASES, "objects", "exec", "backup", "release")
 DELAY_MS = 100
 LIGHT_HOSTS = 200
 FEW_PODS, MANY_PODS = 3000, 30000
@@ -20,6 +20,7 @@ class Row(NamedTuple):
 ROWS = {
     "ha": Row("`up`, three masters and two workers", 0.70),
     "small": Row("`up`, one master and two workers", 0.85),
+    "release": Row("`up`, one master and two workers, against the last release", 1.10),
     "near-up": Row("`up` with nothing to do", 2.5),
     "near-status": Row("`status`", 2.5),
     "far-up": Row(f"`up` with nothing to do, {DELAY_MS} ms away", 2.5),
