@@ -43,7 +43,7 @@ fi
 ufw_is_on && value ufw yes
 if selinux_is_on; then
   packages=$packages${NL}container-selinux
-  for name in $(getsebool -a | sed -En 's/^((haproxy|keepalived|systemd_socket_proxyd)_[a-z_]*) --> off.*/\1/p'); do
+  for name in $(getsebool -a | sed -En 's/^((haproxy|keepalived)_[a-z_]*) --> off.*/\1/p'); do
     value boolean-off "$name"
   done
 fi

@@ -61,7 +61,7 @@ pub fn part(config: &File, host: &HostFacts) -> Part {
         "ExecStart={haproxy} -W -db -f {path}\nExecReload={haproxy} -c -q -f {path}\nExecReload=/bin/sh -c 'kill -USR2 $MAINPID'\nKillMode=mixed\n"
     );
     // It reads the list of masters before each check, so a reload has nothing to do.
-    let by_relay = format!("ExecStart=/bin/sh {RELAY} {listen} {path}\nExecReload=/bin/true\n");
+    let by_relay = format!("ExecStart=/bin/sh {RELAY} {listen} {path}\nExecReload=/bin/true\nLimitNOFILE=65536\n");
     let script = File::new(RELAY, include_str!("../../install-scripts/host/balancer/relay.sh"));
     let relay = [script, unit_file("balancer", UNIT, &by_relay)];
 

@@ -11,7 +11,8 @@ use crate::remote::script;
 pub const FAPOLICYD: &str = "fapolicyd.service";
 /// Sorts before the stock rules that deny what no package owns.
 pub const FAPOLICYD_RULES: &str = "/etc/fapolicyd/rules.d/29-kbs.rules";
-const RELAY_BOOLEANS: &str = "systemd_socket_proxyd_bind_any systemd_socket_proxyd_connect_any";
+/// Fedora's name, then Debian's two.
+const HAPROXY_BOOLEANS: &str = "haproxy_connect_any haproxy_bind_all_tcp_ports haproxy_connect_all_tcp_ports";
 
 /// These come before any binary is placed, since a file gets its label from the policy that is there at the time.
 pub fn missing_packages(machine: &Machine) -> Vec<&'static str> {
@@ -28,10 +29,9 @@ pub fn prepares_for_selinux(host: &HostFacts, joining: bool) -> bool {
 
 pub fn selinux_part(world: &World, machine: &Machine, joining: bool) -> Option<Part> {
     let host = machine.facts;
-    // The API's ports are not among those that the policy gives these programs. Fedora's names come before Debian's.
+    // The API's ports are not among those that the policy gives these programs.
     let booleans = [
-        ("haproxy_connect_any haproxy_bind_all_tcp_ports haproxy_connect_all_tcp_ports", world.spec.uses_balancer()),
-        (RELAY_BOOLEANS, world.spec.uses_balancer() && balancer::uses_relay(host)),
+        (HAPROXY_BOOLEANS, world.spec.uses_balancer() && !balancer::uses_relay(host)),
         ("keepalived_connect_any", world.spec.vip.is_some() && machine.is_master()),
     ];
     let booleans: Vec<_> =

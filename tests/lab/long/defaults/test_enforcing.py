@@ -67,7 +67,7 @@ def test_without_haproxy_also_after_a_power_cut(site):
     lab("power-off", "w1")
     lab("power-on", "w1")
     until(lambda: succeeds("w1", "curl -ksf -m 20 https://127.0.0.1:7445/readyz"), "the balancer", 600)
-    assert domains("w1", "systemd-socket-proxyd") == {"systemd_socket_proxyd_t"}
+    assert not succeeds("w1", "command -v haproxy || getsebool -a | grep 'proxyd.* on'")
     assert_works(site, "w1", "m1")
 
 
