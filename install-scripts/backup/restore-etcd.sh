@@ -39,11 +39,6 @@ start_pods() {
   fi
   systemctl start kubelet
 }
-# copy_keys FOLDER: from a folder that keep_keys filled. One of the user's own may hold anything else.
-copy_keys() {
-  case $1 in /var/lib/etcd-aside-*) keys='./*' ;; *) keys='./etc/kubernetes/*' ;; esac
-  (cd "$1" && find . -path './member*' -prune -o -type f -path "$keys" -exec cp -p --parents -t / {} +)
-}
 
 aside='' swapped=''
 put_back() {

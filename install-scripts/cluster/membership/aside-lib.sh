@@ -11,6 +11,16 @@ keep_keys() {
   done
 }
 
+# copy_keys FOLDER: back from a folder that keep_keys filled. One of the user's own may hold anything else.
+copy_keys() {
+  case $1 in /var/lib/etcd-aside-*) keys='./*' ;; *) keys='./etc/kubernetes/*' ;; esac
+  keys=$(cd "$1" && find . -path './member*' -prune -o -type f -path "$keys" -printf '%P\n') || return
+  keys_folder=$1
+  each copy_key "$keys"
+}
+# File by file, since `cp --parents` would give / the mode of that folder, and so shut every other user out.
+copy_key() { put "$(stat -c %a "$keys_folder/$1")" "/$1" <"$keys_folder/$1" || die "cannot write /$1"; }
+
 place_of() { stat -c %d "$1" && findmnt -no TARGET -T "$1"; }
 
 # move_whole FROM TO: between two disks a move is a copy. Wherever that is cut off, what has either name is whole.

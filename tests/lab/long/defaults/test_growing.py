@@ -43,6 +43,7 @@ def test_a_master_that_was_reset_comes_back_with_its_secrets(alone):
     sh("m1", "sed -i 's/^state .*/state leaving/' /var/lib/kbs/record; systemctl stop kubelet; pkill -9 -x kube-apiserver")
     alone.kbs("restore", "--from", ip("m1"), "-y")
     assert_reads_secret(alone, "early", "m1")
+    assert sh("m1", "stat -c %a / /etc /etc/kubernetes/pki/ca.key").split() == ["755", "755", "600"]
     assert keys_in_use("m1") == {"kbs-1"}
 
 
