@@ -19,7 +19,10 @@ copy_keys() {
   each copy_key "$keys"
 }
 # File by file, since `cp --parents` would give / the mode of that folder, and so shut every other user out.
-copy_key() { put "$(stat -c %a "$keys_folder/$1")" "/$1" <"$keys_folder/$1" || die "cannot write /$1"; }
+copy_key() {
+  key_mode=$(stat -c %a "$keys_folder/$1") || return
+  put "$key_mode" "/$1" <"$keys_folder/$1" || die "cannot write /$1"
+}
 
 place_of() { stat -c %d "$1" && findmnt -no TARGET -T "$1"; }
 
