@@ -71,6 +71,11 @@ impl Context<'_> {
         &self.run.fleet.remotes[self.index()]
     }
 
+    /// About the step's host.
+    pub fn warn(&self, message: String) {
+        self.run.fleet.events.emit(Event::Warning { host: Some(self.remote().name().into()), message });
+    }
+
     pub fn facts(&self) -> Result<&HostFacts> {
         self.run.facts.host(self.index()).context("the host was not reached")
     }

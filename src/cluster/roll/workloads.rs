@@ -1,6 +1,5 @@
 //! What ran on a node before it was drained, and the wait until all of it runs again.
 
-use crate::base::Event;
 use crate::graph::{Context, Work, retry};
 use crate::kube::{Kube, Node};
 use crate::model::some_of;
@@ -232,7 +231,7 @@ impl Work for Settle {
             if missing.is_empty() {
                 for text in homeless {
                     let message = format!("{text}. {name} stays cordoned, as it was before");
-                    cx.run.fleet.events.emit(Event::Warning { host: Some(cx.remote().name().into()), message });
+                    cx.warn(message);
                 }
                 let forget = json!({"metadata": {"annotations": {EVICTED: null}}});
                 return retry(cx.patience(), async || kube.patch(&["node", name], &forget).await).await;

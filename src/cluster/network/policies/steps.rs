@@ -5,7 +5,6 @@ use super::host::{self, Seen};
 use super::objects::{self, NAMESPACE, TABLE};
 use super::{TURN_ON, has_another, is_declined, is_installed, is_wanted, pod_on};
 use crate::artifacts::POLICY_ENFORCER;
-use crate::base::Event;
 use crate::cluster::addons::Id;
 use crate::cluster::network::rules::ReplacePod;
 use crate::cluster::settings;
@@ -131,7 +130,7 @@ impl Work for AwaitEnforcer {
                 if self.is_required {
                     bail!(message);
                 }
-                cx.run.fleet.events.emit(Event::Warning { host: Some(cx.remote().name().into()), message });
+                cx.warn(message);
                 return Ok(());
             }
             sleep(Duration::from_millis(500).max(began.elapsed() / 10)).await;
@@ -165,7 +164,7 @@ impl Work for ClearThrough {
         if let Err(error) = cx.kube().run(&["-n", NAMESPACE, "exec", &self.0, "--", "nft", &commands], "").await {
             let message =
                 format!("the nftables table {TABLE} stays until the next boot, and blocks nothing: {error:#}");
-            cx.run.fleet.events.emit(Event::Warning { host: Some(cx.remote().name().into()), message });
+            cx.warn(message);
         }
         Ok(())
     }

@@ -1,7 +1,6 @@
 //! Work for a backup that nobody asked for. Its failure is a warning, and stops nothing.
 
 use super::{ERROR, SINCE};
-use crate::base::Event;
 use crate::graph::{Context, Step, Work};
 use crate::remote::Script;
 use anyhow::Result;
@@ -18,7 +17,7 @@ pub struct Attempt {
 pub(super) fn tolerate(cx: &Context, result: Result<()>) -> Option<String> {
     let why = format!("{:#}", result.err()?);
     let message = format!("kbs goes on, though it could not {}: {why}", cx.step.summary);
-    cx.run.fleet.events.emit(Event::Warning { host: Some(cx.remote().name().into()), message });
+    cx.warn(message);
     Some(why)
 }
 
