@@ -1,5 +1,9 @@
 //! `kbs backup`.
 
+mod fetch;
+
+pub use fetch::{dated, opened};
+
 use super::session::app::App;
 use super::session::flags::{Format, InventoryArg};
 use super::session::{Session, git};
