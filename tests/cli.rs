@@ -571,7 +571,7 @@ fn command_reference() -> String {
 
 #[test]
 fn the_reference_lists_the_commands_as_they_are() {
-    let path = Path::new(env!("CARGO_MANIFEST_DIR")).join("docs/cli.md");
+    let path = Path::new(env!("CARGO_MANIFEST_DIR")).join("docs/reference/cli.md");
     let page = fs::read_to_string(&path).unwrap();
     let (prose, reference) = page.split_once("-->\n").unwrap();
     if std::env::var_os("UPDATE_DOCS").is_some() {

@@ -544,7 +544,7 @@ fn the_schema_describes_every_key() {
 
 #[test]
 fn the_reference_lists_the_keys_as_they_are() {
-    let path = in_repository("docs/inventory.md");
+    let path = in_repository("docs/reference/inventory.md");
     let page = fs::read_to_string(&path).unwrap();
     let (prose, tables) = page.split_once("-->\n").unwrap();
     if std::env::var_os("UPDATE_DOCS").is_some() {
