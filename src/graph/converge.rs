@@ -49,6 +49,11 @@ pub fn rewritten<'a>(part: &'a Part, host: &'a HostFacts) -> impl Iterator<Item 
     writing.map(|file| file.path.as_str()).chain(leaving(part, host))
 }
 
+/// The step that brings a member to `part`, where it differs.
+pub fn converge(part: impl Into<Option<Part>>, machine: &Machine) -> Option<Step> {
+    Some(gap(part.into()?, machine.facts, true)?.step(machine))
+}
+
 pub fn gap(part: Part, host: &HostFacts, running: bool) -> Option<Gap> {
     gap_among(part, host, running, |_| true)
 }

@@ -3,14 +3,16 @@
 use super::{Ended, Plan, Step, StepId, Task, run_graph};
 use crate::artifacts::Store;
 use crate::base::{Activity, Event, Failure, Problem, TaskId};
-use crate::facts::{Facts, Fleet, HostFacts};
+use crate::facts::{ClusterFacts, Facts, Fleet, HostFacts};
 use crate::kube::{Kube, Node, Watch};
 use crate::remote::{Remote, Script};
 use anyhow::{Context as _, Result};
 use futures_util::future::{LocalBoxFuture, join_all};
+use serde::de::DeserializeOwned;
+use serde_json::Value;
 use std::any::Any;
 use std::cell::{Cell, OnceCell, RefCell};
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 /// What is left untidy expires by itself, so an interruption does not wait long.
@@ -50,7 +52,6 @@ pub struct Run<'a> {
     pub succeeded: Vec<Cell<bool>>,
     pub failed_hosts: RefCell<BTreeSet<usize>>,
     pub step_ended: tokio::sync::Notify,
-
     kube: Kube,
     nodes: OnceCell<Watch<Node>>,
 }
@@ -76,6 +77,15 @@ impl Context<'_> {
         self.run.fleet.events.emit(Event::Warning { host: Some(self.remote().name().into()), message });
     }
 
+    pub fn warn_of_cluster(&self, message: String) {
+        self.run.fleet.events.emit(Event::Warning { host: None, message });
+    }
+
+    /// As it was before the plan's first step.
+    pub fn cluster(&self) -> Option<&ClusterFacts> {
+        self.run.facts.cluster.as_ref()
+    }
+
     pub fn facts(&self) -> Result<&HostFacts> {
         self.run.facts.host(self.index()).context("the host was not reached")
     }
@@ -96,8 +106,38 @@ impl Context<'_> {
         self.run.succeeded[step].get()
     }
 
+    pub async fn retry<T>(&self, attempt: impl AsyncFn() -> Result<T>) -> Result<T> {
+        retry(self.patience(), attempt).await
+    }
+
+    pub async fn retry_briefly<T>(&self, attempt: impl AsyncFn() -> Result<T>) -> Result<T> {
+        retry(self.patience().min(BRIEFLY), attempt).await
+    }
+
+    /// Waits until `check` no longer says what is missing.
+    pub async fn until<T: DeserializeOwned + Send + Sync + 'static, R>(
+        &self,
+        watch: &Watch<T>,
+        check: impl Fn(&BTreeMap<String, T>) -> Result<R, String>,
+    ) -> Result<R> {
+        watch.until(self.patience(), check).await.map_err(|missing| late(self.patience(), missing))
+    }
+
+    /// This and the next three are [`Kube`]'s calls, tried until the time is up.
+    pub async fn kubectl(&self, arguments: &[&str]) -> Result<()> {
+        self.retry(async || self.kube().run(arguments, "").await.map(drop)).await
+    }
+
+    pub async fn node(&self, name: &str) -> Result<Node> {
+        self.retry(async || self.kube().get(&format!("/api/v1/nodes/{name}")).await).await
+    }
+
+    pub async fn patch(&self, target: &[&str], merge: &Value) -> Result<()> {
+        self.retry(async || self.kube().patch(target, merge).await).await
+    }
+
     pub async fn note_setting(&self, key: &str, value: &str) -> Result<()> {
-        retry(self.patience(), async || self.kube().note_setting(key, value).await).await
+        self.retry(async || self.kube().note_setting(key, value).await).await
     }
 
     pub async fn change(&self, script: &Script) -> Result<()> {
@@ -121,7 +161,6 @@ pub async fn execute(
     store: &Store,
     facts: &Facts,
     plan: &Plan,
-
     pause: &tokio::sync::Mutex<()>,
     stop: impl Future<Output = Problem>,
 ) -> (Vec<StepId>, Vec<Problem>) {
@@ -135,7 +174,6 @@ pub async fn execute(
         succeeded,
         failed_hosts: RefCell::default(),
         step_ended: tokio::sync::Notify::new(),
-
         kube: Kube::new(remote(&plan.via), plan.stand_ins.iter().flatten().map(remote)),
         nodes: OnceCell::new(),
     };

@@ -2,8 +2,8 @@
 
 use super::Consent;
 use super::execute::{AnyWork, Work};
-use crate::base::Problem;
-use crate::model::Finding;
+use crate::base::{Exit, Failure, Problem};
+use crate::model::{Finding, Severity, World};
 use crate::remote::Script;
 use std::any::Any;
 use std::rc::Rc;
@@ -86,6 +86,10 @@ impl Step {
         Self { changes: false, ..self }
     }
 
+    pub fn showing(self, diff: impl Into<Option<String>>) -> Self {
+        Self { diff: diff.into().filter(|diff| !diff.is_empty()), ..self }
+    }
+
     pub fn asking(mut self, consent: impl IntoIterator<Item = Consent>) -> Self {
         self.consent.extend(consent);
         self
@@ -103,14 +107,37 @@ impl Step {
 }
 
 impl Plan {
+    /// Its steps reach the cluster through the master that answered for it, if one did.
+    pub fn new(world: &World) -> Self {
+        Self { via: world.cluster.map_or(0, |cluster| cluster.via), ..Self::default() }
+    }
+
+    /// For work that needs the API.
+    pub fn running(world: &World) -> Result<Self, Failure> {
+        world.running().map(|_| Self::new(world)).map_err(Failure)
+    }
+
     pub fn add(&mut self, step: Step) -> StepId {
         self.steps.push(step);
         self.steps.len() - 1
     }
 
+    pub fn add_some(&mut self, step: Option<Step>, needs: impl IntoIterator<Item = StepId>) -> Option<StepId> {
+        Some(self.add(step?.needs(needs)))
+    }
+
+    /// Adds `step` to run once all steps so far have ended, well or badly.
+    pub fn add_last(&mut self, step: Step) -> StepId {
+        self.add(step.after(0..self.steps.len()))
+    }
+
     /// Adds `step` behind the chain that ends at `last`, and makes it the new end.
     pub fn chain(&mut self, last: &mut Option<StepId>, step: Step) -> StepId {
         *last.insert(self.add(step.needs(*last)))
+    }
+
+    pub fn chain_all(&mut self, last: &mut Option<StepId>, steps: impl IntoIterator<Item = Step>) {
+        steps.into_iter().for_each(|step| _ = self.chain(last, step));
     }
 
     /// The same for steps that do not wait for each other.
@@ -136,6 +163,13 @@ impl Plan {
     /// A finding that does not stop the plan.
     pub fn mention(&mut self, finding: Finding) {
         self.warn(finding.host.as_deref(), finding.text());
+    }
+
+    /// Mentions the warnings among `findings`, and returns the errors as refusals.
+    pub fn judge(&mut self, findings: impl IntoIterator<Item = Finding>) -> Vec<Problem> {
+        let (errors, warnings): (Vec<_>, _) = findings.into_iter().partition(|one| one.severity == Severity::Error);
+        warnings.into_iter().for_each(|finding| self.mention(finding));
+        errors.iter().map(|finding| finding.problem(Exit::Refused)).collect()
     }
 
     pub fn changes(&self) -> impl Iterator<Item = &Step> {
