@@ -1,5 +1,6 @@
 //! Lays the inventory's settings over what kbs generates, or over what runs.
 
+use itertools::Itertools;
 use serde_json::{Map, Value};
 
 const NAMED_LISTS: [&str; 4] = ["extraArgs", "kubeletExtraArgs", "extraVolumes", "extraEnvs"];
@@ -87,12 +88,12 @@ pub fn equivalent(a: &Value, b: &Value, zeros: Zeros) -> bool {
 /// The dotted paths at which two configurations are not [`equivalent`].
 pub fn differences(a: &Value, b: &Value, zeros: Zeros) -> Vec<String> {
     let keys = [a, b].into_iter().filter_map(Value::as_object).flat_map(Map::keys);
-    let differing = keys.filter(|key| !equivalent(&a[key], &b[key], zeros)).collect::<std::collections::BTreeSet<_>>();
+    let differing = keys.filter(|key| !equivalent(&a[key], &b[key], zeros)).sorted().dedup();
     let paths = |key: &String| match differences(&a[key], &b[key], zeros) {
         inner if inner.is_empty() => vec![key.clone()],
         inner => inner.iter().map(|path| format!("{key}.{path}")).collect(),
     };
-    differing.into_iter().flat_map(paths).collect()
+    differing.flat_map(paths).collect()
 }
 
 fn duration(text: &str) -> Option<std::time::Duration> {

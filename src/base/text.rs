@@ -1,6 +1,7 @@
 //! Small helpers for text.
 
 use console::{Alignment, measure_text_width, pad_str, strip_ansi_codes};
+use itertools::Itertools;
 use std::time::SystemTime;
 
 pub const HEADER: &str = "# Written by kbs. `kbs up` undoes edits.\n";
@@ -10,7 +11,7 @@ pub fn sha256(bytes: impl AsRef<[u8]>) -> String {
 }
 
 pub fn joined<T: ToString>(items: impl IntoIterator<Item = T>, separator: &str) -> String {
-    items.into_iter().map(|item| item.to_string()).collect::<Vec<_>>().join(separator)
+    items.into_iter().map(|item| item.to_string()).join(separator)
 }
 
 /// In RFC 3339, in UTC.
@@ -25,7 +26,7 @@ pub fn printable(text: &str) -> String {
 }
 
 pub fn one_line(text: &str) -> String {
-    text.split_whitespace().collect::<Vec<_>>().join(" ")
+    text.split_whitespace().join(" ")
 }
 
 /// One word that any shell reads as `text`. Inside single quotes, fish still reads `\`, and csh `!`.
@@ -43,21 +44,15 @@ pub fn shell_line(words: impl IntoIterator<Item = impl AsRef<str>>) -> String {
 
 /// Aligned columns, each line ending in a line break. An empty header is left out.
 pub fn table(header: &[&str], rows: &[Vec<String>]) -> String {
-    let cell = |text: &str| one_line(&printable(text));
-    let mut lines: Vec<Vec<String>> = rows.iter().map(|row| row.iter().map(|text| cell(text)).collect()).collect();
-    if !header.is_empty() {
-        lines.insert(0, header.iter().map(|text| cell(text)).collect());
-    }
-    let columns = lines.iter().map(Vec::len).max().unwrap_or(0);
-    let width = |column| lines.iter().filter_map(|line| line.get(column)).map(|c: &String| measure_text_width(c)).max();
-    let widths: Vec<usize> = (0..columns).filter_map(width).collect();
-    let mut text = String::new();
-    for line in &lines {
-        let cells = line.iter().zip(&widths).map(|(cell, &width)| pad_str(cell, width, Alignment::Left, None));
-        text += cells.collect::<Vec<_>>().join("  ").trim_end();
-        text.push('\n');
-    }
-    text
+    let header = header.iter().map(|title| title.to_string()).collect_vec();
+    let cells = |row: &Vec<String>| row.iter().map(|text| one_line(&printable(text))).collect_vec();
+    let lines = (!header.is_empty()).then_some(&header).into_iter().chain(rows).map(cells).collect_vec();
+    let width = |column: usize| lines.iter().filter_map(|line| Some(measure_text_width(line.get(column)?))).max();
+    let widths = (0..).map_while(width).collect_vec();
+    let padded = |line: &Vec<String>| {
+        line.iter().zip(&widths).map(|(cell, &width)| pad_str(cell, width, Alignment::Left, None)).join("  ")
+    };
+    lines.iter().map(|line| format!("{}\n", padded(line).trim_end())).collect()
 }
 
 #[cfg(test)]

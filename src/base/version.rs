@@ -1,10 +1,11 @@
 //! Release numbers, as Kubernetes and the container runtime write them.
 
+use derive_more::Display;
 use serde::{Serialize, Serializer};
-use std::fmt;
 use std::str::FromStr;
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Display)]
+#[display("{major}.{minor}.{patch}")]
 pub struct Version {
     pub major: u32,
     pub minor: u32,
@@ -33,12 +34,6 @@ impl FromStr for Version {
     }
 }
 
-impl fmt::Display for Version {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}.{}.{}", self.major, self.minor, self.patch)
-    }
-}
-
 impl Serialize for Version {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         serializer.collect_str(self)
@@ -46,10 +41,14 @@ impl Serialize for Version {
 }
 
 /// What an inventory asks for: one release, or any release of a minor.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Display)]
 pub enum VersionSpec {
     Exact(Version),
-    Minor { major: u32, minor: u32 },
+    #[display("{major}.{minor}")]
+    Minor {
+        major: u32,
+        minor: u32,
+    },
 }
 
 impl VersionSpec {
@@ -71,15 +70,6 @@ impl FromStr for VersionSpec {
             Some(&[major, minor]) => Ok(Self::Minor { major, minor }),
             Some(&[major, minor, patch]) => Ok(Self::Exact(Version::new(major, minor, patch))),
             _ => Err(format!("`{text}` is not a version, such as 1.34 or 1.34.3")),
-        }
-    }
-}
-
-impl fmt::Display for VersionSpec {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Exact(version) => version.fmt(f),
-            Self::Minor { major, minor } => write!(f, "{major}.{minor}"),
         }
     }
 }

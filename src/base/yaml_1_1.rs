@@ -1,5 +1,6 @@
 //! Reads YAML 1.1, as kubectl and Ansible do. An error quotes none of the text, which may hold a secret.
 
+use itertools::Itertools;
 use serde::de::{Deserialize, DeserializeOwned, Deserializer, Error, MapAccess, SeqAccess, Visitor};
 use serde_json::{Map, Value};
 
@@ -61,10 +62,7 @@ impl<'de> Visitor<'de> for Typed {
     }
 
     fn visit_seq<A: SeqAccess<'de>>(self, mut items: A) -> Result<Self, A::Error> {
-        std::iter::from_fn(|| items.next_element().transpose())
-            .map(|item| item.map(|Self(item)| item))
-            .collect::<Result<_, _>>()
-            .map(Self)
+        std::iter::from_fn(|| items.next_element().transpose()).map_ok(|Self(item)| item).try_collect().map(Self)
     }
 
     fn visit_map<A: MapAccess<'de>>(self, mut entries: A) -> Result<Self, A::Error> {

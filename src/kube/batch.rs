@@ -4,7 +4,6 @@ use super::Kube;
 use crate::remote::{Script, script};
 use anyhow::{Context, Result, ensure};
 use serde_json::Value;
-use std::fmt;
 use std::time::Duration;
 
 const JSON: &str = "application/json";
@@ -12,6 +11,9 @@ const JSON: &str = "application/json";
 const TRY_AGAIN: u16 = 429;
 const MOST_TRIES: usize = 10;
 
+/// Shown as its line in batch.sh.
+#[derive(derive_more::Display)]
+#[display("{method} {path} {media} {}", body.as_deref().unwrap_or(""))]
 pub struct Call {
     method: &'static str,
     path: String,
@@ -56,12 +58,6 @@ impl Call {
     }
 }
 
-impl fmt::Display for Call {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{} {} {} {}", self.method, self.path, self.media, self.body.as_deref().unwrap_or(""))
-    }
-}
-
 /// `None` where there is no such thing, and the server's own words for any other refusal.
 pub type Answer = Result<Option<Value>, String>;
 
@@ -75,10 +71,10 @@ impl Reply {
     /// An error has the server's own words.
     pub fn text(&self) -> Result<&str, String> {
         let said = || Some(serde_json::from_str::<Value>(&self.text).ok()?["message"].as_str()?.to_owned());
-        (200..300)
-            .contains(&self.status)
-            .then_some(&*self.text)
-            .ok_or_else(|| said().unwrap_or(format!("HTTP {}", self.status)))
+        match self.status {
+            200..300 => Ok(&self.text),
+            status => Err(said().unwrap_or(format!("HTTP {status}"))),
+        }
     }
 
     fn answer(&self) -> Answer {

@@ -4,15 +4,21 @@ use serde_json::Value;
 
 pub const MANIFESTS: &str = "/etc/kubernetes/manifests/";
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, strum::IntoStaticStr)]
+#[strum(serialize_all = "kebab-case")]
 pub enum Component {
     Etcd,
+    #[strum(to_string = "kube-apiserver")]
     ApiServer,
+    #[strum(to_string = "kube-controller-manager")]
     ControllerManager,
+    #[strum(to_string = "kube-scheduler")]
     Scheduler,
     Kubelet,
+    #[strum(to_string = "kube-proxy")]
     Proxy,
     PodNetwork,
+    #[strum(to_string = "coredns")]
     Dns,
 }
 
@@ -21,16 +27,7 @@ impl Component {
     pub const CONTROL_PLANE: [Self; 4] = [Self::Etcd, Self::ApiServer, Self::ControllerManager, Self::Scheduler];
 
     pub fn name(self) -> &'static str {
-        match self {
-            Self::Etcd => "etcd",
-            Self::ApiServer => "kube-apiserver",
-            Self::ControllerManager => "kube-controller-manager",
-            Self::Scheduler => "kube-scheduler",
-            Self::Kubelet => "kubelet",
-            Self::Proxy => "kube-proxy",
-            Self::PodNetwork => "pod-network",
-            Self::Dns => "coredns",
-        }
+        self.into()
     }
 
     pub fn manifest(self) -> String {

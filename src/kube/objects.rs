@@ -6,7 +6,6 @@ use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use std::collections::HashMap;
-use std::fmt;
 
 /// With lists opened.
 pub fn objects_in(manifest: &str) -> Result<Vec<Value>, String> {
@@ -23,7 +22,8 @@ fn opened(mut document: Value) -> Vec<Value> {
 }
 
 /// The same in every version of its API.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, derive_more::Display)]
+#[display("{kind} {namespace}{}{name}", if namespace.is_empty() { "" } else { "/" })]
 pub struct Name {
     pub group: String,
     pub kind: String,
@@ -43,13 +43,6 @@ impl Name {
                                 flowcontrol.apiserver networking node rbac.authorization resource scheduling storage";
         let is_built_in = |name: &str| BUILT_IN.split(' ').any(|own| own == name);
         self.group.contains('.') && !self.group.strip_suffix(".k8s.io").is_some_and(is_built_in)
-    }
-}
-
-impl fmt::Display for Name {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let slash = if self.namespace.is_empty() { "" } else { "/" };
-        write!(f, "{} {}{slash}{}", self.kind, self.namespace, self.name)
     }
 }
 
@@ -145,6 +138,6 @@ impl Catalog {
     }
 }
 
-fn escaped(segment: &str) -> impl fmt::Display {
+fn escaped(segment: &str) -> impl std::fmt::Display {
     utf8_percent_encode(segment, const { &NON_ALPHANUMERIC.remove(b'-').remove(b'.') })
 }

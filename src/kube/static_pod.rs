@@ -2,30 +2,23 @@
 
 use crate::base::items;
 use crate::inventory::Endpoint;
+use itertools::Itertools;
 use serde_json::{Map, Value};
 use std::path::Path;
 
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, derive_more::Display)]
 pub enum Setting {
     /// Without its dashes.
+    #[display("--{_0}")]
     Flag(String),
+    #[display("the variable {_0}")]
     Variable(String),
+    #[display("the volume {_0}")]
     Volume(String),
+    #[display("the image")]
     Image,
     /// A path in the pod, such as `resources.requests.cpu`.
     Field(String),
-}
-
-impl std::fmt::Display for Setting {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        match self {
-            Self::Flag(name) => write!(f, "--{name}"),
-            Self::Variable(name) => write!(f, "the variable {name}"),
-            Self::Volume(name) => write!(f, "the volume {name}"),
-            Self::Image => f.write_str("the image"),
-            Self::Field(path) => f.write_str(path),
-        }
-    }
 }
 
 /// A pod as it is, and as kubeadm writes it.
@@ -146,26 +139,27 @@ pub fn words_for<'a>(name: &'a str, arguments: impl IntoIterator<Item = &'a str>
 
 /// `pod`, with a new value for each flag that it has once.
 pub fn with_values(mut pod: Value, values: &[(&str, &str)]) -> Value {
-    for word in pod.pointer_mut("/spec/containers/0/command").and_then(Value::as_array_mut).into_iter().flatten() {
-        let mut given =
-            values.iter().filter(|(name, _)| word.as_str().is_some_and(|word| word.starts_with(&format!("--{name}="))));
-        if let (Some((name, value)), None) = (given.next(), given.next()) {
+    let missing = values.iter().filter(|(name, _)| words_for(name, arguments(&pod)).is_empty()).collect_vec();
+    let Some(command) = command_of(&mut pod) else { return pod };
+    for word in command.iter_mut() {
+        let is_set_here = |name: &str| word.as_str().is_some_and(|word| word.starts_with(&format!("--{name}=")));
+        if let [(name, value)] = values.iter().filter(|(name, _)| is_set_here(name)).collect_vec()[..] {
             *word = format!("--{name}={value}").into();
         }
     }
-    let missing = values.iter().filter(|(name, _)| words_for(name, arguments(&pod)).is_empty());
-    let missing: Vec<Value> = missing.map(|(name, value)| format!("--{name}={value}").into()).collect();
-    if let Some(command) = pod.pointer_mut("/spec/containers/0/command").and_then(Value::as_array_mut) {
-        command.extend(missing);
-    }
+    command.extend(missing.iter().map(|(name, value)| format!("--{name}={value}").into()));
     pod
 }
 
 pub fn without_flag(mut pod: Value, name: &str) -> Value {
-    if let Some(command) = pod.pointer_mut("/spec/containers/0/command").and_then(Value::as_array_mut) {
+    if let Some(command) = command_of(&mut pod) {
         command.retain(|word| words_for(name, word.as_str()).is_empty());
     }
     pod
+}
+
+fn command_of(pod: &mut Value) -> Option<&mut Vec<Value>> {
+    pod.pointer_mut("/spec/containers/0/command")?.as_array_mut()
 }
 
 pub fn variable<'a>(pod: &'a Value, name: &str) -> Option<&'a str> {
@@ -199,15 +193,10 @@ pub fn probe_urls(pod: &Value) -> Vec<String> {
         let named = items(&container["ports"]).find(|port| port["name"] == get["port"]);
         let port = get["port"].as_u64().or_else(|| named?["containerPort"].as_u64())?.try_into().ok()?;
         let at = Endpoint { host: get["host"].as_str()?.into(), port };
-        Some(format!(
-            "{}://{at}{}",
-            get["scheme"].as_str().unwrap_or("http").to_lowercase(),
-            get["path"].as_str().unwrap_or("/")
-        ))
+        let scheme = get["scheme"].as_str().unwrap_or("http").to_lowercase();
+        Some(format!("{scheme}://{at}{}", get["path"].as_str().unwrap_or("/")))
     };
-    let mut urls: Vec<_> = ["startupProbe", "livenessProbe", "readinessProbe"].into_iter().filter_map(url).collect();
-    urls.dedup();
-    urls
+    ["startupProbe", "livenessProbe", "readinessProbe"].into_iter().filter_map(url).dedup().collect()
 }
 
 #[cfg(test)]
@@ -216,11 +205,8 @@ mod tests {
     use serde_json::json;
 
     fn pod(flags: &[&str], more: Value) -> Value {
-        let container = crate::base::merge::merged(
-            json!({"name": "c", "command": ([&["c"], flags].concat())}),
-            more.as_object().unwrap(),
-        );
-        json!({"spec": {"containers": [container]}})
+        let plain = json!({"name": "c", "command": ([&["c"], flags].concat())});
+        json!({"spec": {"containers": [crate::base::merge::merged(plain, more.as_object().unwrap())]}})
     }
 
     fn flags(names: &[&str]) -> Vec<Setting> {
@@ -254,14 +240,9 @@ mod tests {
     #[test]
     fn the_last_variable_goes_with_its_list_and_a_missing_pod_is_written_whole() {
         let (plain, found) = (pod(&[], json!({})), pod(&[], json!({"env": [{"name": "A", "value": "1"}]})));
-        assert_eq!(
-            merge(Versions { found: &found, wanted: &plain, before: &plain, unpatched: &plain }, &|_| true).pod,
-            plain
-        );
-        assert_eq!(
-            merge(Versions { found: &Value::Null, wanted: &found, before: &found, unpatched: &found }, &|_| true).pod,
-            found
-        );
+        let declared = |found, wanted| merge(Versions { found, wanted, before: wanted, unpatched: wanted }, &|_| true);
+        assert_eq!(declared(&found, &plain).pod, plain);
+        assert_eq!(declared(&Value::Null, &found).pod, found);
     }
 
     #[test]

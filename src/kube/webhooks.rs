@@ -8,6 +8,7 @@ use k8s_openapi::api::discovery::v1::EndpointSlice;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use serde::Deserialize;
 use serde_json::json;
+use tokio::sync::OnceCell;
 
 pub struct DeadWebhook {
     pub name: String,
@@ -73,7 +74,7 @@ async fn refusal_of_a_pod(kube: &Kube) -> String {
 }
 
 pub async fn dead(kube: &Kube) -> Result<Vec<DeadWebhook>> {
-    let (mut found, mut refusal) = (Vec::new(), None);
+    let (mut found, refusal) = (Vec::new(), OnceCell::new());
     for kind in ["mutatingwebhookconfiguration", "validatingwebhookconfiguration"] {
         let path = format!("/apis/admissionregistration.k8s.io/v1/{kind}s");
         for Configuration { metadata, webhooks } in kube.list(&path).await? {
@@ -82,12 +83,8 @@ pub async fn dead(kube: &Kube) -> Result<Vec<DeadWebhook>> {
                 let mut why =
                     empty_service(kube, webhook).await?.map(|name| format!("its Service {name} has no ready pod"));
                 if why.is_none() && guards_pods {
-                    if refusal.is_none() {
-                        refusal = Some(refusal_of_a_pod(kube).await);
-                    }
-                    let said = refusal
-                        .as_ref()
-                        .and_then(|said| said.split_once(&format!("failed calling webhook \"{name}\": ")));
+                    let refusal = refusal.get_or_init(|| refusal_of_a_pod(kube)).await;
+                    let said = refusal.split_once(&format!("failed calling webhook \"{name}\": "));
                     why = said.map(|(_, cause)| format!("does not answer ({})", cause.trim()));
                 }
                 let configuration = format!("{kind}/{}", metadata.name.as_deref().unwrap_or(""));

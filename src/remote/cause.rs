@@ -1,43 +1,35 @@
 //! Puts the cause of a failed step before the rest of what it printed.
 
-use crate::base::secret::pattern;
-use regex::Regex;
-use std::sync::LazyLock;
+use itertools::Itertools;
+use regex::{Regex, regex};
 
 const MOST_CAUSES: usize = 4;
 
 /// How apt, dnf, zypper, curl, kubeadm and Go programs begin an error, the most telling first.
-static CAUSES: LazyLock<[Regex; 3]> = LazyLock::new(|| {
+fn patterns() -> [&'static Regex; 3] {
     [
-        r"^[ \t]*\[ERROR ",
-        r"^(E: |No match for argument|No provider of|Problem: |curl: \([0-9]+\))",
-        r"^([Ee]rror|ERROR|[Ff]atal|panic)[: ]|^[EF][0-9]{4} ",
+        regex!(r"^[ \t]*\[ERROR "),
+        regex!(r"^(E: |No match for argument|No provider of|Problem: |curl: \([0-9]+\))"),
+        regex!(r"^([Ee]rror|ERROR|[Ff]atal|panic)[: ]|^[EF][0-9]{4} "),
     ]
-    .map(pattern)
-});
-static PROGRESS: LazyLock<Regex> =
-    LazyLock::new(|| pattern(r"^((Get|Hit|Ign):[0-9]|Fetched |Reading (package|state)|Building dependency|[ \t]*$)"));
+}
 
 /// A script ends with its own verdict, after the words of the program that failed.
 pub fn cause_first(output: &str) -> String {
-    let lines: Vec<_> = output.lines().filter(|line| !PROGRESS.is_match(line)).collect();
+    let progress = regex!(r"^((Get|Hit|Ign):[0-9]|Fetched |Reading (package|state)|Building dependency|[ \t]*$)");
+    let lines: Vec<_> = output.lines().filter(|line| !progress.is_match(line)).collect();
     let Some((verdict, said)) = lines.split_last() else { return output.into() };
     // What a script has looked up in a log says more than the program that gave up.
-    let quoted =
-        said.iter().rposition(|line| line.ends_with(" says:")).map(|start| (start..said.len()).collect::<Vec<_>>());
-    let matching = |cause: &Regex| {
-        Some((0..said.len()).filter(|at| cause.is_match(said[*at])).collect::<Vec<_>>())
-            .filter(|found| !found.is_empty())
-    };
-    let causes = quoted.or_else(|| CAUSES.iter().find_map(matching));
+    let quoted = said.iter().rposition(|line| line.ends_with(" says:")).map(|start| (start..said.len()).collect_vec());
+    let matching = |cause: &Regex| said.iter().positions(|line| cause.is_match(line)).collect_vec();
+    let causes = quoted.or_else(|| patterns().into_iter().map(matching).find(|found| !found.is_empty()));
     if causes.is_none() && said.len() < MOST_CAUSES {
         return output.into();
     }
     let causes: Vec<_> = causes.into_iter().flatten().take(MOST_CAUSES).collect();
-    let rest: Vec<_> =
-        (0..said.len()).filter(|at| !causes.contains(at)).map(|at| format!("\n  {}", said[at])).collect();
-    let lead: Vec<_> = causes.iter().map(|at| said[*at].trim()).chain([*verdict]).collect();
-    lead.join("\n") + if rest.is_empty() { "" } else { "\nIt also printed:" } + &rest.concat()
+    let rest = (0..said.len()).filter(|at| !causes.contains(at)).map(|at| format!("\n  {}", said[at])).join("");
+    let lead = causes.iter().map(|at| said[*at].trim()).chain([*verdict]).join("\n");
+    if rest.is_empty() { lead } else { format!("{lead}\nIt also printed:{rest}") }
 }
 
 #[cfg(test)]

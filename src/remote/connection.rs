@@ -88,13 +88,9 @@ impl Connection {
         };
         let session = Arc::new(Session::resume_mux(socket.into(), None));
         if let Sudo::Password(password) = &sudo {
-            let answer = tokio::time::timeout(LOGIN_GRACE, try_password(&session, password)).await;
-            let answer =
-                answer.map_err(|_| LoginError::lasting("sudo does not answer. Try `sudo true` on the host"))?;
-            let refusal = answer.unwrap_or_else(|error| Some(error.to_string()));
-            if let Some(log) = refusal {
-                return Err(LoginError::from_sudo(&log, true));
-            }
+            let silent = |_| LoginError::lasting("sudo does not answer. Try `sudo true` on the host");
+            let answer = tokio::time::timeout(LOGIN_GRACE, try_password(&session, password)).await.map_err(silent)?;
+            answer.map_err(|said| LoginError::from_sudo(&said.to_string(), true))?;
         }
         Ok(Self { login, sudo, session, idle: Mutex::default(), room: dialer.idle_shells.clone(), master })
     }
@@ -143,21 +139,19 @@ async fn greeting(master: &mut Master) -> Option<(bool, Login)> {
     while let Some(line) = lines.next_segment().await.ok()? {
         if let Some(rest) = String::from_utf8_lossy(&line).strip_prefix("kbs-hello ") {
             let mut words = rest.split_whitespace();
-            let (is_root, machine_id) =
-                (words.next() == Some("0"), words.next().unwrap_or("").trim_start_matches('x').into());
+            let is_root = words.next() == Some("0");
+            let machine_id = words.next().unwrap_or("").trim_start_matches('x').into();
             // Each address has its port after it.
             let mut ends = words.step_by(2).map(|word| word.parse().ok());
-            return Some((
-                is_root,
-                Login { machine_id, caller: ends.next().flatten(), address: ends.next().flatten() },
-            ));
+            let (caller, address) = (ends.next().flatten(), ends.next().flatten());
+            return Some((is_root, Login { machine_id, caller, address }));
         }
     }
     None
 }
 
 /// Alone on its input, so that a wrong password counts as one attempt against a lockout.
-async fn try_password(session: &Session, password: &Secret) -> Result<Option<String>> {
+async fn try_password(session: &Session, password: &Secret) -> Result<()> {
     let mut command = session.raw_command("sh -c 'LC_ALL=C sudo -S -k -p \"\" true || exit 1'");
     command.stdin(openssh::Stdio::piped()).stdout(openssh::Stdio::null()).stderr(openssh::Stdio::piped());
     let mut child = command.spawn().await?;
@@ -166,5 +160,6 @@ async fn try_password(session: &Session, password: &Secret) -> Result<Option<Str
         let _ = stdin.write_all(format!("{}\n", password.expose()).as_bytes()).await;
     }
     let output = child.wait_with_output().await?;
-    Ok((!output.status.success()).then(|| String::from_utf8_lossy(&output.stderr).into_owned()))
+    anyhow::ensure!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+    Ok(())
 }

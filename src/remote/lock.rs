@@ -145,14 +145,11 @@ async fn try_lock(master: &Remote, patience: Duration) -> Result<Attempt, Proble
         .var("patience", patience.as_secs())
         .var("silence", SILENCE.as_secs());
     let mut process = master.start(&script).await.in_step("lock")?;
-    match process.next_line().await {
-        Some(line) => {
-            Ok(line.strip_prefix("locked ").map(String::from).map(|previous| (process, previous)).ok_or(line))
-        }
-        None => {
-            Err(process.output().await.in_step("lock").err().unwrap_or(Problem::failed("lock", "flock gave no answer")))
-        }
-    }
+    let Some(line) = process.next_line().await else {
+        process.output().await.in_step("lock")?;
+        return Err(Problem::failed("lock", "flock gave no answer"));
+    };
+    Ok(line.strip_prefix("locked ").map(String::from).map(|previous| (process, previous)).ok_or(line))
 }
 
 async fn beat(mut process: Process) {

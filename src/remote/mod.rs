@@ -87,11 +87,10 @@ impl Dialer {
         traffic: Traffic,
         events: Events,
     ) -> Result<Arc<Self>> {
-        let jump_logins = Semaphore::new(LOGINS_PER_JUMP);
         Ok(Arc::new(Self {
             workspace: Workspace::new(traffic)?,
             sudo_password,
-            jump_logins,
+            jump_logins: Semaphore::new(LOGINS_PER_JUMP),
             open: Arc::default(),
             kept: budget.kept,
             idle_shells: Arc::new(Semaphore::new(budget.idle_shells)),
@@ -134,16 +133,15 @@ impl Remote {
         if let Some(connection) = slot.as_ref().filter(|connection| connection.is_alive()) {
             return Ok(connection.clone());
         }
-        let mut attempts = 0;
+        let mut attempts: u32 = 0;
         loop {
             attempts += 1;
             let error = match self.log_in(deadline).await {
                 Ok(connection) => return Ok(slot.insert(Arc::new(connection)).clone()),
                 Err(error) => error,
             };
-            let pause = Duration::from_millis(
-                u64::from(attempts.min(5)) * 200 + u64::from(getrandom::u32().unwrap_or(0) % 200),
-            );
+            let jitter = getrandom::u32().unwrap_or(0) % 200;
+            let pause = Duration::from_millis((attempts.min(5) * 200 + jitter).into());
             let again = match deadline {
                 Some(deadline) => error.may_pass && Instant::now() + pause * 2 < deadline,
                 None => error.throttled && attempts < THROTTLED_ATTEMPTS,
@@ -152,9 +150,8 @@ impl Remote {
                 return Err(Problem::new(Exit::Unreachable, "connect", error.message).on(self.name()));
             }
             if attempts == 3 && deadline.is_some() {
-                self.dialer
-                    .events
-                    .emit(Event::Info(format!("{}: no answer yet, trying until the timeout", self.name())));
+                let notice = format!("{}: no answer yet, trying until the timeout", self.name());
+                self.dialer.events.emit(Event::Info(notice));
             }
             sleep(pause).await;
         }
@@ -204,9 +201,7 @@ impl Remote {
 
     async fn read_within(&self, limit: Duration, script: &Script) -> Result<String> {
         let work = async { self.start_with(script, Input::Nothing).await?.output().await };
-        let output = self.bounded(limit.max(LOGIN_ATTEMPT * 3), work).await;
-        self.release();
-        output
+        self.bounded(limit.max(LOGIN_ATTEMPT * 3), work).await
     }
 
     /// Waits for room under the limit on open files. The wait does not count against a step's time.
@@ -227,15 +222,15 @@ impl Remote {
             None => self.trace(line.into()),
         };
         let work = async { self.start_with(&job.named(script.name()), Input::Nothing).await?.follow(&on_line).await };
-        let result = self.bounded(limit + LOGIN_ATTEMPT * 2, work).await;
-        self.release();
-        result
+        self.bounded(limit + LOGIN_ATTEMPT * 2, work).await
     }
 
     async fn bounded<T>(&self, limit: Duration, work: impl Future<Output = Result<T>>) -> Result<T> {
         let late =
             || Problem::failed("", format!("no answer within {}", humantime::format_duration(limit))).on(self.name());
-        tokio::time::timeout(limit, work).await.map_err(|_| late())?
+        let result = tokio::time::timeout(limit, work).await;
+        self.release();
+        result.map_err(|_| late())?
     }
 
     fn trace(&self, text: String) {

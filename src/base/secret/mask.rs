@@ -1,16 +1,11 @@
 //! Hides secrets by their place in a config. What a cluster runs now is not in the inventory, so no filter knows it.
 
-use super::redact::pattern;
 use super::{REDACTED, holds_a_secret, names_a_secret};
-use regex::Regex;
+use regex::regex;
 use serde_json::Value;
-use std::sync::LazyLock;
 
 const PUBLIC_VARIABLES: [&str; 9] =
     ["GODEBUG", "GOGC", "GOMAXPROCS", "GOMEMLIMIT", "NO_PROXY", "PATH", "SSL_CERT_DIR", "SSL_CERT_FILE", "TZ"];
-
-/// `--name `, `--name=` or `NAME=`.
-static SETTING: LazyLock<Regex> = LazyLock::new(|| pattern(r"(--[A-Za-z0-9_.-]+)[ \t]+|([A-Za-z0-9_.-]+)="));
 
 /// A kubeadm or kubelet config, or a Pod, fit to be shown. Two that differ only in a secret come out equal.
 pub fn masked(config: &Value) -> Value {
@@ -57,7 +52,8 @@ fn variable(entry: &Value) -> Value {
 
 /// Where a secret ends depends on quoting, so all that follows its name goes.
 fn command_line(text: &str) -> String {
-    let start = SETTING.captures_iter(text).find_map(|found| {
+    // `--name `, `--name=` or `NAME=`.
+    let start = regex!(r"(--[A-Za-z0-9_.-]+)[ \t]+|([A-Za-z0-9_.-]+)=").captures_iter(text).find_map(|found| {
         let (name, end) = (found.get(1).or(found.get(2))?.as_str(), found.get(0)?.end());
         let word = text[end..].split([' ', ',', '\n']).find(|word| !word.is_empty())?;
         holds_a_secret(name, word).then_some(end)

@@ -3,7 +3,7 @@
 use super::{REDACTED, Secret};
 use base64::Engine;
 use base64::engine::general_purpose::{STANDARD, STANDARD_NO_PAD, URL_SAFE, URL_SAFE_NO_PAD};
-use regex::Regex;
+use regex::{Regex, regex};
 use std::collections::BTreeSet;
 use std::ops::Range;
 use std::sync::LazyLock;
@@ -36,10 +36,6 @@ static SHAPES: LazyLock<Vec<Regex>> = LazyLock::new(|| {
     .map(pattern)
     .into()
 });
-static TOKEN: LazyLock<Regex> = LazyLock::new(|| pattern(r"[a-z0-9]{6}\.([a-z0-9]{16})"));
-static ENCODED: LazyLock<Regex> =
-    LazyLock::new(|| pattern(r"(?m)[A-Za-z0-9+/]{36,}={0,2}(?:\r?\n[ \t]*[A-Za-z0-9+/]+={0,2}\r?$)*"));
-static KEY_EDGE: LazyLock<Regex> = LazyLock::new(|| pattern("-----(BEGIN|END) [A-Z0-9 ]*PRIVATE KEY-----"));
 
 #[derive(Clone, Default)]
 pub struct Redactor {
@@ -64,7 +60,8 @@ impl Redactor {
         for shape in SHAPES.iter() {
             spans.extend(shape.captures_iter(text).filter_map(|found| found.get(1)).map(|secret| secret.range()));
         }
-        spans.extend(TOKEN.find_iter(text).map(|found| found.range()).filter(|span| is_token(text, span)));
+        let tokens = regex!(r"[a-z0-9]{6}\.([a-z0-9]{16})").find_iter(text);
+        spans.extend(tokens.map(|found| found.range()).filter(|span| is_token(text, span)));
         spans.extend(encoded_keys(text));
         hide(text, spans)
     }
@@ -109,7 +106,8 @@ fn is_token(text: &str, span: &Range<usize>) -> bool {
 }
 
 fn encoded_keys(text: &str) -> impl Iterator<Item = Range<usize>> {
-    ENCODED.find_iter(text).filter(|run| encodes_a_key(run.as_str())).map(|run| run.range())
+    let encoded = regex!(r"(?m)[A-Za-z0-9+/]{36,}={0,2}(?:\r?\n[ \t]*[A-Za-z0-9+/]+={0,2}\r?$)*");
+    encoded.find_iter(text).filter(|run| encodes_a_key(run.as_str())).map(|run| run.range())
 }
 
 fn encodes_a_key(run: &str) -> bool {
@@ -155,7 +153,7 @@ impl LineFilter {
         let is_base64 = |word: &str| word.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"+/=".contains(&byte));
         let has_body = line.split_whitespace().any(|word| word.len() >= 32 && is_base64(word));
         let was_open = self.open_keys > 0;
-        for edge in KEY_EDGE.find_iter(line) {
+        for edge in regex!("-----(BEGIN|END) [A-Z0-9 ]*PRIVATE KEY-----").find_iter(line) {
             let begins = edge.as_str().contains("BEGIN");
             self.open_keys = if begins { self.open_keys + 1 } else { self.open_keys.saturating_sub(1) };
         }

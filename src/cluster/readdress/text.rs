@@ -3,18 +3,17 @@
 use super::moves::Servers;
 use crate::base::secret::pattern;
 use crate::inventory::Endpoint;
-use regex::Captures;
+use regex::{Captures, regex};
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
 
 /// Whole addresses only: 10.0.0.1 is not in 10.0.0.11.
 pub fn replaced(text: &str, pairs: &BTreeMap<IpAddr, IpAddr>) -> String {
-    static ADDRESS: std::sync::LazyLock<regex::Regex> =
-        std::sync::LazyLock::new(|| pattern(r"[0-9]+(?:\.[0-9]+){3}|[0-9a-fA-F]*(?::[0-9a-fA-F]*){2,}"));
+    let address = regex!(r"[0-9]+(?:\.[0-9]+){3}|[0-9a-fA-F]*(?::[0-9a-fA-F]*){2,}");
     let new = |found: &Captures| {
         found[0].parse().ok().and_then(|old| pairs.get(&old)).map_or(found[0].into(), IpAddr::to_string)
     };
-    ADDRESS.replace_all(text, new).into()
+    address.replace_all(text, new).into()
 }
 
 /// A manifest with another value for a flag that it has.
@@ -34,7 +33,7 @@ pub fn with_peers(manifest: &str, peers: &BTreeMap<&str, Endpoint>) -> String {
 
 /// A kubeconfig or a `ClusterConfiguration`, with the API's new address.
 pub fn repointed(text: &str, servers: &Servers) -> String {
-    let line = pattern(r#"(?m)^(\s*(?:server|controlPlaneEndpoint): )["']?(https://)?([^\s"']+)["']?"#);
+    let line = regex!(r#"(?m)^(\s*(?:server|controlPlaneEndpoint): )["']?(https://)?([^\s"']+)["']?"#);
     let new = |found: &Captures| match found[3].parse().ok().and_then(|old| servers.after(&old)) {
         Some(new) if found.get(2).is_some() => format!("{}https://{new}", &found[1]),
         Some(new) => format!("{}'{new}'", &found[1]),

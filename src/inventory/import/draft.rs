@@ -45,11 +45,8 @@ impl Listing {
         let nodename = self.name.as_ref().filter(is_name).and_then(|name| valid_nodename(name).ok());
         let address = self.address.as_ref().filter(|address| **address != self.host);
         let own = [("host", json!(self.host)), ("nodename", json!(nodename)), ("address", json!(address))];
-        nested(
-            own.iter()
-                .map(|(key, value)| (*key, value))
-                .chain(self.settings.iter().map(|(key, value)| (&**key, value))),
-        )
+        let own = own.iter().map(|(key, value)| (*key, value));
+        nested(own.chain(self.settings.iter().map(|(key, value)| (&**key, value))))
     }
 }
 
@@ -101,11 +98,8 @@ impl Draft {
 
     /// `key` is dotted. A value that kbs does not take is left out, and `source` is named.
     pub fn set(&mut self, key: &str, value: Option<impl Into<Value>>, source: &str) {
-        self.settings.extend(value.map(|value| Setting {
-            key: key.into(),
-            value: value.into(),
-            source: source.into(),
-        }));
+        let Some(value) = value else { return };
+        self.settings.push(Setting { key: key.into(), value: value.into(), source: source.into() });
     }
 
     fn hosts(&mut self) -> impl Iterator<Item = &mut Listing> {
@@ -148,10 +142,8 @@ impl Draft {
         warnings.iter().for_each(|warning| self.note(warning));
         is_moved.then(|| self.note("kbs's default ranges do not fit here, so `network` names others"));
         let comments: String = self.notes.iter().map(|note| comment(note)).collect();
-        Ok(Imported {
-            text: format!("# Made from {origin}. Read it over, then run `kbs plan`.\n{comments}{body}"),
-            notes: self.notes,
-        })
+        let text = format!("# Made from {origin}. Read it over, then run `kbs plan`.\n{comments}{body}");
+        Ok(Imported { text, notes: self.notes })
     }
 
     /// Those that the inventory takes. Each of the others gets a note.
@@ -172,12 +164,8 @@ impl Draft {
     fn fitted(&self, settings: &[Setting]) -> Result<Fitted, String> {
         let checked = |ranges: &[(&str, Value)]| {
             let own = settings.iter().map(|setting| (&*setting.key, &setting.value));
-            let mut all = nested(own.clone());
-            if !ranges.is_empty() {
-                let unset = ranges.iter().filter(|(key, _)| settings.iter().all(|setting| setting.key != *key));
-                all = nested(own.chain(unset.map(|(key, range)| (*key, range))));
-            }
-            let text = self.text(&all);
+            let unset = ranges.iter().filter(|(key, _)| settings.iter().all(|setting| setting.key != *key));
+            let text = self.text(&nested(own.chain(unset.map(|(key, range)| (*key, range)))));
             let home = |name: &str| std::env::var(name).ok().filter(|_| name == "HOME");
             let warnings = parse(&Source::from_text(&text), &home)?.warnings();
             Ok::<_, Failure>(Fitted { body: text, is_moved: !ranges.is_empty(), warnings })

@@ -1,21 +1,17 @@
 //! A plan as a person reads it.
 
 use crate::base::joined;
-use crate::base::secret::pattern;
 use crate::graph::{Consent, Plan, Step};
 use crate::inventory::Host;
-use regex::Regex;
+use regex::regex;
 use std::cmp::Reverse;
 use std::collections::{BTreeSet, HashMap};
-use std::sync::LazyLock;
 
 const HOSTS_IN_TITLE: usize = 8;
 
-static GRAVE: LazyLock<Regex> =
-    LazyLock::new(|| pattern(r"(^|[;,] | and | then )(restart|reboot|drain|evict|upgrade|move|reset|remove|format) "));
-
 fn is_grave(step: &Step) -> bool {
-    !step.consent.is_empty() || GRAVE.is_match(&step.summary)
+    let grave = regex!(r"(^|[;,] | and | then )(restart|reboot|drain|evict|upgrade|move|reset|remove|format) ");
+    !step.consent.is_empty() || grave.is_match(&step.summary)
 }
 
 /// A new file is named and no more. The firewall's holds its rules, which are the change itself.

@@ -9,6 +9,7 @@ use super::{Draft, Entry, Imported, Listing, bounded, refusal, text_of};
 use crate::base::{Failure, Version};
 use crate::inventory::hosts::Login;
 use crate::inventory::{POD_NETWORKS, syntax};
+use itertools::Itertools;
 use model::Ansible;
 use serde_json::Value;
 use std::cell::RefCell;
@@ -50,22 +51,26 @@ pub fn from_ansible(text: &str, folder: Option<&Path>, version: Version) -> Resu
         folder.inspect(|folder| read::beside(&mut ansible, folder));
         ansible.unread.extend(folder.is_none().then(|| "group_vars and host_vars (the inventory is no file)".into()));
         ansible.read.check()?;
-        let mut draft = draft(&ansible)?;
-        draft.default_version = Some(version);
-        Ok(draft)
+        draft(&ansible, version)
     });
     drafted.map_err(|why| refusal(ORIGIN, &why))?.finish(ORIGIN)
+}
+
+/// What has become of all hosts' variables.
+#[derive(Default)]
+struct Tally {
+    carried: RefCell<BTreeSet<String>>,
+    /// What a host has, and kbs cannot take.
+    missed: RefCell<BTreeSet<String>>,
+    /// For all hosts' copies of what they inherit.
+    budget: Budget,
 }
 
 /// One host's variables. It notes which of them were carried over.
 struct Host<'a> {
     name: &'a str,
     layers: &'a [&'a Entry],
-    carried: &'a RefCell<BTreeSet<String>>,
-    /// What it has, and kbs cannot take.
-    missed: &'a RefCell<BTreeSet<String>>,
-    /// For all hosts' copies of what they inherit.
-    budget: &'a Budget,
+    tally: &'a Tally,
 }
 
 impl Host<'_> {
@@ -73,9 +78,13 @@ impl Host<'_> {
         self.layers.iter().find_map(|layer| layer.get(name)).filter(|value| !value.is_null())
     }
 
+    fn miss(&self, name: &str, why: &str) {
+        self.tally.missed.borrow_mut().insert(format!("{name} ({why})"));
+    }
+
     /// Of Jinja, kbs knows `{{ NAME }}` alone.
     fn filled(&self, value: &Value, depth: usize) -> Option<Value> {
-        self.budget.copy(value, 1).ok()?;
+        self.tally.budget.copy(value, 1).ok()?;
         let Some((before, rest)) = value.as_str().and_then(|text| text.split_once("{{")) else {
             let text = value.to_string();
             return (!["{{", "{%", "$ANSIBLE_VAULT"].iter().any(|mark| text.contains(mark))).then(|| value.clone());
@@ -93,10 +102,8 @@ impl Host<'_> {
 
     fn get(&self, names: &[&str]) -> Option<Value> {
         let (name, value) = names.iter().find_map(|name| Some((*name, self.raw(name)?)))?;
-        let filled = self.filled(value, 0);
-        self.carried.borrow_mut().insert(name.into());
-        self.missed.borrow_mut().extend(filled.is_none().then(|| format!("{name} (a template or a vault)")));
-        filled
+        self.tally.carried.borrow_mut().insert(name.into());
+        self.filled(value, 0).ok_or_else(|| self.miss(name, "a template or a vault")).ok()
     }
 
     fn text(&self, names: &[&str]) -> Option<String> {
@@ -107,22 +114,20 @@ impl Host<'_> {
         let Some(value) = self.get(&[name]) else { return false };
         let said =
             value.as_bool().or_else(|| syntax::boolean(&text_of(&value)?.replace('1', "yes").replace('0', "no")));
-        self.missed.borrow_mut().extend(said.is_none().then(|| format!("{name} (not true or false)")));
-        said == Some(true)
+        said.ok_or_else(|| self.miss(name, "not true or false")) == Ok(true)
     }
 
     fn login(&self) -> Result<Login, String> {
         let host = match self.text(HOST) {
-            None if self.budget.check().is_err() => self.name.into(),
+            None if self.tally.budget.check().is_err() => self.name.into(),
             None if HOST.iter().any(|name| self.raw(name).is_some()) => {
                 return Err(format!("kbs cannot work out the ansible_host of {}. Write its address there", self.name));
             }
             host => host.unwrap_or(self.name.into()),
         };
-        let port = self
-            .text(PORT)
-            .map(|port| port.parse().map_err(|_| format!("the ansible_port of {} is no port", self.name)));
-        Ok(Login { user: self.text(USER), host, port: port.transpose()? })
+        let port = self.text(PORT).map(|port| port.parse()).transpose();
+        let port = port.map_err(|_| format!("the ansible_port of {} is no port", self.name))?;
+        Ok(Login { user: self.text(USER), host, port })
     }
 
     /// Kubespray names a node as its inventory does.
@@ -131,24 +136,19 @@ impl Host<'_> {
         // A port stays with its host, since several may share one address.
         let mut listing =
             Listing::new(Login { user: None, host, port }.to_string(), Some(self.name), self.text(&["ip"]));
-        let arguments =
-            ["ansible_ssh_args", "ansible_ssh_common_args", "ansible_ssh_extra_args"].map(|name| self.text(&[name]));
-        let (jump, others) = jump::split(&arguments.into_iter().flatten().collect::<Vec<_>>().join(" "));
-        self.missed.borrow_mut().extend(others.into_iter().map(|option| format!("{option} (among ssh's arguments)")));
-        let is_here = |path: &String| {
-            path.strip_prefix("~/")
-                .zip(std::env::home_dir())
-                .map_or(path.into(), |(rest, home)| home.join(rest))
-                .exists()
-        };
-        let (key, lost): (Vec<_>, Vec<_>) = self.text(KEY).into_iter().partition(is_here);
-        self.missed.borrow_mut().extend(lost.into_iter().map(|_| format!("{} (no such file here)", KEY[0])));
+        let arguments = ["ansible_ssh_args", "ansible_ssh_common_args", "ansible_ssh_extra_args"];
+        let (jump, others) = jump::split(&arguments.iter().filter_map(|name| self.text(&[name])).join(" "));
+        others.iter().for_each(|option| self.miss(option, "among ssh's arguments"));
+        let mut key = self.text(KEY);
+        if key.take_if(|path| !is_here(path)).is_some() {
+            self.miss(KEY[0], "no such file here");
+        }
         listing.set("ssh.user", user);
-        listing.set("ssh.key", key.into_iter().next());
+        listing.set("ssh.key", key);
         listing.set("ssh.jump", jump.or(bastion.map(Login::to_string)));
         listing.set("labels", self.get(&["node_labels"]));
         listing.set("taints", self.get(&["node_taints"]));
-        self.budget.spend(0, bastion.map_or(0, |login| login.to_string().len()))?;
+        self.tally.budget.spend(0, bastion.map_or(0, |login| login.to_string().len()))?;
         Ok(listing)
     }
 
@@ -176,27 +176,24 @@ impl Host<'_> {
             (!known).then(|| draft.note(format!("kbs does not install the pod network `{plugin}`, so `cni` is none. Add it in `manifests` or `charts`")));
             draft.set("network.cni", Some(if known { &*plugin } else { "none" }), "kube_network_plugin");
         }
-        draft.set("network.kube_proxy", self.is_on("kube_proxy_remove").then_some(false), "kube_proxy_remove");
-        draft.set(
-            "security.encrypt_secrets",
-            self.is_on("kube_encrypt_secret_data").then_some(true),
-            "kube_encrypt_secret_data",
-        );
+        let mut switch = |name, key, value: bool| draft.set(key, self.is_on(name).then_some(value), name);
+        switch("kube_proxy_remove", "network.kube_proxy", false);
+        switch("kube_encrypt_secret_data", "security.encrypt_secrets", true);
         if self.is_on("kube_vip_enabled") {
             draft.set("api.vip", self.get(&["kube_vip_address"]), "kube_vip_address");
         } else if let Some(balancer) = self.get(&["loadbalancer_apiserver"]) {
-            let host = self
-                .text(&["apiserver_loadbalancer_domain_name"])
-                .or(text_of(&balancer["address"]))
-                .or(text_of(&balancer));
+            let name = self.text(&["apiserver_loadbalancer_domain_name"]);
+            let host = name.or(text_of(&balancer["address"])).or(text_of(&balancer));
             let port = text_of(&balancer["port"]).and_then(|port| port.parse().ok());
-            draft.set(
-                "api.external",
-                host.map(|host| Login { user: None, host, port }.to_string()),
-                "loadbalancer_apiserver",
-            );
+            let endpoint = host.map(|host| Login { user: None, host, port }.to_string());
+            draft.set("api.external", endpoint, "loadbalancer_apiserver");
         }
     }
+}
+
+fn is_here(path: &str) -> bool {
+    let at_home = path.strip_prefix("~/").zip(std::env::home_dir());
+    at_home.map_or(path.into(), |(rest, home)| home.join(rest)).exists()
 }
 
 /// The groups of a role: Kubespray's, or else those whose names look like it.
@@ -219,22 +216,17 @@ fn role<'a>(ansible: &'a Ansible, usual: &[&'a str], words: &[&str], draft: &mut
     [usual, &alike].concat()
 }
 
-fn draft(ansible: &Ansible) -> Result<Draft, String> {
+fn draft(ansible: &Ansible, version: Version) -> Result<Draft, String> {
     let (mut draft, layers) = (Draft::default(), ansible.layers()?);
-    let (carried, missed) = (RefCell::new(BTreeSet::from(["ansible_group_priority".into()])), RefCell::default());
-    let budget = &Budget::default();
-    let host = |name| Host {
-        name,
-        layers: layers.get(name).map_or(&[], Vec::as_slice),
-        carried: &carried,
-        missed: &missed,
-        budget,
-    };
+    draft.default_version = Some(version);
+    let tally = &Tally { carried: BTreeSet::from(["ansible_group_priority".into()]).into(), ..Tally::default() };
+    let Tally { carried, missed, budget } = tally;
+    let host = |name| Host { name, layers: layers.get(name).map_or(&[], Vec::as_slice), tally };
     let master_groups = role(ansible, MASTERS, &["master", "controlplane", "controller"], &mut draft);
     let worker_groups = role(ansible, WORKERS, &["node", "worker"], &mut draft);
     let (masters, workers) = (ansible.members(&master_groups), ansible.members(&worker_groups));
     let Some(first) = masters.first() else {
-        let groups = crate::base::joined(ansible.groups.keys(), ", ");
+        let groups = ansible.groups.keys().join(", ");
         return Err(format!(
             "it has no host in the group `kube_control_plane`. Put the masters there. Its groups are {groups}"
         ));
@@ -254,12 +246,10 @@ fn draft(ansible: &Ansible) -> Result<Draft, String> {
     }
     let of_hosts = carried.borrow().clone();
     host(first).cluster_settings(&mut draft);
-    if ansible.members(&MASTERS[..3]).is_empty() {
-        let is_unset = host(first).raw("kube_network_plugin").is_none();
-        is_unset
-            .then(|| draft.note(format!("no pod network is named, so kbs installs its default, {}", POD_NETWORKS[0])));
-    } else {
+    if !ansible.members(&MASTERS[..3]).is_empty() {
         host(first).kubesprays_defaults(&mut draft);
+    } else if host(first).raw("kube_network_plugin").is_none() {
+        draft.note(format!("no pod network is named, so kbs installs its default, {}", POD_NETWORKS[0]));
     }
     budget.check()?;
     let differs = |variable: &&String| {

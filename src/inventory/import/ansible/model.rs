@@ -5,6 +5,7 @@ use crate::inventory::hosts::{self, Login};
 use crate::inventory::import::budget::{Budget, hosts_fit};
 use crate::inventory::import::{Entry, first_of};
 use crate::inventory::limits;
+use itertools::Itertools;
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 
 /// Those of the inventory's own file, and those of `group_vars` or `host_vars`.
@@ -69,14 +70,14 @@ impl Ansible {
     /// `budget` learns what the search cost.
     fn members_within<'a>(&'a self, names: &[&'a str], budget: &Budget) -> Vec<&'a str> {
         let mut pending: Vec<&str> = names.iter().rev().copied().collect();
-        let (mut visited, mut seen, mut members) = (HashSet::new(), HashSet::new(), Vec::new());
+        let (mut visited, mut members) = (HashSet::new(), Vec::new());
         while let Some(name) = pending.pop() {
             let Some(group) = self.groups.get(name).filter(|_| visited.insert(name)) else { continue };
             _ = budget.spend(group.hosts.len() + group.children.len(), 0);
-            members.extend(group.hosts.iter().map(String::as_str).filter(|host| seen.insert(*host)));
+            members.extend(group.hosts.iter().map(String::as_str));
             pending.extend(group.children.iter().rev().map(String::as_str));
         }
-        members
+        members.into_iter().unique().collect()
     }
 
     /// All but `all`, the weakest first: by the longest way down to each, then by priority, then by name.
@@ -86,12 +87,10 @@ impl Ansible {
         for _ in 0..limits::DEPTH {
             let children = level.iter().filter_map(|name| self.groups.get(*name)).flat_map(|group| &group.children);
             let deeper: BTreeSet<_> = children.map(String::as_str).collect();
-            let mut here: Vec<_> = level.difference(&deeper).copied().collect();
             let priority = |name: &&str| {
                 first_of(&self.groups.get(*name)?.variables.inline, &["ansible_group_priority"])?.parse().ok()
             };
-            here.sort_by_key(|name| priority(name).unwrap_or(1_i64));
-            ranked.extend(here);
+            ranked.extend(level.difference(&deeper).copied().sorted_by_key(|name| priority(name).unwrap_or(1_i64)));
             level = deeper;
         }
         level.first().map_or(Ok(ranked), |name| Err(format!("the group `{}` is among its own children", masked(name))))

@@ -1,11 +1,12 @@
 //! Ansible's files: an inventory in INI or YAML, and the `group_vars` and `host_vars` beside it.
 
 use super::model::Ansible;
-use crate::base::secret::pattern;
 use crate::base::yaml_1_1;
 use crate::inventory::import::Entry;
 use crate::inventory::import::budget::Budget;
 use crate::inventory::{Source, tree};
+use itertools::Itertools;
+use regex::regex;
 use serde_json::{Value, json};
 use std::collections::HashSet;
 use std::path::{Path, PathBuf};
@@ -15,7 +16,7 @@ const DEEPEST_FOLDER: usize = 16;
 
 pub fn inventory(text: &str) -> Result<Ansible, String> {
     let mut ansible = Ansible::default();
-    if pattern(r"(?m)^[ \t]*\[[[:word:].-]+(:[a-z]+)?\][ \t]*([#;].*)?\r?$").is_match(text) || !text.contains(':') {
+    if regex!(r"(?m)^[ \t]*\[[[:word:].-]+(:[a-z]+)?\][ \t]*([#;].*)?\r?$").is_match(text) || !text.contains(':') {
         ini(&mut ansible, text)?;
     } else {
         let root = document(text, &ansible.read);
@@ -139,11 +140,10 @@ fn yaml_group(ansible: &mut Ansible, name: &str, group: &Value) -> Result<(), St
 /// `path` itself, or the files in it, in Ansible's order.
 fn files(path: PathBuf, depth: usize) -> Vec<PathBuf> {
     let Ok(entries) = path.read_dir() else { return vec![path] };
-    let mut inner: Vec<_> = entries.flatten().map(|entry| entry.file_name().to_string_lossy().into_owned()).collect();
+    let names = entries.flatten().map(|entry| entry.file_name().to_string_lossy().into_owned());
     let counts = |name: &String| ENDINGS.contains(&name.rfind('.').map_or("", |dot| &name[dot..]));
-    inner.retain(|name| !name.starts_with('.') && !name.ends_with('~') && counts(name) && depth < DEEPEST_FOLDER);
-    inner.sort();
-    inner.into_iter().flat_map(|name| files(path.join(name), depth + 1)).collect()
+    let inner = names.filter(|name| !name.starts_with('.') && !name.ends_with('~') && counts(name));
+    inner.filter(|_| depth < DEEPEST_FOLDER).sorted().flat_map(|name| files(path.join(name), depth + 1)).collect()
 }
 
 pub fn first_file(folder: &Path, kind: &str, name: &str) -> Option<PathBuf> {
@@ -158,17 +158,14 @@ pub fn beside(ansible: &mut Ansible, folder: &Path) {
         let first = first_file(folder, kind, name);
         found.extend(first.clone());
         for file in first.into_iter().flat_map(|path| files(path, 0)).take_while(|_| ansible.read.check().is_ok()) {
-            match Source::read(&file)
-                .map_err(|_| "it cannot be read".into())
-                .and_then(|source| document(&source.text, &ansible.read))
-            {
+            let source = Source::read(&file).map_err(|_| "it cannot be read".into());
+            match source.and_then(|source| document(&source.text, &ansible.read)) {
                 Ok(more) => variables.beside.extend(more),
                 Err(why) => ansible.unread.push(format!("{} ({why})", file.display())),
             }
         }
     }
     let all = ["group_vars", "host_vars"].into_iter().flat_map(|kind| folder.join(kind).read_dir()).flatten().flatten();
-    let mut strays: Vec<_> = all.map(|entry| entry.path()).filter(|path| !found.contains(path)).collect();
-    strays.sort();
-    ansible.unread.extend(strays.iter().map(|path| format!("{} (of no group or host)", path.display())));
+    let strays = all.map(|entry| entry.path()).filter(|path| !found.contains(path)).sorted();
+    ansible.unread.extend(strays.map(|path| format!("{} (of no group or host)", path.display())));
 }

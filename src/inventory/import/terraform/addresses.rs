@@ -1,11 +1,9 @@
 //! What the words that providers give are: addresses to log in at, other addresses, or IDs.
 
-use crate::base::secret::pattern;
 use ipnet::IpNet;
-use regex::Regex;
+use regex::regex;
 use serde_json::Value;
 use std::net::IpAddr;
-use std::sync::LazyLock;
 
 /// Also `192.0.2.11/24`, `ip=192.0.2.11/24` and `fe80::1%eth0`. A range is no address.
 pub fn address(word: &str) -> Option<IpAddr> {
@@ -82,14 +80,11 @@ pub fn are_of_one_machine(items: &[Value], is_inner: bool) -> bool {
 
 /// An instance's ID at a cloud or a hypervisor, which is made like a host's name.
 pub fn is_id(word: &str) -> bool {
-    static ID: LazyLock<Regex> = LazyLock::new(|| {
-        let forms = [
-            "(i|ins|mi|sir|eni|eipalloc|vol|ami|lt|sg|vpc|subnet)-[a-z]*[0-9][0-9a-z]{4,}",
-            "([0-9a-z]{1,8}[-_])?[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}",
-            "[0-9a-f]{16,}",
-            r"ocid1\.[0-9a-z._-]*",
-        ];
-        pattern(&format!("^(?i-u:{})$", forms.join("|")))
-    });
-    ID.is_match(word)
+    let forms = [
+        regex!("(?i-u)^(i|ins|mi|sir|eni|eipalloc|vol|ami|lt|sg|vpc|subnet)-[a-z]*[0-9][0-9a-z]{4,}$"),
+        regex!("(?i-u)^([0-9a-z]{1,8}[-_])?[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}$"),
+        regex!("(?i-u)^[0-9a-f]{16,}$"),
+        regex!(r"(?i-u)^ocid1\.[0-9a-z._-]*$"),
+    ];
+    forms.iter().any(|form| form.is_match(word))
 }

@@ -33,18 +33,15 @@ fn hosts(pool: &Value, budget: &Budget, draft: &mut Draft) -> Result<Vec<Listing
         host(&text_of(&pool[key][at])?).map_err(unusable).ok()
     };
     let port = |key: &str| text_of(&pool[key])?.parse().ok().filter(|port| *port != 22);
-    let jump = text_of(&pool["bastion"]).map(|host| Login {
-        user: text_of(&pool["bastion_user"]),
-        host,
-        port: port("bastion_port"),
-    });
+    let login = |host| Login { user: text_of(&pool["bastion_user"]), host, port: port("bastion_port") }.to_string();
+    let jump = text_of(&pool["bastion"]).map(login);
     let listing = |at: usize| {
         let private = address("private_address", at);
         let name = text_of(&pool["hostnames"][at]);
         let mut listing = Listing::new(address("public_address", at).or(private.clone())?, name.as_deref(), private);
         listing.set("ssh.user", text_of(&pool["ssh_user"]));
         listing.set("ssh.port", port("ssh_port"));
-        listing.set("ssh.jump", jump.as_ref().map(Login::to_string));
+        listing.set("ssh.jump", jump.clone());
         listing.set("labels", pool["labels"].as_object().filter(|labels| !labels.is_empty()).cloned());
         Some(listing)
     };
@@ -66,11 +63,8 @@ pub fn read(outputs: &mut Outputs, draft: &mut Draft) -> Result<(), String> {
     }
     draft.set("name", text_of(&plane["cluster_name"]), "cluster_name");
     draft.set("api.external", text_of(&api["endpoint"]), "kubeone_api");
-    draft.set(
-        "api.alt_names",
-        api["apiserver_alternative_names"].as_array().filter(|names| !names.is_empty()).cloned(),
-        "kubeone_api",
-    );
+    let alt_names = api["apiserver_alternative_names"].as_array().filter(|names| !names.is_empty());
+    draft.set("api.alt_names", alt_names.cloned(), "kubeone_api");
     let fields = pools().chain([plane]).filter_map(Value::as_object).flat_map(|pool| pool.keys());
     draft.list(
         "these fields of KubeOne's hosts are not carried over",

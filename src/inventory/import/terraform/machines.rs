@@ -53,15 +53,16 @@ pub fn host(word: &str) -> Result<String, Option<String>> {
     // A port of its own may be forwarded to a virtual machine.
     let is_here = name == "localhost" || address(&name).is_some_and(|address| address.is_loopback());
     if is_here && port.unwrap_or(SSH_PORT) == SSH_PORT {
-        Err(Some(format!("{name} (loopback)")))
-    } else {
-        Ok(word.into())
+        return Err(Some(format!("{name} (loopback)")));
     }
+    Ok(word.into())
 }
 
+/// The hosts of one or more outputs.
 #[derive(Default)]
 pub struct Machines {
-    /// At most one more than the limit.
+    pub outputs: Vec<String>,
+    /// Of one output, at most one more than the limit.
     pub hosts: Vec<Listing>,
     /// The fields and items that gave no host.
     pub unread: BTreeSet<String>,
@@ -74,21 +75,24 @@ fn called(name: Option<&str>) -> String {
 
 impl Machines {
     /// From an address, an object that describes a machine, a list of either, or a map of them by name.
-    pub fn of(value: &Value) -> Self {
-        let mut machines = Self::default();
-        machines.read(value, None, false);
+    pub fn of(name: &str, output: &Value) -> Self {
+        let mut machines = Self { outputs: vec![name.into()], ..Self::default() };
+        machines.read(&output["value"], None, false);
         machines
     }
 
-    fn is_full(&self) -> bool {
-        self.hosts.len() > limits::HOSTS
+    pub fn absorb(&mut self, other: Self) {
+        self.outputs.extend(other.outputs);
+        self.hosts.extend(other.hosts);
+        self.unread.extend(other.unread);
+        self.guesses.extend(other.guesses);
     }
 
     fn read(&mut self, value: &Value, name: Option<&str>, is_inner: bool) {
         let is_field =
             |key: &String| [&PUBLIC[..], &PRIVATE, &NAME, &DNS].iter().any(|all| all.contains(&key.as_str()));
         match value {
-            _ if self.is_full() => {}
+            _ if self.hosts.len() > limits::HOSTS => {}
             Value::Array(items) if are_of_one_machine(items, is_inner) => match self.among_interfaces(value) {
                 Some(host) => self.hosts.push(Listing::new(host, name, None)),
                 None => _ = self.unread.insert(format!("{} (no address)", called(name))),

@@ -80,42 +80,29 @@ impl Words {
     }
 }
 
-/// The hosts of one or more outputs.
-#[derive(Default)]
-struct Found {
-    outputs: Vec<String>,
-    machines: Machines,
-}
-
-impl Found {
-    fn absorb(&mut self, other: Self) {
-        self.outputs.extend(other.outputs);
-        self.machines.unread.extend(other.machines.unread);
-        self.machines.guesses.extend(other.machines.guesses);
-        self.machines.hosts.extend(other.machines.hosts);
-    }
-
-    /// The one that has the hosts of all the others.
-    fn widest(mut all: Vec<Self>, role: &str) -> Result<Option<Self>, String> {
-        all.sort_by_key(|found| found.machines.hosts.len());
-        let Some(widest) = all.pop() else { return Ok(None) };
-        let held: HashSet<_> =
-            widest.machines.hosts.iter().flat_map(|own| own.address.iter().chain([&own.host])).collect();
-        match all.iter().find(|other| !other.machines.hosts.iter().all(|host| held.contains(&host.host))) {
-            Some(other) => Err(rivalry(other, &widest, role)),
-            None => Ok(Some(widest)),
-        }
+/// The one that has the hosts of all the others.
+fn widest(mut all: Vec<Machines>, role: &str) -> Result<Option<Machines>, String> {
+    all.sort_by_key(|found| found.hosts.len());
+    let Some(widest) = all.pop() else { return Ok(None) };
+    let held = addresses_of(&widest.hosts);
+    match all.iter().find(|other| !other.hosts.iter().all(|host| held.contains(&host.host))) {
+        Some(other) => Err(rivalry(other, &widest, role)),
+        None => Ok(Some(widest)),
     }
 }
 
-fn rivalry(one: &Found, other: &Found, role: &str) -> String {
+fn addresses_of(hosts: &[Listing]) -> HashSet<String> {
+    hosts.iter().flat_map(|own| own.address.iter().chain([&own.host])).cloned().collect()
+}
+
+fn rivalry(one: &Machines, other: &Machines, role: &str) -> String {
     let [one, other] = [one, other].map(|found| found.outputs.join("` with `"));
     format!("both `{one}` and `{other}` could be the {role}. Remove or rename the one that is not")
 }
 
 /// One list of hosts for each pool. Lists of the same length give them private addresses and names.
-fn pools(outputs: &Outputs, role: &str, fits: impl Fn(&Words) -> bool) -> Result<BTreeMap<String, Found>, String> {
-    let mut kinds: BTreeMap<String, [Vec<Found>; 3]> = BTreeMap::new();
+fn pools(outputs: &Outputs, role: &str, fits: impl Fn(&Words) -> bool) -> Result<BTreeMap<String, Machines>, String> {
+    let mut kinds: BTreeMap<String, [Vec<Machines>; 3]> = BTreeMap::new();
     // A pool may come as three lists.
     let mut listed = 0;
     for (name, output) in &outputs.0 {
@@ -123,7 +110,7 @@ fn pools(outputs: &Outputs, role: &str, fits: impl Fn(&Words) -> bool) -> Result
         if !fits(&words) || [OTHER, BALANCER, BASTION].iter().any(|list| words.has(list)) {
             continue;
         }
-        let mut machines = Machines::of(&output["value"]);
+        let mut machines = Machines::of(name, output);
         listed += machines.hosts.len();
         hosts_fit(machines.hosts.len().max(listed / 3))?;
         let is_bare = |listing: &Listing| !listing.host.contains(['.', ':']);
@@ -132,25 +119,26 @@ fn pools(outputs: &Outputs, role: &str, fits: impl Fn(&Words) -> bool) -> Result
                 machines.hosts.retain(|listing| !is_bare(listing));
                 machines.unread.insert("IDs or labels, which are no addresses".into());
             } else {
-                machines
-                    .guesses
-                    .insert("words with no dot are taken for hosts' names, which ssh must be able to find".into());
+                let guess = "words with no dot are taken for hosts' names, which ssh must be able to find";
+                machines.guesses.insert(guess.into());
             }
         }
         let is_plain = words.pool().chars().all(|c| c.is_ascii_digit());
         let is_list = !machines.hosts.is_empty() && (is_plain || machines.hosts.iter().all(is_address));
         if is_list {
             let kind = if words.has(NAME) { 2 } else { usize::from(words.has(PRIVATE)) };
-            kinds.entry(words.pool()).or_default()[kind].push(Found { outputs: vec![name.clone()], machines });
+            kinds.entry(words.pool()).or_default()[kind].push(machines);
         }
     }
     let mut pools = BTreeMap::new();
     for (pool, [mut public, mut private, mut names]) in kinds {
         // Beside `worker_public_ips`, `worker_ips` are the private ones.
-        let is_plain = |found: &Found| {
-            public.iter().any(|other| {
-                other.outputs[0] != found.outputs[0] && other.outputs[0].replace("public_", "") == found.outputs[0]
-            })
+        let is_plain = |found: &Machines| {
+            let own = &found.outputs[0];
+            public
+                .iter()
+                .map(|other| &other.outputs[0])
+                .any(|other| other != own && other.replace("public_", "") == *own)
         };
         if let Some(plain) = public.iter().position(is_plain).filter(|_| private.is_empty()) {
             private.push(public.remove(plain));
@@ -158,18 +146,16 @@ fn pools(outputs: &Outputs, role: &str, fits: impl Fn(&Words) -> bool) -> Result
         // `name` and `hostname` before `dns`, where there is an address to log in at.
         names.sort_by_key(|found| !found.outputs[0].contains("name"));
         let (public, mut private, mut names) =
-            (Found::widest(public, role)?, Found::widest(private, role)?, names.into_iter().next());
+            (widest(public, role)?, widest(private, role)?, names.into_iter().next());
         let Some(mut found) = public.or_else(|| private.take()).or_else(|| names.take()) else { continue };
-        let count = found.machines.hosts.len();
-        if let Some(longer) =
-            private.as_ref().filter(|private| role == "masters" && private.machines.hosts.len() != count)
-        {
+        let count = found.hosts.len();
+        if let Some(longer) = private.as_ref().filter(|private| role == "masters" && private.hosts.len() != count) {
             return Err(rivalry(&found, longer, role));
         }
         let names = names.filter(|names| names.outputs[0].contains("name"));
         for (beside, is_name) in [(private, false), (names, true)] {
-            let Some(beside) = beside.filter(|beside| beside.machines.hosts.len() == count) else { continue };
-            for (host, other) in found.machines.hosts.iter_mut().zip(&beside.machines.hosts) {
+            let Some(beside) = beside.filter(|beside| beside.hosts.len() == count) else { continue };
+            for (host, other) in found.hosts.iter_mut().zip(&beside.hosts) {
                 let field = if is_name { &mut host.name } else { &mut host.address };
                 *field = field.take().or((is_name || is_address(other)).then(|| other.host.clone()));
             }
@@ -180,26 +166,26 @@ fn pools(outputs: &Outputs, role: &str, fits: impl Fn(&Words) -> bool) -> Result
     Ok(pools)
 }
 
-fn claim(found: Found, role: &str, outputs: &mut Outputs, draft: &mut Draft) -> Vec<Listing> {
+fn claim(found: Machines, role: &str, outputs: &mut Outputs, draft: &mut Draft) -> Vec<Listing> {
     found.outputs.iter().for_each(|name| _ = outputs.take(name));
     if !found.outputs.iter().all(|name| Words::of(name).pool().is_empty()) {
         draft.list(&format!("these outputs are taken for the {role}"), &found.outputs);
     }
-    draft.list(&format!("these parts of {} are not carried over", found.outputs.join(", ")), &found.machines.unread);
-    found.machines.guesses.iter().for_each(|guess| draft.note(format!("in {}, {guess}", found.outputs.join(", "))));
-    found.machines.hosts
+    draft.list(&format!("these parts of {} are not carried over", found.outputs.join(", ")), &found.unread);
+    found.guesses.iter().for_each(|guess| draft.note(format!("in {}, {guess}", found.outputs.join(", "))));
+    found.hosts
 }
 
 fn read_hosts(outputs: &mut Outputs, draft: &mut Draft) -> Result<(), String> {
     // master1 and master2 are one list. Any other pool of masters is a rival to it.
-    let (mut numbered, mut rivals) = (Found::default(), Vec::new());
+    let (mut numbered, mut rivals) = (Machines::default(), Vec::new());
     for (pool, found) in pools(outputs, "masters", |words| words.has(MASTER))? {
         if pool.parse::<u32>().is_ok() { numbered.absorb(found) } else { rivals.push(found) }
     }
     rivals.insert(0, numbered);
-    draft.masters = claim(Found::widest(rivals, "masters")?.unwrap_or_default(), "masters", outputs, draft);
+    draft.masters = claim(widest(rivals, "masters")?.unwrap_or_default(), "masters", outputs, draft);
 
-    let mut workers = Found::default();
+    let mut workers = Machines::default();
     let mut found = pools(outputs, "workers", |words| words.has(WORKER) && !words.has(MASTER))?;
     if found.is_empty() {
         found = pools(outputs, "workers", |words| words.has("node") && !words.has(MASTER) && !words.has("etcd"))?;
@@ -208,9 +194,8 @@ fn read_hosts(outputs: &mut Outputs, draft: &mut Draft) -> Result<(), String> {
     }
     found.into_values().for_each(|pool| workers.absorb(pool));
     // An output such as `node_ips` may list the masters too, and one pool another's hosts.
-    let mut seen: HashSet<_> =
-        draft.masters.iter().flat_map(|master| master.address.iter().chain([&master.host])).cloned().collect();
-    workers.machines.hosts.retain(|host| seen.insert(host.host.clone()));
+    let mut seen = addresses_of(&draft.masters);
+    workers.hosts.retain(|host| seen.insert(host.host.clone()));
     draft.workers = claim(workers, "workers", outputs, draft);
     if draft.workers.is_empty() {
         let what = "there are no workers, since these outputs hold no address to log in at";
@@ -250,20 +235,16 @@ fn read_settings(outputs: &mut Outputs, draft: &mut Draft) {
     }
 
     let is_bastion = |name: &&String| Words::of(name).has(BASTION) && Words::of(name).are(&[BASTION, FILLER]);
-    let read = |name: &String| (name.clone(), Machines::of(&outputs.0[name]["value"]));
+    let read = |name: &String| (name.clone(), Machines::of(name, &outputs.0[name]));
     let found = outputs.0.keys().filter(is_bastion).map(read).find(|(_, machines)| !machines.hosts.is_empty());
     if let Some((name, Machines { hosts, unread, .. })) = found {
         draft.list(&format!("these parts of {name} are not carried over"), unread);
-        let user = outputs
-            .take_text(|words| words.has(BASTION) && words.has("user"))
-            .map(|(_, user)| user + "@")
-            .unwrap_or_default();
+        let user = outputs.take_text(|words| words.has(BASTION) && words.has("user"));
+        let user = user.map(|(_, user)| user + "@").unwrap_or_default();
         outputs.take(&name);
-        draft.set("ssh.jump", hosts.first().map(|first| format!("{user}{}", first.host)), &name);
-        draft.list(
-            &format!("only the first host of {name} is the jump host, and not"),
-            hosts[1..].iter().map(|host| &host.host),
-        );
+        let mut hosts = hosts.iter().map(|listing| &listing.host);
+        draft.set("ssh.jump", hosts.next().map(|first| format!("{user}{first}")), &name);
+        draft.list(&format!("only the first host of {name} is the jump host, and not"), hosts);
     }
 }
 
