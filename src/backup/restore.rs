@@ -14,8 +14,8 @@ use crate::cluster::membership::join::init_script;
 use crate::cluster::membership::prepare::Preparer;
 use crate::cluster::timers::backups::{Before, KEYS, before};
 use crate::facts::{
-    API_MANIFEST, CA_CERTIFICATE, Certificate, ClusterFacts, ENCRYPTION_FLAG, ETCD_MANIFEST, Identity, Membership,
-    READDRESS, held_manifest,
+    API_MANIFEST, CA_CERTIFICATE, Certificate, ClusterFacts, ENCRYPTION_FLAG, ETCD_MANIFEST, Identity, Key,
+    held_manifest,
 };
 use crate::graph::{Consent, Plan, Step, StepId};
 use crate::host::{balancer, kubeadm, upkeep};
@@ -86,8 +86,8 @@ fn is_intact(machine: &Machine) -> bool {
     let facts = machine.facts;
     // A restore that was cut off may have left the manifests where it holds them.
     let has = |path: &str| facts.files.contains_key(path) || facts.files.contains_key(&held_manifest(path));
-    let has_moved = facts.lost_address().is_some() || facts.record.get(READDRESS).is_some();
-    let is_member = facts.record.membership().is_none_or(|state| state == Membership::Member);
+    let has_moved = facts.lost_address().is_some() || facts.record.is_set(Key::Readdress);
+    let is_member = !facts.record.is_unfinished();
     has(API_MANIFEST) && has(ETCD_MANIFEST) && is_member && !has_moved
 }
 
@@ -152,8 +152,7 @@ fn vet(plan: &mut Plan, world: &World, source: &Source, seed: &Machine) -> StepI
 
 /// A backup of the state that is about to be replaced, unless an earlier try has begun to replace it.
 fn save(world: &World, seed: &Machine, masters: &[&Machine], command: &str) -> Vec<Step> {
-    let has_begun =
-        |master: &&Machine| restoring::is_marked(master.facts) || master.facts.record.has("pending", "restore");
+    let has_begun = |master: &&Machine| restoring::is_marked(master.facts) || master.facts.record.is_pending("restore");
     let holders =
         masters.iter().filter(|master| master.facts.etcd_data && master.facts.files.contains_key(ETCD_MANIFEST));
     let best = holders.min_by_key(|master| (!master.facts.etcd_healthy, master.index != seed.index));

@@ -4,6 +4,7 @@ use super::membership::evict::{Uncordon, is_held};
 use super::roll::workloads::EVICTED;
 use super::settings::Patch;
 use super::timers::backups;
+use crate::facts::Key;
 use crate::graph::{Plan, Step};
 use crate::model::notes::REBOOTING;
 use crate::model::{Machine, World};
@@ -13,13 +14,14 @@ use std::collections::BTreeSet;
 
 /// The master whose data was restored, until these steps have run.
 pub fn seed<'w, 'a>(world: &'w World<'a>) -> Option<&'w Machine<'a>> {
-    world.members().find(|machine| world.cluster.is_some() && machine.facts.record.has("pending", "restore"))
+    world.members().find(|machine| world.cluster.is_some() && machine.facts.record.is_pending("restore"))
 }
 
 /// They wait for nothing else, so that a revoked user is back for as short a time as can be.
 pub fn add(plan: &mut Plan, world: &World) {
     let Some(seed) = seed(world) else { return };
-    let accounts: BTreeSet<_> = world.machines.iter().flat_map(|machine| machine.facts.record.all("revoked")).collect();
+    let accounts: BTreeSet<_> =
+        world.machines.iter().flat_map(|machine| machine.facts.record.all(Key::Revoked)).collect();
     let revoke = script!("cluster/security/revoke-accounts").list("accounts", &accounts);
     let revoke = Step::script(seed.index, "users", "revoke again the users who were revoked", revoke);
     let held = || world.nodes().filter(|node| is_held(node));

@@ -130,10 +130,7 @@ impl Fleet {
     /// Only the cluster can tell which files a host needs before it joins. With kubeadm's defaults there are none.
     async fn ask_newcomers(&self, facts: &mut Facts) {
         let Some(cluster) = &facts.cluster else { return };
-        let is_new = |host: &HostFacts| match host.record.membership() {
-            Some(state) => state != super::Membership::Member,
-            None => !host.has_cluster_state(),
-        };
+        let is_new = |host: &HostFacts| host.record.is_unfinished() || !host.has_cluster_state();
         let paths = |index: usize| {
             needed::files(&cluster.config, &cluster.kubelet_config, self.inventory.hosts[index].role == Role::Master)
         };
@@ -205,7 +202,7 @@ impl Fleet {
             let found = cluster::probe(&self.kube(index), index).await;
             // A master that lost etcd's data serves a new, empty cluster under the old CA.
             let empty = found.as_ref().err().and_then(|error| error.downcast_ref::<cluster::Empty>());
-            outcome = if empty.is_some_and(|empty| host.record.get("cluster-id") != Some(&empty.id)) {
+            outcome = if empty.is_some_and(|empty| host.record.cluster_id() != Some(&empty.id)) {
                 api_works = false;
                 Err(Problem::failed("probe", "its etcd has lost the cluster's data"))
             } else {
@@ -246,10 +243,9 @@ pub fn witnesses<'a>(masters: &[(usize, &'a HostFacts)], identity: &Identity) ->
             && (host.etcd_healthy || !stacked)
     };
     let mut found: Vec<_> = masters.iter().copied().filter(|(_, host)| able(host)).collect();
-    let unfinished =
-        |host: &HostFacts| host.record.membership().is_some_and(|state| state != super::Membership::Member);
     found.sort_by_key(|(index, host)| {
-        (Reverse(host.etcd_members.len()), unfinished(host), !host.vitals.is_well(Component::ApiServer), *index)
+        let is_serving = host.vitals.is_well(Component::ApiServer);
+        (Reverse(host.etcd_members.len()), host.record.is_unfinished(), !is_serving, *index)
     });
     found
 }

@@ -1,8 +1,8 @@
 //! One host, as its probe found it.
 
 use super::paths::*;
-use super::{Certificate, Record, Vitals};
-use crate::base::Version;
+use super::{Certificate, Key, Record, Vitals};
+use crate::base::{HEADER, Version};
 use crate::inventory::Endpoint;
 use crate::kube::etcd::Member;
 use crate::kube::{Component, Node};
@@ -164,6 +164,10 @@ impl HostFacts {
         self.files.get(path)?.text.as_deref()
     }
 
+    pub fn has_kbss_header(&self, path: &str) -> bool {
+        self.text(path).is_some_and(|text| text.starts_with(HEADER))
+    }
+
     /// The path and text of its balancer's configuration.
     pub fn balancer_config(&self) -> Option<(&'static str, &str)> {
         [BALANCER_CONFIG, CONFINED_BALANCER_CONFIG].into_iter().find_map(|path| Some((path, self.text(path)?)))
@@ -271,7 +275,7 @@ impl HostFacts {
     pub fn node_name(&self) -> Option<&str> {
         let certified =
             self.kubelet_certificate.as_ref().and_then(|found| found.common_name.strip_prefix("system:node:"));
-        certified.filter(|_| self.has_cluster_state()).or_else(|| self.record.get("nodename"))
+        certified.filter(|_| self.has_cluster_state()).or_else(|| self.record.get(Key::Nodename))
     }
 
     pub fn api_endpoint(&self) -> Option<Endpoint> {

@@ -1,6 +1,6 @@
 //! Which cluster an inventory means.
 
-use super::{Certificate, FRONT_PROXY_CA, HostFacts, Membership};
+use super::{Certificate, FRONT_PROXY_CA, HostFacts, Key};
 
 /// By their keys, which outlive a renewal.
 pub fn is_same_authority(one: &str, other: &str) -> bool {
@@ -17,8 +17,8 @@ pub struct Identity {
 
 impl Identity {
     pub fn of(host: &HostFacts) -> Option<Self> {
-        let ca = host.ca.as_deref().or(host.record.get("cluster-ca")).filter(|_| host.has_cluster_state())?;
-        Some(Self { ca: ca.into(), id: host.record.get("cluster-id").map(Into::into) })
+        let ca = host.ca.as_deref().or(host.record.get(Key::ClusterCa)).filter(|_| host.has_cluster_state())?;
+        Some(Self { ca: ca.into(), id: host.record.cluster_id().map(Into::into) })
     }
 
     pub fn agrees_with(&self, other: &Self) -> bool {
@@ -28,13 +28,11 @@ impl Identity {
     /// The cluster of most masters, and of the earliest among equals. An `init` that never finished
     /// made no cluster, unless another host has joined it since.
     pub fn chosen(masters: &[&HostFacts], everyone: &[&HostFacts]) -> Option<Self> {
-        let settled = |host: &&&HostFacts| {
-            !matches!(host.record.membership(), Some(Membership::Initialising | Membership::Leaving))
-        };
+        let settled = |host: &&&HostFacts| !host.record.is_starting_or_leaving();
         let vouched = |identity: &Self| {
             everyone.iter().filter(settled).filter_map(|host| Self::of(host)).any(|other| other.agrees_with(identity))
         };
-        let claims = masters.iter().filter(|host| host.is_control_plane() || host.record.get("role") == Some("master"));
+        let claims = masters.iter().filter(|host| host.is_control_plane() || host.record.has(Key::Role, "master"));
         let claims = claims.filter_map(|host| Some((Self::of(host).filter(vouched)?, host.text(FRONT_PROXY_CA))));
         let claims: Vec<_> = claims.collect();
         let support = |(identity, own): &&(Self, Option<&str>)| {

@@ -18,7 +18,7 @@ pub use host::*;
 pub use identity::{Identity, is_same_authority};
 pub use paths::*;
 pub use probe::{Questions, now};
-pub use record::{Membership, PATH as RECORD, READDRESS, Record, UNSETTLED, witnesses as record_witnesses};
+pub use record::{Key, Membership, PATH as RECORD, Record, witnesses as record_witnesses};
 pub use vitals::{Process, Vitals};
 
 use crate::base::{Exit, Problem};
@@ -80,7 +80,7 @@ impl Facts {
 
     pub fn advice_on_silence(&self) -> &'static str {
         let has_moved = |(_, host): (_, &HostFacts)| {
-            host.is_control_plane() && (host.lost_address().is_some() || host.record.get(READDRESS).is_some())
+            host.is_control_plane() && (host.lost_address().is_some() || host.record.is_set(Key::Readdress))
         };
         match self.api_works {
             _ if self.condition() == Condition::Unreadable => {
@@ -108,7 +108,7 @@ impl Facts {
     /// Whether a master's change was cut off, and enough masters are there for that to be all that is wrong.
     fn can_be_taken_back(&self) -> bool {
         let masters: Vec<_> = self.reached().map(|(_, host)| host).filter(|host| host.is_control_plane()).collect();
-        masters.iter().any(|host| host.record.get(UNSETTLED).is_some())
+        masters.iter().any(|host| host.record.is_set(Key::Unsettled))
             && masters.iter().all(|host| host.etcd_members.len() < 2 * masters.len())
     }
 
@@ -135,8 +135,8 @@ impl Facts {
             let node = host.node_name().and_then(|name| cluster.nodes.get(name));
             let known = index == cluster.via || node.is_some_and(|node| node.ready && host.is_behind(node));
             let same_ca = host.ca.as_ref() == self.identity.as_ref().map(|identity| &identity.ca);
-            if known && same_ca && host.record.get("cluster-id").is_some_and(|id| id != cluster.id) {
-                host.record.reject("cluster-id");
+            if known && same_ca && host.record.cluster_id().is_some_and(|id| id != cluster.id) {
+                host.record.reject(Key::ClusterId);
             }
         }
     }

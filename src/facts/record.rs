@@ -2,17 +2,51 @@
 
 use super::HostFacts;
 use super::paths::*;
-use crate::base::HEADER;
+use std::net::IpAddr;
+use strum::{AsRefStr, EnumString};
 
 pub const FORMAT: u32 = 1;
-/// The key of the lines that say how far a move to a new address has got.
-pub const READDRESS: &str = "readdress";
-/// The key of the line that names the components which a change of settings is restarting.
-pub const UNSETTLED: &str = "unsettled";
 pub const PATH: &str = "/var/lib/kbs/record";
 
+/// The first word of a line. Scripts keep further ones to themselves.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, AsRefStr, EnumString)]
+#[strum(serialize_all = "kebab-case")]
+pub enum Key {
+    Format,
+    Origin,
+    Pending,
+    State,
+    Role,
+    Nodename,
+    ClusterCa,
+    ClusterId,
+    File,
+    Binary,
+    PathKubeadm,
+    PathKubectl,
+    CniPlugins,
+    Pause,
+    Selinux,
+    Unstartable,
+    PatchesControlPlane,
+    PatchesKubelet,
+    KubeletDeclared,
+    Hook,
+    Unsettled,
+    Upgrading,
+    KubeadmUpgraded,
+    Rebooted,
+    Readdress,
+    Restoring,
+    Restored,
+    SavedFirst,
+    Revoked,
+    Erase,
+}
+
 /// How far this host's own `init`, `join` or reset got.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, EnumString)]
+#[strum(serialize_all = "lowercase")]
 pub enum Membership {
     Initialising,
     Joining,
@@ -29,14 +63,14 @@ pub struct Record {
 
 fn is_sound(key: &str, value: &str) -> bool {
     let is_hex = |length| value.len() == length && value.chars().all(|c| c.is_ascii_hexdigit() || c == '-');
-    match key {
-        "format" => value.parse::<u32>().is_ok(),
-        "origin" => value == "kbs",
-        "state" => ["initialising", "joining", "member", "leaving"].contains(&value),
-        "role" => ["master", "worker"].contains(&value),
-        "cluster-id" => is_hex(36),
-        "cluster-ca" => is_hex(64),
-        "file" => value.contains(" /"),
+    match key.parse() {
+        Ok(Key::Format) => value.parse::<u32>().is_ok(),
+        Ok(Key::Origin) => value == "kbs",
+        Ok(Key::State) => value.parse::<Membership>().is_ok(),
+        Ok(Key::Role) => ["master", "worker"].contains(&value),
+        Ok(Key::ClusterId) => is_hex(36),
+        Ok(Key::ClusterCa) => is_hex(64),
+        Ok(Key::File) => value.contains(" /"),
         _ => !key.is_empty() && key.chars().all(|c| c.is_ascii_lowercase() || c == '-'),
     }
 }
@@ -65,55 +99,55 @@ impl Record {
             () if record.lines.len() < whole.lines().filter(|line| !line.is_empty()).count() => {
                 Some("a line cannot be read")
             }
-            () => record.get("format").is_none().then_some("its first line is lost"),
+            () => (!record.is_set(Key::Format)).then_some("its first line is lost"),
         };
         Self { damage: damage.map(Into::into), ..record }
     }
 
     /// Finds lines that are lost whole, and fills in what planning needs of a damaged record from the host's files.
     pub fn checked_against(&self, host: &HostFacts) -> Self {
-        let is_ours = |path: &str| host.text(path).is_some_and(|text| text.starts_with(HEADER));
+        let is_ours = |path: &str| host.has_kbss_header(path);
         let has_joined = host.kubelet_server.is_some() && self.membership() != Some(Membership::Leaving);
-        let listed = |path: &str| self.all("file").any(|line| line.split_once(' ').is_some_and(|(_, own)| own == path));
         let set_up_by_kbs = KUBELET_UNITS.into_iter().any(is_ours);
-        let unlisted = witnesses().find(|path| is_ours(path) && !listed(path));
+        let unlisted = witnesses().find(|path| is_ours(path) && self.paths().all(|own| own != *path));
         let lost = match unlisted {
             _ if !has_joined || !set_up_by_kbs => None,
             _ if self.is_empty() => Some("it is missing".into()),
             Some(path) => Some(format!("it lacks {path}, which kbs wrote")),
-            None => self.get("state").is_none().then(|| "it lacks the host's state".into()),
+            None => (!self.is_set(Key::State)).then(|| "it lacks the host's state".into()),
         };
         let mut record = Self { damage: self.damage.clone().or(lost), ..self.clone() };
         if record.damage.is_none() {
             return record;
         }
         if set_up_by_kbs {
-            record.add_unless_set("origin", "kbs");
+            record.add_unless_set(Key::Origin, "kbs");
         }
         if let Some(program) = host.programs.get("containerd").filter(|_| is_ours(CONTAINERD_UNIT)) {
-            record.add("file", &format!("binary {}", program.path));
+            record.add(Key::File, &format!("binary {}", program.path));
         }
         let tag = host.text(CONTAINERD_CONFIG).and_then(|text| text.split_once("/pause:")?.1.split(['"', '\'']).next());
         if let Some((kubeadm, tag)) = host.version_of("kubeadm").zip(tag).filter(|_| is_ours(CONTAINERD_CONFIG)) {
-            record.add_unless_set("pause", &format!("v{kubeadm} {tag}"));
+            record.add_unless_set(Key::Pause, &format!("v{kubeadm} {tag}"));
         }
         record
     }
 
     /// Drops a line that is known to be false.
-    pub fn reject(&mut self, key: &str) {
+    pub fn reject(&mut self, key: Key) {
+        let key = key.as_ref();
         self.lines.retain(|(name, _)| name != key);
         self.damage.get_or_insert(format!("its {key} is wrong"));
     }
 
-    pub fn add(&mut self, key: &str, value: &str) {
+    pub fn add(&mut self, key: Key, value: &str) {
         if !self.has(key, value) {
-            self.lines.push((key.into(), value.into()));
+            self.lines.push((key.as_ref().into(), value.into()));
         }
     }
 
-    pub fn add_unless_set(&mut self, key: &str, value: &str) {
-        if self.get(key).is_none() {
+    pub fn add_unless_set(&mut self, key: Key, value: &str) {
+        if !self.is_set(key) {
             self.add(key, value);
         }
     }
@@ -127,34 +161,70 @@ impl Record {
         self.lines.is_empty()
     }
 
-    pub fn all<'a>(&'a self, key: &'a str) -> impl Iterator<Item = &'a str> {
-        self.lines.iter().filter(move |(name, _)| name == key).map(|(_, value)| value.as_str())
+    pub fn all(&self, key: Key) -> impl Iterator<Item = &str> {
+        self.lines.iter().filter(move |(name, _)| name == key.as_ref()).map(|(_, value)| value.as_str())
     }
 
-    pub fn get(&self, key: &str) -> Option<&str> {
-        self.lines.iter().find(|(name, _)| name == key).map(|(_, value)| value.as_str())
+    pub fn get(&self, key: Key) -> Option<&str> {
+        self.all(key).next()
     }
 
-    pub fn has(&self, key: &str, value: &str) -> bool {
+    pub fn is_set(&self, key: Key) -> bool {
+        self.get(key).is_some()
+    }
+
+    pub fn has(&self, key: Key, value: &str) -> bool {
         self.all(key).any(|found| found == value)
     }
 
-    /// The paths that kbs wrote for `part`.
+    /// Whether `work` has begun or is owed, and is not yet in effect.
+    pub fn is_pending(&self, work: &str) -> bool {
+        self.has(Key::Pending, work)
+    }
+
+    pub fn is_set_up_by_kbs(&self) -> bool {
+        self.has(Key::Origin, "kbs")
+    }
+
+    pub fn cluster_id(&self) -> Option<&str> {
+        self.get(Key::ClusterId)
+    }
+
+    /// The addresses that an unfinished move leaves.
+    pub fn former_addresses(&self) -> impl Iterator<Item = IpAddr> {
+        self.all(Key::Readdress).filter_map(|line| line.strip_prefix("from ")?.parse().ok())
+    }
+
+    /// Every path that kbs wrote.
+    pub fn paths(&self) -> impl Iterator<Item = &str> {
+        self.all(Key::File).filter_map(|line| Some(line.split_once(' ')?.1))
+    }
+
+    /// Those that it wrote for `part`.
     pub fn files<'a>(&'a self, part: &'a str) -> impl Iterator<Item = &'a str> {
-        self.all("file").filter_map(move |line| line.strip_prefix(part)?.strip_prefix(' '))
+        self.all(Key::File).filter_map(move |line| line.strip_prefix(part)?.strip_prefix(' '))
+    }
+
+    pub fn owns(&self, part: &str, path: &str) -> bool {
+        self.files(part).any(|own| own == path)
+    }
+
+    /// Whether the host's own `init`, `join` or reset has begun and not ended.
+    pub fn is_unfinished(&self) -> bool {
+        self.membership().is_some_and(|state| state != Membership::Member)
+    }
+
+    /// Such a host does not show that there is a cluster.
+    pub fn is_starting_or_leaving(&self) -> bool {
+        matches!(self.membership(), Some(Membership::Initialising | Membership::Leaving))
     }
 
     pub fn membership(&self) -> Option<Membership> {
-        match self.get("state")? {
-            "initialising" => Some(Membership::Initialising),
-            "joining" => Some(Membership::Joining),
-            "leaving" => Some(Membership::Leaving),
-            _ => Some(Membership::Member),
-        }
+        self.get(Key::State)?.parse().ok()
     }
 
     pub fn is_too_new(&self) -> bool {
-        self.get("format").is_some_and(|format| !format.parse().is_ok_and(|format: u32| format <= FORMAT))
+        self.get(Key::Format).is_some_and(|format| !format.parse().is_ok_and(|format: u32| format <= FORMAT))
     }
 }
 

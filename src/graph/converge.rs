@@ -62,7 +62,7 @@ pub fn gap(part: Part, host: &HostFacts, running: bool) -> Option<Gap> {
 pub fn gap_among(part: Part, host: &HostFacts, running: bool, chosen: impl Fn(&str) -> bool) -> Option<Gap> {
     let writing: Vec<&File> = part.files.iter().filter(|file| chosen(&file.path) && differs(file, host)).collect();
     let removing: Vec<String> = leaving(&part, host).filter(|path| chosen(path)).map(Into::into).collect();
-    let pending = host.record.has("pending", part.name);
+    let pending = host.record.is_pending(part.name);
     let changed = pending || !writing.is_empty() || !removing.is_empty();
     if !changed && part.fault.is_none() {
         return None;

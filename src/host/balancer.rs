@@ -103,7 +103,7 @@ pub fn vip_part(vip: IpAddr, interface: &str, api: SocketAddr, host: &HostFacts)
     files.push(unit_file("vip", "kbs-vip.service", &body));
     let part = Part { name: "vip", files, ..Part::default() };
     // keepalived reads its check anew each time, and a restart would move the address.
-    let restarts = !rewritten(&part, host).eq([VIP_CHECK]) || host.record.has("pending", part.name);
+    let restarts = !rewritten(&part, host).eq([VIP_CHECK]) || host.record.is_pending(part.name);
     let activate = script!("host/balancer/vip").var("verb", if restarts { "restart" } else { "start" });
     Part {
         restarts: restarts.then_some("keepalived"),

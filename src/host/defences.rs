@@ -3,7 +3,7 @@
 use super::{balancer, install, os};
 use crate::artifacts::Component;
 use crate::base::HEADER;
-use crate::facts::HostFacts;
+use crate::facts::{HostFacts, Key};
 use crate::graph::{File, Part};
 use crate::model::{Machine, World};
 use crate::remote::script;
@@ -24,7 +24,7 @@ pub fn missing_packages(machine: &Machine) -> Vec<&'static str> {
 }
 
 pub fn prepares_for_selinux(host: &HostFacts, joining: bool) -> bool {
-    host.selinux && (joining || host.record.get("selinux").is_some())
+    host.selinux && (joining || host.record.is_set(Key::Selinux))
 }
 
 pub fn selinux_part(world: &World, machine: &Machine, joining: bool) -> Option<Part> {

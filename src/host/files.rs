@@ -74,7 +74,7 @@ pub fn running_only(settings: &Settings, host: &HostFacts, run_yours: Script, ru
     let commands = running().flat_map(|file| {
         file.on_change.iter().map(|command| format!("{} {}", BASE64_STANDARD.encode(command), file.path))
     });
-    let owed = running().find(|file| host.record.has("pending", &format!("on_change {}", file.path)));
+    let owed = running().find(|file| host.record.is_pending(&format!("on_change {}", file.path)));
     let any = following().next().is_some();
     Part {
         name: "files",

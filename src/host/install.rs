@@ -5,6 +5,7 @@ use super::os::{self, Family};
 use super::upload::Install;
 use crate::artifacts::{self, Artifact, Component, mirrored};
 use crate::base::{Version, joined};
+use crate::facts::Key;
 use crate::graph::Step;
 use crate::inventory::{Hook, InstallMethod};
 use crate::model::{Machine, World};
@@ -33,13 +34,13 @@ fn package_of<'a>(machine: &Machine<'a>, artifact: &Artifact) -> Option<&'a str>
 /// A program that is there is replaced where it is.
 pub fn path_of(machine: &Machine, component: Component) -> String {
     let name = program_name(component);
-    let install = &machine.settings.install;
+    let (install, record) = (&machine.settings.install, &machine.facts.record);
     let asked = match component {
-        Component::Kubeadm => install.kubeadm_path.as_deref(),
-        Component::Kubectl => install.kubectl_path.as_deref(),
+        Component::Kubeadm => install.kubeadm_path.as_deref().or(record.get(Key::PathKubeadm)),
+        Component::Kubectl => install.kubectl_path.as_deref().or(record.get(Key::PathKubectl)),
         _ => None,
     };
-    let wanted = asked.or(machine.facts.record.get(&format!("path-{name}"))).unwrap_or(name);
+    let wanted = asked.unwrap_or(name);
     match machine.facts.programs.get(name) {
         Some(program) => program.path.clone(),
         None if wanted.starts_with('/') => wanted.into(),
@@ -69,30 +70,31 @@ pub fn artifact(machine: &Machine, component: Component, version: Version) -> Ar
 
 pub fn owns_containerd(machine: &Machine) -> bool {
     let program = machine.facts.programs.get("containerd").filter(|program| program.version.is_some());
-    program.is_none_or(|program| machine.facts.record.files("binary").any(|path| path == program.path))
+    program.is_none_or(|program| machine.facts.record.owns("binary", &program.path))
 }
 
 /// The one that the host has or is about to get. Only `upgrading` replaces one that is there.
 pub fn containerd_version(machine: &Machine, upgrading: bool) -> Version {
     let (present, asked) = (machine.facts.version_of("containerd"), machine.settings.runtime.containerd);
     let chosen = if upgrading { asked.or(present) } else { present.or(asked) };
-    chosen.or_else(|| last_installed(machine, "containerd")).unwrap_or(artifacts::CONTAINERD)
+    chosen.or_else(|| last_installed(machine, Component::Containerd)).unwrap_or(artifacts::CONTAINERD)
 }
 
-fn last_installed(machine: &Machine, program: &str) -> Option<Version> {
-    let lines = machine
-        .facts
-        .record
-        .all("binary")
-        .filter_map(|line| line.split_once(' ')?.1.strip_prefix(program)?.trim().parse().ok());
-    lines.last().or_else(|| machine.facts.record.get(program)?.parse().ok())
+fn last_installed(machine: &Machine, component: Component) -> Option<Version> {
+    let record = &machine.facts.record;
+    if component == Component::CniPlugins {
+        return record.get(Key::CniPlugins)?.parse().ok();
+    }
+    let version = |line: &str| line.split_once(' ')?.1.strip_prefix(component.as_str())?.trim().parse().ok();
+    record.all(Key::Binary).filter_map(version).last()
 }
 
 /// What is missing of the runtime. With `upgrading`, also what is not at the version that the inventory names.
 pub fn runtime_artifacts(machine: &Machine, upgrading: bool) -> Vec<Artifact> {
     let (facts, asked) = (machine.facts, &machine.settings.runtime);
     let has_plugins = facts.cni_plugins && (facts.vitals.missing_plugins.is_empty() || !machine.is_own());
-    let plugins = has_plugins.then(|| last_installed(machine, "cni-plugins").or(asked.cni_plugins).unwrap_or_default());
+    let plugins =
+        has_plugins.then(|| last_installed(machine, Component::CniPlugins).or(asked.cni_plugins).unwrap_or_default());
     let wanted = [
         (Component::Containerd, facts.version_of("containerd"), asked.containerd, artifacts::CONTAINERD),
         (Component::Runc, facts.version_of("runc"), asked.runc, artifacts::RUNC),
@@ -102,7 +104,7 @@ pub fn runtime_artifacts(machine: &Machine, upgrading: bool) -> Vec<Artifact> {
         wanted.into_iter().filter(|(component, ..)| *component == Component::CniPlugins || machine.uses_containerd());
     let missing = relevant.filter_map(|(component, present, asked, pinned)| match present {
         None if machine.is_own() => {
-            Some((component, asked.or_else(|| last_installed(machine, component.as_str())).unwrap_or(pinned)))
+            Some((component, asked.or_else(|| last_installed(machine, component)).unwrap_or(pinned)))
         }
         Some(present) if upgrading => asked.filter(|asked| *asked != present).map(|asked| (component, asked)),
         _ => None,
@@ -197,7 +199,7 @@ pub fn install_kubernetes(world: &World, machine: &Machine, artifacts: &[Artifac
 pub fn hook(world: &World, machine: &Machine, hook: Hook, event: &str) -> Option<Step> {
     let commands = machine.settings.hooks.get(&hook).filter(|commands| !commands.is_empty())?;
     let event = format!("{} {event}", hook.as_str()).trim_end().to_owned();
-    if machine.facts.record.has("hook", &event) && !matches!(hook, Hook::AfterJoin | Hook::BeforeDrain) {
+    if machine.facts.record.has(Key::Hook, &event) && !matches!(hook, Hook::AfterJoin | Hook::BeforeDrain) {
         return None;
     }
     let encoded = commands.iter().map(|command| BASE64_STANDARD.encode(command));

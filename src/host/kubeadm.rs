@@ -2,6 +2,7 @@
 
 use crate::base::merge::merged;
 use crate::base::{Version, joined, sha256};
+use crate::facts::Key;
 use crate::inventory::{Hook, Inventory};
 use crate::kube::control_plane_taint;
 use crate::kube::documents::{document, stream};
@@ -30,7 +31,7 @@ pub fn patches_hash(inventory: &Inventory, of_kubelet: bool) -> Option<String> {
 }
 
 pub fn patches_differ(world: &World, machine: &Machine, of_kubelet: bool) -> bool {
-    let applied = machine.facts.record.get(if of_kubelet { "patches-kubelet" } else { "patches-control-plane" });
+    let applied = machine.facts.record.get(if of_kubelet { Key::PatchesKubelet } else { Key::PatchesControlPlane });
     patches_hash(world.inventory, of_kubelet).is_some_and(|hash| hash != applied.unwrap_or("none"))
 }
 

@@ -4,7 +4,7 @@ pub mod journal;
 
 use super::{firewall, kernel, kubelet, locksmith, storage};
 use crate::base::joined;
-use crate::facts::{HostFacts, READDRESS, RECORD};
+use crate::facts::{HostFacts, Key, RECORD};
 use crate::inventory::Role;
 use crate::kube::{Component, MANIFESTS, static_pod};
 use crate::model::standing::Standing;
@@ -46,7 +46,7 @@ fn cut_off(machine: &Machine) -> impl Iterator<Item = Finding> {
     let all = [
         journal::unsettled(machine)
             .map(|_| Finding::warning("Unfinished", "a change of its settings was cut off", "run `kbs up`")),
-        record.has("pending", "restore").then(|| Finding::error("Restore", "a restore is unfinished", "run `kbs up`")),
+        record.is_pending("restore").then(|| Finding::error("Restore", "a restore is unfinished", "run `kbs up`")),
     ];
     all.into_iter().flatten()
 }
@@ -69,7 +69,7 @@ pub fn warnings(world: &World, machine: &Machine) -> Vec<Finding> {
 
 pub fn moved(world: &World, machine: &Machine) -> Option<Finding> {
     let name = &machine.name;
-    if machine.facts.record.get(READDRESS).is_some() && is_settled(machine) {
+    if machine.facts.record.is_set(Key::Readdress) && is_settled(machine) {
         let message = format!("the move of {name} to a new address is unfinished");
         return Some(Finding::error("AddressChanged", message, "run `kbs readdress`"));
     }

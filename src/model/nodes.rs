@@ -9,7 +9,7 @@ use std::net::IpAddr;
 /// A host that answered says which node it is. One that did not is known by what the inventory says.
 pub fn node_of<'a>(host: &Host, facts: Option<&HostFacts>, cluster: &'a ClusterFacts) -> Option<&'a Node> {
     if let Some(facts) = facts {
-        let ours = facts.record.get("cluster-id").is_none_or(|id| id == cluster.id);
+        let ours = facts.record.cluster_id().is_none_or(|id| id == cluster.id);
         return cluster.nodes.get(facts.node_name()?).filter(|_| ours);
     }
     AbsentNodes::new(cluster).of(host)

@@ -2,14 +2,11 @@
 
 use super::Finding;
 use super::standing::member_on;
-use crate::facts::{Facts, HELD_MANIFESTS, HostFacts};
+use crate::facts::{Facts, HELD_MANIFESTS, HostFacts, Key};
 use crate::inventory::Inventory;
 
-/// In the record of the master that is restored: the command that finishes it.
-pub const RESTORING: &str = "restoring";
-
 pub fn is_marked(host: &HostFacts) -> bool {
-    host.record.get(RESTORING).is_some() || host.files.keys().any(|path| path.starts_with(HELD_MANIFESTS))
+    host.record.is_set(Key::Restoring) || host.files.keys().any(|path| path.starts_with(HELD_MANIFESTS))
 }
 
 pub fn unfinished(inventory: &Inventory, facts: &Facts) -> Option<Finding> {
@@ -20,7 +17,7 @@ pub fn unfinished(inventory: &Inventory, facts: &Facts) -> Option<Finding> {
     let (index, host) = facts.reached().find(|(_, host)| is_marked(host) && counts(host))?;
     let name = &inventory.hosts[index].host;
     let own_data = format!("kbs restore --from {name}");
-    let fix = match host.record.get(RESTORING) {
+    let fix = match host.record.get(Key::Restoring) {
         Some(command) if host.etcd_data && !command.starts_with("kbs restore --from") => {
             format!("run `{command}` to finish it. To keep the data that this master has now, run `{own_data}`")
         }

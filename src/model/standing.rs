@@ -4,7 +4,7 @@ pub mod kinship;
 pub mod name;
 
 use super::spec::Spec;
-use crate::facts::{ClusterFacts, Facts, HostFacts, Identity, Membership, READDRESS};
+use crate::facts::{ClusterFacts, Facts, HostFacts, Identity, Key, Membership};
 use crate::inventory::{Inventory, Role};
 use crate::kube::Node;
 use crate::kube::etcd::Member;
@@ -74,18 +74,17 @@ fn in_running_cluster(host: &HostFacts, facts: &Facts, cluster: &ClusterFacts, s
     let in_etcd = || !host.is_control_plane() || !spec.stacked() || member_on(host, cluster).is_some();
     // A host that has moved may not have reported its new address yet, and cannot if its master has moved too.
     let has_moved =
-        |node: &Node| node.machine_id == host.machine_id && (!node.ready || host.record.get(READDRESS).is_some());
+        |node: &Node| node.machine_id == host.machine_id && (!node.ready || host.record.is_set(Key::Readdress));
     let is_known = || {
         node.map_or_else(|| in_etcd() && points_at(host, cluster, spec), |node| host.is_behind(node) || has_moved(node))
     };
-    if host.record.get("cluster-id").is_none() && !is_known() {
+    if host.record.cluster_id().is_none() && !is_known() {
         return Standing::Foreign(ANOTHER);
     }
     let in_majority = !host.is_control_plane() || !spec.stacked() || in_majority(host, facts, cluster);
     let complete = in_majority
-        && node.is_some_and(|node| {
-            node.ready && (node.role() == Role::Master) == (host.record.get("role") == Some("master"))
-        });
+        && node
+            .is_some_and(|node| node.ready && (node.role() == Role::Master) == (host.record.has(Key::Role, "master")));
     match host.record.membership() {
         Some(Membership::Joining) if !complete => Standing::Unfinished,
         _ if !in_majority => Standing::Outside,

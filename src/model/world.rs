@@ -72,7 +72,7 @@ impl Machine<'_> {
 
     /// Whether kbs set it up, or is about to. On an adopted node only what the inventory names is touched.
     pub fn is_own(&self) -> bool {
-        self.facts.record.has("origin", "kbs") || matches!(self.standing, Standing::Fresh | Standing::Unfinished)
+        self.facts.record.is_set_up_by_kbs() || matches!(self.standing, Standing::Fresh | Standing::Unfinished)
     }
 
     pub fn address(&self) -> Option<IpAddr> {

@@ -6,7 +6,7 @@ use kbs::artifacts::{Arch, Artifact, Component, Store, no_progress};
 use kbs::base::Version;
 use kbs::cluster::addons;
 use kbs::cluster::up::Request;
-use kbs::facts::{FileFacts, HostFacts, KUBELET_SETTINGS, Membership, Record};
+use kbs::facts::{FileFacts, HostFacts, KUBELET_SETTINGS, Key, Membership, Record};
 use kbs::host::containerd;
 use kbs::inventory::{self, Inventory, Manifest, Registry, Settings, Source};
 use kbs::model::Remembered;
@@ -55,7 +55,7 @@ fn a_record_loses_no_line() {
         let text = text(&format!("{role}.record"));
         let record = Record::read(&text);
         assert_eq!(
-            (&record.damage, record.membership(), record.get("role")),
+            (&record.damage, record.membership(), record.get(Key::Role)),
             (&None, Some(Membership::Member), Some(role))
         );
         assert_eq!(record.text(), text);

@@ -16,7 +16,7 @@ use kbs::cluster::control_plane::revive;
 use kbs::cluster::membership::down;
 use kbs::cluster::membership::remove::{self, Removal};
 use kbs::cluster::up::Request;
-use kbs::facts::{CA_CERTIFICATE, FRONT_PROXY_CA};
+use kbs::facts::{CA_CERTIFICATE, FRONT_PROXY_CA, Key};
 use kbs::graph::{Consent, Plan};
 use kbs::inventory::Role;
 use kbs::model::spec::Spec;
@@ -122,7 +122,7 @@ fn planned(site: &Site, survey: &Survey, command: &Command, force: bool, snapsho
                 .unwrap_or_default())
         }
         Command::Upgrade => {
-            let begun = survey.facts.reached().find_map(|(_, host)| host.record.get("upgrading")?.parse().ok());
+            let begun = survey.facts.reached().find_map(|(_, host)| host.record.get(Key::Upgrading)?.parse().ok());
             let version = begun.unwrap_or(Version { patch: survey.version.patch + 1, ..survey.version });
             survey.upgrade(Setting { version, ..survey.setting() })
         }

@@ -9,7 +9,7 @@ use crate::cluster::roll::Roll;
 use crate::cluster::security::modes;
 use crate::cluster::timers;
 use crate::facts::{
-    CONFINED_BALANCER_CONFIG, CONTAINERD_CONFIG, CONTAINERD_UNIT, KUBELET_CONFIG, KUBELET_FLAGS, KUBELET_UNITS,
+    CONFINED_BALANCER_CONFIG, CONTAINERD_CONFIG, CONTAINERD_UNIT, KUBELET_CONFIG, KUBELET_FLAGS, KUBELET_UNITS, Key,
     Questions,
 };
 use crate::graph::converge::{gap, gap_among};
@@ -110,7 +110,7 @@ pub struct Preparer {
 
 /// The tag is known once the right kubeadm is on the host.
 pub fn containerd_part(world: &World, machine: &Machine, new_kubeadm: bool, upgrading: bool) -> Option<Part> {
-    let noted = machine.facts.record.get("pause").and_then(|line| line.split_once(' ')).filter(|_| !new_kubeadm);
+    let noted = machine.facts.record.get(Key::Pause).and_then(|line| line.split_once(' ')).filter(|_| !new_kubeadm);
     let tag = noted.map_or("@PAUSE_TAG@", |(_, tag)| tag);
     let wanted = containerd::Wanted {
         settings: machine.settings,
@@ -232,7 +232,7 @@ impl Preparer {
         // A reset has rebuilt the record already.
         host.first(record::rebuild(world, machine).filter(|_| !joining || cleared.is_none()));
         host.first(crate::host::kubelet::lost_config(world, machine).filter(|_| !joining));
-        let unmarked = own && joining && !facts.record.has("origin", "kbs");
+        let unmarked = own && joining && !facts.record.is_set_up_by_kbs();
         host.first(unmarked.then(|| {
             Step::script(machine.index, "begin", "start the host's record", script!("cluster/membership/begin"))
         }));

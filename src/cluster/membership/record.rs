@@ -3,7 +3,7 @@
 use super::prepare;
 use crate::base::HEADER;
 use crate::cluster::network;
-use crate::facts::{RECORD, record_witnesses};
+use crate::facts::{Key, RECORD, record_witnesses};
 use crate::graph::{Part, Step};
 use crate::host::{balancer, containerd, defences, firewall, install, kernel, locksmith, network_managers, storage};
 use crate::inventory::InstallMethod;
@@ -40,29 +40,29 @@ pub fn rebuilding(world: &World, machine: &Machine) -> Option<Script> {
     for part in parts(world, machine) {
         let paths = part.files.iter().map(|file| &file.path).filter(|path| facts.files.contains_key(*path));
         for path in paths.filter(|path| has_header(path) || path.contains("kbs")) {
-            record.add("file", &format!("{} {path}", part.name));
+            record.add(Key::File, &format!("{} {path}", part.name));
         }
     }
     // No part wants these any more, but a reset must still remove them.
-    let listed: Vec<_> = record.all("file").filter_map(|line| Some(line.split_once(' ')?.1.to_owned())).collect();
+    let listed: Vec<_> = record.paths().map(str::to_owned).collect();
     for path in record_witnesses().filter(|path| has_header(path) && listed.iter().all(|own| own != path)) {
-        record.add("file", &format!("stray {path}"));
+        record.add(Key::File, &format!("stray {path}"));
     }
-    if record.has("origin", "kbs") && machine.settings.install.method == InstallMethod::BuiltIn {
+    if record.is_set_up_by_kbs() && machine.settings.install.method == InstallMethod::BuiltIn {
         let runc = install::owns_containerd(machine).then_some("runc");
         let programs =
             ["kubeadm", "kubelet", "kubectl"].into_iter().chain(runc).filter_map(|name| facts.programs.get(name));
         for program in programs.filter(|program| program.package.is_none()) {
-            record.add("file", &format!("binary {}", program.path));
+            record.add(Key::File, &format!("binary {}", program.path));
         }
     }
     if machine.is_member() {
         if let Some(cluster) = world.cluster {
-            record.add_unless_set("cluster-id", &cluster.id);
+            record.add_unless_set(Key::ClusterId, &cluster.id);
         }
-        record.add_unless_set("role", machine.host.role.as_str());
-        record.add_unless_set("nodename", &machine.name);
-        record.add_unless_set("state", "member");
+        record.add_unless_set(Key::Role, machine.host.role.as_str());
+        record.add_unless_set(Key::Nodename, &machine.name);
+        record.add_unless_set(Key::State, "member");
     }
     Some(script!("cluster/membership/rebuild-record").var("rebuilt", record.text()))
 }

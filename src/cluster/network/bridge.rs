@@ -109,8 +109,7 @@ impl PodNetwork for Bridged {
         Some(Box::new(move |node, host| {
             if !host.has_bridge(&node.pod_ranges) {
                 Some("its bridge is not set up for the node's pod range".into())
-            } else if let Some(plugin) =
-                host.vitals.missing_plugins.first().filter(|_| host.record.has("origin", "kbs"))
+            } else if let Some(plugin) = host.vitals.missing_plugins.first().filter(|_| host.record.is_set_up_by_kbs())
             {
                 Some(format!("/opt/cni/bin/{plugin} is missing"))
             } else if let Some(range) = routes.missing_on(host) {

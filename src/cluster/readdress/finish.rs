@@ -8,7 +8,7 @@ use crate::cluster::health::gate::Gate;
 use crate::cluster::membership::prepare;
 use crate::cluster::roll::Roll;
 use crate::cluster::{network, serving, settings};
-use crate::facts::READDRESS;
+use crate::facts::Key;
 use crate::graph::converge::gap;
 use crate::graph::{BRIEFLY, Context, Plan, Step, Work, late, retry};
 use crate::host::{balancer, firewall};
@@ -93,7 +93,7 @@ pub fn network(world: &World, all: bool) -> Result<Plan, Failure> {
     moves.iter().filter_map(|one| certificates::narrow(world, one)).for_each(|step| _ = plan.add(step));
 
     let mut last = plan.all_of(0..plan.steps.len());
-    let marked = moves.iter().map(|one| one.machine).filter(|machine| machine.facts.record.get(READDRESS).is_some());
+    let marked = moves.iter().map(|one| one.machine).filter(|machine| machine.facts.record.is_set(Key::Readdress));
     plan.side_by_side(&mut last, marked.map(|machine| super::forget(machine, "", "note that its move is over")));
     let has_network = world.spec.has_own_network() || world.nodes().any(|node| node.ready);
     plan.chain(

@@ -1,7 +1,7 @@
 //! Which node goes from where to where, and what stands in the way.
 
 use crate::base::{Exit, Problem};
-use crate::facts::{READDRESS, manifest_flag};
+use crate::facts::{Key, manifest_flag};
 use crate::host::upkeep;
 use crate::inventory::{Endpoint, Role};
 use crate::model::spec::Spec;
@@ -21,7 +21,7 @@ pub struct Move<'w, 'a> {
 
 /// The addresses that an unfinished move takes the node from.
 pub fn left_behind(machine: &Machine) -> Vec<IpAddr> {
-    machine.facts.record.all(READDRESS).filter_map(|line| line.strip_prefix("from ")?.parse().ok()).collect()
+    machine.facts.record.former_addresses().collect()
 }
 
 impl<'w, 'a> Move<'w, 'a> {
@@ -76,7 +76,7 @@ impl<'w, 'a> Move<'w, 'a> {
     }
 
     pub fn has_noted(&self, what: &str) -> bool {
-        self.machine.facts.record.has(READDRESS, what)
+        self.machine.facts.record.has(Key::Readdress, what)
     }
 
     pub fn has_lost_one(&self) -> bool {

@@ -9,6 +9,7 @@ use super::membership::evict::is_held;
 use super::roll::{Pace, Roll, visit};
 use super::{restored, settings};
 use crate::base::{Failure, sha256, timestamp};
+use crate::facts::Key;
 use crate::graph::{Consent, Plan, Step};
 use crate::kube::Component;
 use crate::model::notes::REBOOTING;
@@ -52,7 +53,7 @@ impl Run {
 
     fn has_rebooted(&self, machine: &Machine) -> bool {
         let own = format!("{} {} ", self.selection, self.began);
-        let from = machine.facts.record.all("rebooted").find_map(|line| line.strip_prefix(&own));
+        let from = machine.facts.record.all(Key::Rebooted).find_map(|line| line.strip_prefix(&own));
         from.is_some_and(|from| from != machine.facts.boot_id)
     }
 

@@ -6,6 +6,7 @@ use crate::base::{Exit, Failure, Problem};
 use crate::cluster::health::Health;
 use crate::cluster::health::gate::Gate;
 use crate::cluster::membership::evict::{Evict, Uncordon};
+use crate::facts::Key;
 use crate::graph::{Plan, Step};
 use crate::host::upkeep;
 use crate::kube::Component;
@@ -50,7 +51,7 @@ pub fn nodes<'w, 'a>(plan: &mut Plan, world: &'w World<'a>, scope: &Scope) -> Re
         problems.extend(machine.foreign_refusal());
         let obstacles = upkeep::obstacles(world, machine).into_iter();
         problems.extend(obstacles.map(|finding| finding.on(&machine.host.host).problem(Exit::Refused)));
-        if machine.facts.record.get("upgrading").is_some() {
+        if machine.facts.record.is_set(Key::Upgrading) {
             problems.push(machine.refusal("its upgrade is unfinished. Run `kbs upgrade` first"));
         }
         match machine.standing {

@@ -184,9 +184,11 @@ pub fn for_upgrade(machine: &Machine) -> Vec<(String, bool)> {
     let changed = install::runtime_artifacts(machine, true).into_iter().filter(|one| !missing.contains(one));
     let describe = |artifact: Artifact| {
         let name = install::program_name(artifact.component);
-        let is_kbss = machine.facts.programs.get(name).is_none_or(|program| {
-            program.package.is_none() && machine.facts.record.files("binary").any(|path| path == program.path)
-        });
+        let is_kbss = machine
+            .facts
+            .programs
+            .get(name)
+            .is_none_or(|program| program.package.is_none() && machine.facts.record.owns("binary", &program.path));
         (
             format!(
                 "`runtime` names {name} {}, and the host has another. Only `kbs upgrade` replaces it. Until then, leave the key out",

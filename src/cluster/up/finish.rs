@@ -33,7 +33,7 @@ pub fn finish(
             .filter(|_| !request.joins_only)
             .map(|step| plan.add(step.needs(networked).needs(api)));
         network::rules::repair_proxy(world, machine).filter(|_| joined.is_none()).map(|step| plan.add(step.needs(api)));
-        let owed = !machine.is_member() || machine.facts.record.has("pending", "after_join");
+        let owed = !machine.is_member() || machine.facts.record.is_pending("after_join");
         // A hook may wait for its node to turn Ready, so it must not hold the place that the pod network needs.
         let hook = install::hook(world, machine, Hook::AfterJoin, "").filter(|_| owed);
         hook.map(|step| plan.add(step.needs(*joined).after(networked)));

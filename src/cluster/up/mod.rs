@@ -15,7 +15,6 @@ use super::spread;
 use super::timers::renewal;
 use super::{network, restored, settings};
 use crate::base::{Exit, Failure, Problem, joined};
-use crate::facts::Membership;
 use crate::graph::converge::gap;
 use crate::graph::{Context, Plan, Step, StepId, Work};
 use crate::host::{balancer, fields, firewall, install, upkeep};
@@ -148,7 +147,7 @@ fn mend_members<'w, 'a>(
             continue;
         }
         let mut steps = preparer.prepare(plan, world, machine, false, None).steps;
-        if facts.record.membership().is_some_and(|state| state != Membership::Member) {
+        if facts.record.is_unfinished() {
             let script = script!("cluster/membership/mark-joined");
             plan.add(Step::script(index, "record", "note that its join finished", script).needs(steps.clone()));
         }

@@ -2,7 +2,7 @@
 
 use super::{Request, fitness};
 use crate::base::{Failure, Problem, Version, VersionSpec};
-use crate::facts::Facts;
+use crate::facts::{Facts, Key};
 use crate::graph::Plan;
 use crate::host::{fields, install, preflight};
 use crate::inventory::InstallMethod;
@@ -11,7 +11,7 @@ use std::collections::BTreeMap;
 
 /// The release that an upgrade which was cut off has chosen.
 pub fn begun(facts: &Facts) -> Option<Version> {
-    facts.reached().find_map(|(_, host)| host.record.get("upgrading")?.parse().ok())
+    facts.reached().find_map(|(_, host)| host.record.get(Key::Upgrading)?.parse().ok())
 }
 
 /// The stops before `target`. One that has begun keeps its release.

@@ -16,7 +16,7 @@ use super::settings;
 use super::timers::backups::{Before, before};
 use crate::artifacts::{Artifact, Component};
 use crate::base::{Failure, joined};
-use crate::facts::ClusterFacts;
+use crate::facts::{ClusterFacts, Key};
 use crate::graph::converge::{gap, gap_among};
 use crate::graph::{Part, Plan, Step, StepId};
 use crate::host::install::{self, cached_path};
@@ -37,7 +37,7 @@ pub struct Request {
 }
 
 fn is_midway(machine: &Machine) -> bool {
-    machine.facts.record.get("upgrading").is_some()
+    machine.facts.record.is_set(Key::Upgrading)
 }
 
 /// Nothing is excused on the way, but on a node where an earlier run stopped: what follows may be its cure.
@@ -74,7 +74,7 @@ impl<'w, 'a> Work<'w, 'a> {
         let (target, kubelet) = (world.spec.version, scope.covers(machine.index));
         let behind = kubelet && machine.node.is_some_and(|node| node.version != Some(target))
             || machine.facts.api_version().is_some_and(|version| version != target);
-        let done = machine.facts.record.has("kubeadm-upgraded", &target.to_string())
+        let done = machine.facts.record.has(Key::KubeadmUpgraded, &target.to_string())
             && machine.facts.api_version().is_none_or(|version| version == target);
         let kubeadm = !done && behind || machine.index == cluster.via && cluster.version != target;
         // A master that is midway may have its new manifests, and kubeadm its add-ons still to do.

@@ -132,7 +132,7 @@ pub fn refusals(world: &World, machine: &Machine) -> Vec<Problem> {
         );
     }
     // Where kbs's file is gone or broken, containerd still runs with what kbs last applied.
-    let last_applied = || match host.record.files("containerd").any(|path| path == CONTAINERD_CONFIG) {
+    let last_applied = || match host.record.owns("containerd", CONTAINERD_CONFIG) {
         true if !is_kbss => wanted.clone(),
         _ => newest(&remembered.clone().unwrap_or_default()),
     };

@@ -166,8 +166,8 @@ pub fn part(wanted: &Wanted, host: &HostFacts) -> Part {
     let overlay = wanted.settings.runtime.config.clone().or_else(|| parsed(host, REMEMBERED)).unwrap_or_default();
     let mut config = config(wanted, &existing, &overlay);
     let recorded = |path| {
-        let lost = host.record.damage.is_some() && host.text(path).is_some_and(|text| text.starts_with(HEADER));
-        lost || host.record.files("containerd").any(|known| known == path)
+        let lost = host.record.damage.is_some() && host.has_kbss_header(path);
+        lost || host.record.owns("containerd", path)
     };
 
     // Before kbs's first write, the file is what some earlier containerd left.
@@ -227,8 +227,7 @@ pub fn registry_part(registry: &Registry, host: &HostFacts) -> Option<Part> {
     for name in names {
         let path = format!("{HOSTS}/{name}/hosts.toml");
         let mirror = registry.mirrors.get(name).map(|url| format!("[host.{}]", quoted(url)));
-        let theirs = !host.record.files("registry").any(|known| known == path)
-            && !host.text(&path).is_some_and(|text| text.starts_with(HEADER));
+        let theirs = !host.record.owns("registry", &path) && !host.has_kbss_header(&path);
         if theirs
             && trust.is_empty()
             && host.text(&path).zip(mirror.as_ref()).is_some_and(|(text, mirror)| text.contains(mirror))

@@ -3,7 +3,7 @@
 use super::resolvers;
 use crate::base::merge::{Zeros, differences, equivalent, merge, merged};
 use crate::base::{joined, yaml};
-use crate::facts::{CA_CERTIFICATE, ClusterFacts, KUBELET_CONFIG, KUBELET_FLAGS, KUBELET_SETTINGS};
+use crate::facts::{CA_CERTIFICATE, ClusterFacts, KUBELET_CONFIG, KUBELET_FLAGS, KUBELET_SETTINGS, Key};
 use crate::graph::Step;
 use crate::graph::converge::config_diff;
 use crate::host::kubeadm;
@@ -43,7 +43,7 @@ fn in_use(machine: &Machine) -> Option<Value> {
 /// The kubelet's patches, in kubeadm's order. `None` if the host has some that kbs cannot read as maps.
 fn patches(world: &World, machine: &Machine) -> Option<Vec<Map<String, Value>>> {
     let Some(all) = &world.inventory.kubeadm.patches else {
-        return machine.facts.record.get("patches-kubelet").is_none_or(|hash| hash == "none").then(Vec::new);
+        return machine.facts.record.get(Key::PatchesKubelet).is_none_or(|hash| hash == "none").then(Vec::new);
     };
     let own = all.iter().filter(|(name, _)| name.starts_with("kubeletconfiguration"));
     own.map(|(_, text)| serde_yaml::from_str(text).ok())
@@ -67,7 +67,7 @@ fn take_back(config: &mut Value, wrote: &Value, cluster: &Value) {
 
 /// `config` under all that the inventory declares. What it declared earlier, and reached only some nodes, is taken back.
 pub(super) fn with_declared(world: &World, machine: &Machine, mut config: Value) -> Value {
-    let wrote = machine.facts.record.get("kubelet-declared").and_then(|json| serde_json::from_str(json).ok());
+    let wrote = machine.facts.record.get(Key::KubeletDeclared).and_then(|json| serde_json::from_str(json).ok());
     take_back(&mut config, &wrote.unwrap_or_default(), &world.spec.kubelet);
     let mut config = merged(config, &world.inventory.kubeadm.kubelet);
     patches(world, machine).iter().flatten().for_each(|patch| merge(&mut config, patch));
@@ -105,7 +105,7 @@ pub fn config(world: &World, cluster: &ClusterFacts, machine: &Machine) -> Optio
     let is_unread = !world.inventory.kubeadm.kubelet.is_empty()
         && machine.facts.is_unread(KUBELET_CONFIG, Component::Kubelet)
         && edits(world, machine).is_empty();
-    (differs || is_unread || machine.facts.record.has("pending", "kubelet-config")).then(|| Step {
+    (differs || is_unread || machine.facts.record.is_pending("kubelet-config")).then(|| Step {
         diff: config_diff(KUBELET_CONFIG, &current, &wanted),
         ..step(world, machine, "apply the kubelet's settings", &wanted)
     })

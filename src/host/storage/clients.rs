@@ -2,7 +2,7 @@
 
 use super::found::Found;
 use super::{digest, identity, joined, mounts};
-use crate::facts::HostFacts;
+use crate::facts::{HostFacts, Key};
 use crate::graph::{File, Part};
 use crate::host::os;
 use crate::inventory::StorageClient::{Cephfs, Cifs, Ext4, Gluster, Iscsi, Nfs, Rbd, Xfs};
@@ -95,9 +95,7 @@ pub fn tools(storage: &Storage) -> Vec<Tool> {
 
 /// Targets admit an initiator by its name, so one that is already in use stays.
 pub fn keeps_used_initiator(found: &Found) -> bool {
-    found.uses_iscsi()
-        && found.host.files.contains_key(INITIATOR_FILE)
-        && !found.host.record.files(PART).any(|path| path == INITIATOR_FILE)
+    found.uses_iscsi() && found.host.files.contains_key(INITIATOR_FILE) && !found.host.record.owns(PART, INITIATOR_FILE)
 }
 
 pub fn names_own_initiator(settings: &Settings) -> bool {
@@ -106,7 +104,7 @@ pub fn names_own_initiator(settings: &Settings) -> bool {
 
 /// Whether the last attempt to start iscsid failed, and it is still down.
 pub fn iscsid_is_unstartable(host: &HostFacts) -> bool {
-    host.record.has("unstartable", ISCSID) && host.unit_fault(ISCSID).is_some()
+    host.record.has(Key::Unstartable, ISCSID) && host.unit_fault(ISCSID).is_some()
 }
 
 pub fn part(settings: &Settings, found: &Found) -> Part {

@@ -104,7 +104,7 @@ pub fn missing_packages(settings: &Settings, host: &HostFacts) -> Vec<String> {
 pub fn parts(settings: &Settings, host: &HostFacts) -> Vec<Part> {
     let found = Found::on(host);
     let storage = &settings.storage;
-    let recorded = |name| host.record.files(name).next().is_some() || host.record.has("pending", name);
+    let recorded = |name| host.record.files(name).next().is_some() || host.record.is_pending(name);
     let mut parts = Vec::new();
     if !clients::needed(storage).is_empty() || recorded(clients::PART) {
         parts.push(clients::part(settings, &found));

@@ -168,7 +168,7 @@ fn mount_point(path: &str, part: &str, is_wanted: impl Fn(&str) -> bool, found: 
         return Some(Finding::error("StoragePath", format!("{path} is too long for a mount unit"), "Shorten `path`"));
     }
     let file = unit::file(path);
-    let is_own = found.host.record.files(part).any(|recorded| recorded == file);
+    let is_own = found.host.record.owns(part, &file);
     let source = found.mounted(path).filter(|source| !is_own && !is_wanted(source))?;
     let fix = "Unmount it and remove what mounts it at boot, or choose another `path`";
     Some(Finding::error("StoragePath", format!("{source} is already mounted at {path}"), fix))

@@ -53,7 +53,7 @@ pub fn disk<'a>(volume: &'a LocalVolume, found: &Found<'a>) -> Option<Disk<'a>> 
     }
 
     let file = unit::file(&volume.path);
-    let written = found.host.text(&file).filter(|_| found.host.record.files(PART).any(|path| path == file));
+    let written = found.host.text(&file).filter(|_| found.host.record.owns(PART, &file));
     let setting = |name: &str| written?.lines().find_map(|line| line.strip_prefix(name));
     let earlier = setting("What=").and_then(|source| source.strip_prefix(BY_UUID));
     let new = new_uuid(volume, found.host);

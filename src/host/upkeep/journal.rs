@@ -1,7 +1,7 @@
 //! Copies of the files that a change of settings replaces, from which it is undone: at once, or after a power cut.
 
 use crate::base::joined;
-use crate::facts::UNSETTLED;
+use crate::facts::Key;
 use crate::graph::Step;
 use crate::host::kubeadm;
 use crate::model::{Machine, World, quorum};
@@ -10,7 +10,7 @@ use std::fmt::Display;
 
 /// The components that a change which was cut off was to restart.
 pub fn unsettled<'a>(machine: &Machine<'a>) -> Option<&'a str> {
-    machine.facts.record.get(UNSETTLED)
+    machine.facts.record.get(Key::Unsettled)
 }
 
 /// Comes before the scripts that make the change. With no `components`, a power cut leaves it as it stands.

@@ -1,8 +1,6 @@
 //! What shows that a host is a cluster's own when no API server can say so. The CA does not, since clusters may share it.
 
-use crate::facts::{
-    API_CERTIFICATE, Certificate, FRONT_PROXY_CA, Facts, HostFacts, Identity, Membership, READDRESS, is_same_authority,
-};
+use crate::facts::{API_CERTIFICATE, Certificate, FRONT_PROXY_CA, Facts, HostFacts, Identity, is_same_authority};
 use crate::inventory::{Endpoint, Inventory, Role};
 use crate::model::spec::Spec;
 use std::net::IpAddr;
@@ -30,8 +28,12 @@ fn servers(host: &HostFacts) -> impl Iterator<Item = Endpoint> {
 
 /// Those that a master has, or had before a move.
 fn addresses(master: &HostFacts) -> impl Iterator<Item = IpAddr> {
-    let left = master.record.all(READDRESS).filter_map(|line| line.strip_prefix("from ")?.parse().ok());
-    master.addresses.iter().map(|own| own.net.addr()).chain(master.given_addresses()).chain(left)
+    master
+        .addresses
+        .iter()
+        .map(|own| own.net.addr())
+        .chain(master.given_addresses())
+        .chain(master.record.former_addresses())
 }
 
 /// Whether the cluster of `masters` answers at `server`, or did before a move.
@@ -88,18 +90,14 @@ impl<'a> Kin<'a> {
                 |one: &HostFacts| self.by_files(one).unwrap_or(self.front_proxy_ca.is_none() && one.is_control_plane());
             // A bare master stands where a lost one did.
             let ours = listed_masters(inventory, facts).filter(|one| !one.has_cluster_state() || is_a_master(one));
-            let is_between = matches!(host.record.membership(), Some(Membership::Initialising | Membership::Leaving));
-            is_between || is_a_master(host) || looks_to(host, ours, spec)
+            host.record.is_starting_or_leaving() || is_a_master(host) || looks_to(host, ours, spec)
         })
     }
 }
 
 /// What to do where a node lives on, and no listed master holds its cluster.
 pub fn advice_on_lost_masters(inventory: &Inventory, facts: &Facts) -> Option<String> {
-    let is_node = |host: &HostFacts| {
-        host.kubelet_server.is_some()
-            && !matches!(host.record.membership(), Some(Membership::Initialising | Membership::Leaving))
-    };
+    let is_node = |host: &HostFacts| host.kubelet_server.is_some() && !host.record.is_starting_or_leaving();
     facts.reached().find(|(_, host)| facts.identity.is_none() && is_node(host))?;
     let is_master = |index: usize| inventory.hosts[index].role == Role::Master;
     let command = match facts.reached().find(|(index, host)| is_master(*index) && (host.etcd_data || host.etcd_aside)) {

@@ -1,7 +1,7 @@
 //! A cluster's name, which is kubeadm's `clusterName`. It keeps a copied inventory off the cluster that it was copied from.
 
 use crate::base::Problem;
-use crate::facts::{ClusterFacts, Facts, HostFacts, Identity, held_manifest, manifest_flag};
+use crate::facts::{ClusterFacts, Facts, HostFacts, Identity, Key, held_manifest, manifest_flag};
 use crate::inventory::Inventory;
 use crate::kube::Component;
 use crate::model::spec::balancer_endpoint;
@@ -35,7 +35,7 @@ impl Name {
         let identity = facts.identity.as_ref().filter(|_| !is_overridden)?;
         let is_ours = |host: &&HostFacts| Identity::of(host).is_some_and(|own| own.agrees_with(identity));
         let ours = || facts.reached().map(|(_, host)| host).filter(is_ours);
-        let is_built_by_kbs = ours().all(|host| host.record.has("origin", "kbs")) && ours().any(shows_that_kbs_began);
+        let is_built_by_kbs = ours().all(|host| host.record.is_set_up_by_kbs()) && ours().any(shows_that_kbs_began);
         let manifest = Component::ControllerManager.manifest();
         let held = held_manifest(&manifest);
         let names = ours().filter_map(|host| manifest_flag(host.text(&manifest).or(host.text(&held))?, "cluster-name"));
@@ -65,7 +65,7 @@ impl Name {
 
 /// kbs also joins and restores the hosts of adopted clusters. Those have no balancer of its own, and no seeder.
 fn shows_that_kbs_began(host: &HostFacts) -> bool {
-    let is_seeder = ["cluster-ca", "restored"].iter().all(|key| host.record.get(key).is_none());
+    let is_seeder = !host.record.is_set(Key::ClusterCa) && !host.record.is_set(Key::Restored);
     is_seeder || host.kubelet_endpoint() == Some(balancer_endpoint())
 }
 

@@ -4,7 +4,7 @@ use super::{FORCE, site};
 use crate::simulation::{Etcd, Site, Survey};
 use crate::{values, warns};
 use kbs::cluster::membership::{down, remove};
-use kbs::facts::{API_CERTIFICATE, API_MANIFEST, FileFacts, HostFacts, KUBELET_CONFIG, Record};
+use kbs::facts::{API_CERTIFICATE, API_MANIFEST, FileFacts, HostFacts, KUBELET_CONFIG, Key, Record};
 use kbs::graph::{Consent, Plan};
 use std::path::Path;
 
@@ -131,7 +131,7 @@ fn of_the_inventorys_files_the_keys_for_secrets_are_not_put_back() {
         find(host, "copy /etc/kubernetes/mine.key\n");
         ["files /srv/keys.yaml", "files /etc/kubernetes/mine.key"]
             .iter()
-            .for_each(|line| host.record.add("file", line));
+            .for_each(|line| host.record.add(Key::File, line));
     }));
     assert_eq!(values(&plan, 0, "places"), "audit-log /srv/audit/api.log\ncopy /srv/keys.yaml");
 

@@ -5,7 +5,7 @@ use crate::{refused, step, values, waits_for};
 use kbs::base::{Exit, Failure};
 use kbs::cluster::readdress::peers::UpdatePeers;
 use kbs::cluster::readdress::{self, moves, text};
-use kbs::facts::{Address, ETCD_MANIFEST, FileFacts, KUBELET_FLAGS};
+use kbs::facts::{Address, ETCD_MANIFEST, FileFacts, KUBELET_FLAGS, Key};
 use kbs::graph::Plan;
 use kbs::model::Scope;
 
@@ -117,7 +117,7 @@ fn a_master_that_moves_again_before_the_end_is_saved_and_announced_again() {
     let mut survey = moved(&Site::running(3, 1, ""), &[(0, "10.0.1.1")], false);
     ["begun", "from 10.0.2.1"]
         .iter()
-        .for_each(|mark| survey.facts.hosts[0].as_mut().unwrap().record.add("readdress", mark));
+        .for_each(|mark| survey.facts.hosts[0].as_mut().unwrap().record.add(Key::Readdress, mark));
     let plan = planned(&survey).unwrap();
     assert!(waits_for(&plan, step(&plan, 1, "etcd-peers"), step(&plan, 0, "save")));
 }

@@ -7,6 +7,7 @@ use kbs::cluster::reboot::updates::Needs;
 use kbs::cluster::reboot::{self, Reboot, Request};
 use kbs::cluster::roll::Pace;
 use kbs::cluster::settings::Patch;
+use kbs::facts::Key;
 use kbs::graph::Plan;
 use kbs::model::Scope;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
@@ -43,7 +44,9 @@ fn cut_after(survey: &mut Survey, plan: &Plan, hosts: &[usize]) {
     for host in hosts {
         let script = &plan.steps[step(plan, *host, "reboot")].does::<Reboot>().unwrap().script;
         let facts = survey.facts.hosts[*host].as_mut().unwrap();
-        facts.record.add("rebooted", &["selection", "run", "from"].map(|name| script.value(name).unwrap()).join(" "));
+        facts
+            .record
+            .add(Key::Rebooted, &["selection", "run", "from"].map(|name| script.value(name).unwrap()).join(" "));
         facts.boot_id = "new".into();
     }
 }

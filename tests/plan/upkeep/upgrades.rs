@@ -4,6 +4,7 @@ use crate::simulation::{PACE, Site, Survey, name};
 use crate::{refused, values};
 use kbs::base::{Exit, Failure, Version};
 use kbs::cluster::upgrade::{self, Request, fitness, hops};
+use kbs::facts::Key;
 use kbs::graph::Plan;
 use kbs::kube::{CONTROL_PLANE, Pod};
 use kbs::model::{Scope, Setting, World};
@@ -66,7 +67,7 @@ fn a_stop_that_has_begun_keeps_its_release() {
     assert_eq!(stops(&at(35)), [""; 0]);
     for (begun, expected) in [("1.34.2", &["1.34.2", "1.35"][..]), ("1.33.0", &["1.33.0", "1.34", "1.35"])] {
         let mut survey = at(33);
-        survey.facts.hosts[4].as_mut().unwrap().record.add("upgrading", begun);
+        survey.facts.hosts[4].as_mut().unwrap().record.add(Key::Upgrading, begun);
         assert_eq!(stops(&survey), expected);
     }
 }

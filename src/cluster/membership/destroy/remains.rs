@@ -2,7 +2,7 @@
 
 use crate::base::{items, joined};
 use crate::cluster::timers::backups::{FOLDER, Schedule, short_id, stock};
-use crate::facts::{ENCRYPTION_FLAG, HostFacts, KUBELET_CONFIG, KUBELET_FLAGS, held_manifest, manifest_flag};
+use crate::facts::{ENCRYPTION_FLAG, HostFacts, KUBELET_CONFIG, KUBELET_FLAGS, Key, held_manifest, manifest_flag};
 use crate::host::kubelet;
 use crate::host::storage::mounts;
 use crate::inventory::security::AUDIT_LOG_FOLDER;
@@ -205,7 +205,7 @@ fn held(world: &World, machine: &Machine) -> BTreeSet<Place> {
     // The record has the user's other files removed, and what was there before put back.
     let found = probed(facts).filter_map(Place::parse).filter(|place| place.kind != Kind::Backups);
     let found = found.chain(logins).filter(|place| !is_in_files(facts, place)).chain(own_backups(world, machine));
-    configured.chain(of_kubelet).chain(found).chain(facts.record.all("erase").filter_map(Place::parse)).collect()
+    configured.chain(of_kubelet).chain(found).chain(facts.record.all(Key::Erase).filter_map(Place::parse)).collect()
 }
 
 /// A timer may take one after the probe has looked.
@@ -229,7 +229,7 @@ pub fn network_mount<'m>(machine: &'m Machine, path: &str) -> Option<&'m str> {
 }
 
 fn is_in_files(host: &HostFacts, place: &Place) -> bool {
-    host.record.files("files").any(|own| own == place.path)
+    host.record.owns("files", &place.path)
 }
 
 /// Why a place is not kbs's to erase.
@@ -246,7 +246,7 @@ fn reason_to_keep(world: &World, machine: &Machine, place: &Place) -> Option<Str
         return Some(format!("it is in the backup folder {folder}"));
     }
     // Only a join notes the CA, and a join copies that key.
-    let is_kbss_copy = facts.record.get("cluster-ca").is_some() || is_in_files(facts, place);
+    let is_kbss_copy = facts.record.is_set(Key::ClusterCa) || is_in_files(facts, place);
     let is_the_users = !is_kbss_copy || facts.ports.contains(&ETCD_PORT);
     (is_the_users && etcd_key(facts).as_ref() == Some(&place.path))
         .then(|| "it may be your etcd's own key. It opens the cluster's data".into())

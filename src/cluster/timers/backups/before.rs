@@ -3,6 +3,7 @@
 use super::attempt::{attempted, tolerate};
 use super::{Before, FOLDER, Name, Schedule, install_age, saving, short_id, stock};
 use crate::base::joined;
+use crate::facts::Key;
 use crate::graph::{Consent, Context, Step, Work};
 use crate::kube::Component;
 use crate::model::{Machine, World};
@@ -13,8 +14,6 @@ use std::collections::BTreeSet;
 
 /// Of these backups in a cluster, and of the folders with data that was set aside on a master.
 const KEPT: usize = 3;
-/// In the record while more may follow: the backup from before a restore's first try, or an upgrade's first minor.
-const FIRST_TRY: &str = "saved-first";
 
 pub struct Save {
     pub script: Script,
@@ -67,8 +66,9 @@ fn erasing<T: std::fmt::Display>(paths: impl IntoIterator<Item = T>) -> Script {
     script!("cluster/remains/erase").list("paths", paths)
 }
 
+/// Noted while more may follow: the backup from before a restore's first try, or an upgrade's first minor.
 fn first_tries<'w>(world: &'w World) -> impl Iterator<Item = Name> + 'w {
-    world.machines.iter().flat_map(|machine| machine.facts.record.all(FIRST_TRY)).filter_map(Name::parse)
+    world.machines.iter().flat_map(|machine| machine.facts.record.all(Key::SavedFirst)).filter_map(Name::parse)
 }
 
 /// Whether an upgrade goes on to another minor after this one.
@@ -113,7 +113,7 @@ pub fn steps(world: &World, machine: &Machine, before: Before, source: &str, mar
 
 /// For the end of a restore, and for an upgrade that has taken its last backup.
 pub fn forget_first_try<'w>(world: &'w World) -> impl Iterator<Item = Step> + 'w {
-    let marked = world.machines.iter().filter(|machine| machine.facts.record.get(FIRST_TRY).is_some());
+    let marked = world.machines.iter().filter(|machine| machine.facts.record.is_set(Key::SavedFirst));
     let summary = "note that the first backup may now age";
     marked.map(move |machine| {
         Step::script(machine.index, "record", summary, script!("cluster/backups/forget")).unchanging()

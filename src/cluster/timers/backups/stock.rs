@@ -37,7 +37,7 @@ pub(super) fn lacking_key(host: &HostFacts) -> Option<&str> {
 /// That of the cluster to which `machine` belongs, or last belonged.
 pub fn cluster_id<'a>(world: &World<'a>, machine: &Machine<'a>) -> Option<&'a str> {
     let running = world.cluster.map(|cluster| cluster.id.as_str());
-    machine.facts.record.get("cluster-id").or(running).or_else(|| world.facts.identity.as_ref()?.id.as_deref())
+    machine.facts.record.cluster_id().or(running).or_else(|| world.facts.identity.as_ref()?.id.as_deref())
 }
 
 /// The time of the running cluster's newest periodic backup in kbs's own folder, and the master that has it.
