@@ -90,7 +90,7 @@ fn variables(script: &str) -> (BTreeSet<String>, BTreeSet<String>) {
 
 /// What wraps a file's scripts, by the words that show it.
 const WRAPPERS: [(&str, &str); 17] = [
-    ("journal::begin(", "src/host/upkeep/journal.rs"),
+    ("undo::begin(", "src/host/upkeep/undo.rs"),
     ("etcd::snapshot(", "src/kube/etcd.rs"),
     ("install::with_manager(", "src/host/install.rs"),
     ("install::defining_yours(", "src/host/install.rs"),

@@ -1,6 +1,6 @@
 //! What has changed under a node since it joined, or will go wrong at its next boot.
 
-pub mod journal;
+pub mod undo;
 
 use super::{firewall, kernel, kubelet, locksmith, storage};
 use crate::base::joined;
@@ -44,7 +44,7 @@ pub fn findings(world: &World) -> Vec<Finding> {
 fn cut_off(machine: &Machine) -> impl Iterator<Item = Finding> {
     let record = &machine.facts.record;
     let all = [
-        journal::unsettled(machine)
+        undo::unsettled(machine)
             .map(|_| Finding::warning("Unfinished", "a change of its settings was cut off", "run `kbs up`")),
         record.is_pending("restore").then(|| Finding::error("Restore", "a restore is unfinished", "run `kbs up`")),
     ];

@@ -14,7 +14,7 @@ use crate::facts::{API_CERTIFICATE, API_MANIFEST, Certificate};
 use crate::graph::Step;
 use crate::graph::converge::{config_diff, gap_among, rewritten};
 use crate::host::kubeadm;
-use crate::host::upkeep::journal;
+use crate::host::upkeep::undo;
 use crate::kube::{Component, static_pod};
 use crate::model::{Finding, Machine, World, some_of};
 use crate::remote::{Script, script};
@@ -120,7 +120,7 @@ fn restarting<'n>(names: impl IntoIterator<Item = &'n str>, wanted: &[(String, S
 pub fn restart_api_server(pod: &Value, rewrites: bool, file: &str, write: Script) -> Script {
     let restart = restarting([Component::ApiServer.name()], &described(Component::ApiServer, pod, rewrites));
     // A key that may have been used is never taken back. The next run goes on from there.
-    let begin = journal::begin([API_MANIFEST, file], "");
+    let begin = undo::begin([API_MANIFEST, file], "");
     begin.then(write).then(restart.var("unreadable", "").flag("new_names", false).var("applied", ""))
 }
 
@@ -178,7 +178,7 @@ pub fn change(
         .flag("new_names", !names.is_empty())
         .var("config", kubeadm::master_documents(world, machine, &world.spec.config, version))
         .var("applied", cluster.map(|cluster| applied(world, Some(&cluster.config))).unwrap_or_default());
-    let begin = journal::begin(replacing, &joined(restarts.iter().map(Restart::name), " "));
+    let begin = undo::begin(replacing, &joined(restarts.iter().map(Restart::name), " "));
     let script = files.map(|gap| gap.script).into_iter().chain([restart]).fold(begin, |all, next| all.then(next));
     let script = kubeadm::with_static_pods(world, machine, script);
     let step = Step::script(machine.index, "control-plane", actions.join("; "), script);

@@ -4,7 +4,7 @@ use crate::cluster::control_plane;
 use crate::cluster::membership::prepare::Preparer;
 use crate::facts::{API_MANIFEST, ETCD_MANIFEST, Identity};
 use crate::graph::{Plan, Step};
-use crate::host::upkeep::{self, journal};
+use crate::host::upkeep::{self, undo};
 use crate::model::standing::Standing;
 use crate::model::{Machine, World};
 use crate::remote::script;
@@ -44,7 +44,7 @@ pub fn plan(world: &World, may_change: &dyn Fn(usize) -> bool) -> Option<Plan> {
     for machine in &world.machines {
         let mend = may_change(machine.index) && machine.standing != Standing::Unfinished;
         let taken_back =
-            journal::take_back(world, machine).filter(|_| mend && can_start(world, machine)).map(|step| plan.add(step));
+            undo::take_back(world, machine).filter(|_| mend && can_start(world, machine)).map(|step| plan.add(step));
         if !is_down(world, machine) {
             taken_back
                 .filter(|_| machine.is_master())

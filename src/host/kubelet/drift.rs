@@ -7,7 +7,7 @@ use crate::facts::{CA_CERTIFICATE, ClusterFacts, KUBELET_CONFIG, KUBELET_FLAGS, 
 use crate::graph::Step;
 use crate::graph::converge::config_diff;
 use crate::host::kubeadm;
-use crate::host::upkeep::{self, journal};
+use crate::host::upkeep::{self, undo};
 use crate::kube::{Component, MANIFESTS};
 use crate::model::spec::{Spec, zeros};
 use crate::model::{Finding, Machine, World};
@@ -85,7 +85,7 @@ pub fn configuring(world: &World, machine: &Machine, text: &str, declared: &str)
     // A file that was lost or unreadable is not worth having back.
     let old = current(machine).map(|_| KUBELET_CONFIG);
     let script = script!("host/kubelet/kubelet-config").var("text", text).var("declared", declared);
-    kubeadm::running(world, machine, script.behind(journal::begin(old, old.map_or("", |_| "kubelet"))))
+    kubeadm::running(world, machine, script.behind(undo::begin(old, old.map_or("", |_| "kubelet"))))
 }
 
 fn step(world: &World, machine: &Machine, what: &str, config: &Value) -> Step {

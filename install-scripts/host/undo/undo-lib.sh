@@ -1,7 +1,7 @@
 #!/bin/sh
 # Comes before the scripts that undo a change of settings, from the copies in $kept. It only defines things.
 # shellcheck disable=SC2034
-JOURNAL=$STATE/unsettled
+UNDO_COPIES=$STATE/unsettled
 
 put_back() {
   if [ ! -f "$kept$1" ]; then
@@ -21,5 +21,5 @@ roll_back() {
 }
 settle() {
   record_drop unsettled
-  rm -rf "$JOURNAL"
+  rm -rf "$UNDO_COPIES"
 }

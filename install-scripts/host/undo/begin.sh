@@ -4,7 +4,7 @@
 kept=$work/before
 if [ -n "$unsettled" ]; then
   settle
-  kept=$JOURNAL
+  kept=$UNDO_COPIES
 fi
 mkdir -p "${kept%/*}"
 mkdir -m 700 "$kept"

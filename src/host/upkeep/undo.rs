@@ -15,8 +15,8 @@ pub fn unsettled<'a>(machine: &Machine<'a>) -> Option<&'a str> {
 
 /// Comes before the scripts that make the change. With no `components`, a power cut leaves it as it stands.
 pub fn begin<T: Display>(replacing: impl IntoIterator<Item = T>, components: &str) -> Script {
-    let begin = script!("host/journal/begin").list("replacing", replacing).var("unsettled", components);
-    begin.behind(script!("host/journal/journal-lib"))
+    let begin = script!("host/undo/begin").list("replacing", replacing).var("unsettled", components);
+    begin.behind(script!("host/undo/undo-lib"))
 }
 
 /// Nobody saw the change work, and it may be why the API is down. If the inventory still has it, the next round applies it.
@@ -25,10 +25,10 @@ pub fn take_back(world: &World, machine: &Machine) -> Option<Step> {
     let components = unsettled(machine)?.split(' ').filter(|name| *name != "etcd" || !spares_etcd);
     let components = joined(components, " ");
     let followed = machine.settings.files.iter().filter(|file| !file.on_change.is_empty()).map(|file| &file.path);
-    let script = script!("host/journal/take-back")
+    let script = script!("host/undo/take-back")
         .var("unsettled", &components)
         .list("followed", followed)
-        .behind(script!("host/journal/journal-lib"));
+        .behind(script!("host/undo/undo-lib"));
     let restarts = if components.is_empty() { "nothing".into() } else { components.replace(' ', ", ") };
     let summary = format!("take back a change that was cut off; restart {restarts}");
     Some(Step::script(machine.index, "take-back", summary, kubeadm::with_static_pods(world, machine, script)))

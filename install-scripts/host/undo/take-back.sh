@@ -1,6 +1,6 @@
 #!/bin/sh
 # Undoes a change of settings that a power cut has kept from being seen to work, and restarts $unsettled.
-kept=$JOURNAL
+kept=$UNDO_COPIES
 if [ ! -f "$kept/removing" ]; then
   settle
   exit
