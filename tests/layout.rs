@@ -29,18 +29,52 @@ fn matches(pattern: &str, text: &str) -> Vec<String> {
     regex(pattern).captures_iter(text).map(|found| found[1].into()).collect()
 }
 
-/// The folders that the file at `path` names, though they come after its own in lib.rs.
+/// The lists of modules that are an order, each with the module that holds it.
+const ORDERS: [(&str, &str); 2] =
+    [("crate", include_str!("../src/lib.rs")), ("crate::cluster", include_str!("../src/cluster/mod.rs"))];
+
+/// Writes `a::{b, c}` as `a::b, a::c`, to any depth.
+fn ungrouped(text: &str) -> String {
+    let spread = |group: &regex::Captures| {
+        let items = group[2].split(',').map(str::trim).filter(|item| !item.is_empty());
+        items.map(|item| format!("{}::{item}", &group[1])).collect::<Vec<_>>().join(", ")
+    };
+    let flatter = regex(r"(?-u)([\w:]+)::\{([\w\s:,*]*)\}").replace_all(text, spread);
+    if flatter == text { text.into() } else { ungrouped(&flatter) }
+}
+
+/// Each path of this crate that the code of `module` names, from the root.
+fn paths_in(module: &str, code: &str) -> Vec<String> {
+    let resolved = |path: &String| {
+        let mut full: Vec<_> = module.split("::").collect();
+        for name in path.split("::") {
+            match name {
+                "crate" => full.truncate(1),
+                "super" => _ = full.pop(),
+                "self" => {}
+                name => full.push(name),
+            }
+        }
+        full.join("::")
+    };
+    matches(r"(?-u)\b((?:crate|super)(?:::[\w*]+)+)", &ungrouped(code)).iter().map(resolved).collect()
+}
+
+/// The modules that the file at `path` names, though they come after its own in one of the [`ORDERS`].
 fn wrong_imports(path: &str, text: &str) -> Vec<String> {
-    let order = matches(r"pub mod (\w+);", include_str!("../src/lib.rs"));
-    let modules: Vec<_> = path.trim_end_matches(".rs").trim_end_matches("/mod").split('/').skip(1).collect();
-    let Some(own) = order.iter().position(|folder| folder == modules[0]) else { return Vec::new() };
-    let root = format!(r"\b(?:crate::|(?:super::){{{},}})", modules.len());
-    let grouped = matches(&format!(r"{root}(\{{[^;]*);"), text).join(" ");
-    let named = [matches(&format!(r"{root}(\w+|\*)"), text), matches(r"[{,]\s*(\w+)", &grouped)].concat();
-    named
-        .into_iter()
-        .filter(|name| order[own + 1..].contains(name) || name == "*" && text.contains("crate::*"))
-        .collect()
+    let module = path.trim_end_matches(".rs").trim_end_matches("/mod").replacen("src", "crate", 1).replace('/', "::");
+    let (code, tests) = text.split_once("mod tests {").unwrap_or((text, ""));
+    let named = [paths_in(&module, code), paths_in(&format!("{module}::tests"), tests)].concat();
+    let mut wrong = Vec::new();
+    for (holder, list) in ORDERS {
+        // Through the holder itself, as through a glob, any module could be reached unseen.
+        let child = |path: &str| Some(path.strip_prefix(holder)?.split("::").nth(1).unwrap_or("*").to_owned());
+        let order = matches(r"pub mod (\w+);", list);
+        let Some(own) = order.iter().position(|name| Some(name) == child(&module).as_ref()) else { continue };
+        let is_later = |name: &String| name == "*" || order[own + 1..].contains(name);
+        wrong.extend(named.iter().filter_map(|path| child(path)).filter(is_later));
+    }
+    wrong
 }
 
 #[test]
@@ -60,6 +94,25 @@ fn a_wrong_import_is_found_however_it_is_spelt() {
     ] {
         assert_eq!(wrong_imports("src/host/kernel.rs", text), ["cluster"], "{text}");
         assert_eq!(wrong_imports("src/ops/up.rs", text), [""; 0], "{text}");
+    }
+}
+
+#[test]
+fn a_wrong_import_inside_cluster_is_found_too() {
+    for text in [
+        "use crate::cluster::up::Request;",
+        "use super::super::up;",
+        "use super::super::{dns, up::{self}};",
+        "use super::super::super::cluster::up;",
+        "use crate::{base::Version,\n    cluster::{dns, up::Request}};",
+        "fn f() { crate::cluster::up::plan() }",
+        "mod tests { use super::super::super::up; }",
+    ] {
+        assert_eq!(wrong_imports("src/cluster/health/gate.rs", text), ["up"], "{text}");
+        assert_eq!(wrong_imports("src/cluster/up/finish.rs", text), [""; 0], "{text}");
+    }
+    for text in ["use super::*;", "use crate::cluster;", "use crate::cluster::{self, dns};"] {
+        assert_eq!(wrong_imports("src/cluster/health/mod.rs", text), ["*"], "{text}");
     }
 }
 
@@ -96,7 +149,7 @@ const WRAPPERS: [(&str, &str); 17] = [
     ("install::defining_yours(", "src/host/install.rs"),
     ("os::library().then(", "src/host/install.rs"),
     ("behind_library(", "src/cluster/timers/mod.rs"),
-    ("prepare::files_part(", "src/host/files.rs"),
+    ("files_part(", "src/host/files.rs"),
     ("host/storage/storage-mount", "src/graph/converge.rs"),
     ("kubeadm::running(", "src/host/kubeadm.rs"),
     ("kubeadm::with_static_pods(", "src/host/kubeadm.rs"),
@@ -135,7 +188,7 @@ fn each_script_is_given_the_variables_that_it_reads() {
 
 #[test]
 fn a_variable_that_is_not_given_is_found() {
-    let (mut source, scripts, path) = (files("src"), files("install-scripts"), "src/cluster/membership/evict.rs");
+    let (mut source, scripts, path) = (files("src"), files("install-scripts"), "src/cluster/evict/mod.rs");
     source.insert(path.into(), source[path].replace(r#".var("patience""#, r#".var("other""#));
     assert_eq!(missing_variables(path, &source, &scripts), ["cluster/membership/evict.sh: $patience"]);
 }

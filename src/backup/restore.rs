@@ -5,13 +5,13 @@ use super::etcd_data::{Found, InspectEtcd, RestoreEtcd, VetSurvivor, WithEtcdutl
 use super::{Contents, refusals};
 use crate::artifacts::Blob;
 use crate::base::{Failure, Problem};
-use crate::cluster::control_plane::revive;
 use crate::cluster::health::gate::Gate;
 use crate::cluster::health::ready::AwaitHeartbeats;
 use crate::cluster::membership::destroy::{Depth, reset};
 use crate::cluster::membership::invitation::secret_lines;
 use crate::cluster::membership::join::init_script;
 use crate::cluster::membership::prepare::Preparer;
+use crate::cluster::revive;
 use crate::cluster::timers::backups::{Before, KEYS, before};
 use crate::facts::{
     API_MANIFEST, CA_CERTIFICATE, Certificate, ClusterFacts, ENCRYPTION_FLAG, ETCD_MANIFEST, Identity, Key,

@@ -1,7 +1,7 @@
 //! The plan of `certs renew`, which must work with the API down.
 
-use super::control_plane::revive;
 use super::health::gate::Gate;
+use super::revive;
 use super::roll::Roll;
 use crate::base::{Failure, Problem};
 use crate::facts::Condition;

@@ -1,8 +1,8 @@
 //! What restored data is owed. It holds users who have been revoked since, and work that has been finished since.
 
-use super::membership::evict::{Uncordon, is_held};
-use super::roll::workloads::EVICTED;
-use super::settings::Patch;
+use super::evict::workloads::EVICTED;
+use super::evict::{Uncordon, is_held};
+use super::notes::Patch;
 use super::timers::backups;
 use crate::facts::Key;
 use crate::graph::{Plan, Step};

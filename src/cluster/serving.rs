@@ -1,6 +1,6 @@
 //! Approves kubelets' requests for a serving certificate, for listed nodes and their own names only.
 
-use super::up::Placed;
+use super::Placed;
 use crate::base::{Event, joined};
 use crate::facts::Certificate;
 use crate::graph::{Context, Step, StepId, Work, retry};

@@ -3,21 +3,21 @@
 pub mod keys;
 
 use super::control_plane::{self, Renderings};
-use super::defrag;
+use super::etcd_space;
 use super::health::Health;
+use super::notes::Patch;
 use super::roll::Roll;
 use super::serving;
 use crate::base::merge::{equivalent, merged};
 use crate::base::{Problem, sha256, yaml};
 use crate::facts::ClusterFacts;
 use crate::graph::converge::config_diff;
-use crate::graph::{BRIEFLY, Context, Plan, Step, StepId, Work, retry};
+use crate::graph::{Plan, Step, StepId};
 use crate::host::{kubeadm, kubelet};
 use crate::kube::Component;
 use crate::kube::documents::document;
 use crate::model::spec::{api_flag, settings_hash, zeros};
 use crate::model::{Finding, Machine, World, quorum};
-use anyhow::Result;
 use serde_json::{Value, json};
 use std::collections::BTreeMap;
 
@@ -93,17 +93,6 @@ pub fn store_api_flag(cluster: &ClusterFacts, name: &str, value: Option<&str>) -
         format!("{} --{name} in the ConfigMap kubeadm-config", if value.is_some() { "set" } else { "remove" });
     (api_flag(&cluster.config, name) != value)
         .then(|| Step::new(None, "settings", summary, Patch { patches: vec![patch], notes: Vec::new() }))
-}
-
-/// Writes those of `notes` that kbs's ConfigMap does not have. An empty value stands for none.
-pub fn note(cluster: &ClusterFacts, summary: &str, notes: &[(&str, &str)]) -> Option<Step> {
-    let new: Vec<_> = notes.iter().copied().filter(|(key, value)| cluster.noted(key).unwrap_or("") != *value).collect();
-    (!new.is_empty()).then(|| noting(summary, &new))
-}
-
-pub fn noting(summary: &str, notes: &[(&str, &str)]) -> Step {
-    let notes = notes.iter().map(|(key, value)| ((*key).into(), (*value).into())).collect();
-    Step::new(None, "note", summary, Patch { patches: Vec::new(), notes })
 }
 
 fn target(kind: &str, name: &str) -> Vec<String> {
@@ -189,7 +178,7 @@ pub fn roll_out(
         roll.add(plan, world, change.step);
     }
     // The new settings may be a higher quota, and the ConfigMaps cannot be written while the alarm stands.
-    if let Some(step) = defrag::disarm(world).filter(|_| restarts_etcd && whole) {
+    if let Some(step) = etcd_space::disarm(world).filter(|_| restarts_etcd && whole) {
         roll.add(plan, world, step);
     }
     if !kubelets_first {
@@ -209,23 +198,4 @@ pub fn roll_out(
         roll.add(plan, world, Step::script(machine.index, "kubelet-patches", summary, script));
     }
     reconfigured
-}
-
-/// Merge patches, each with its target's kubectl arguments, then notes for kbs's ConfigMap.
-pub struct Patch {
-    pub patches: Vec<(Vec<String>, Value)>,
-    pub notes: Vec<(String, String)>,
-}
-
-impl Work for Patch {
-    async fn perform(&self, cx: &Context<'_>) -> Result<()> {
-        for (target, patch) in &self.patches {
-            let target: Vec<_> = target.iter().map(String::as_str).collect();
-            retry(cx.patience().min(BRIEFLY), async || cx.kube().patch(&target, patch).await).await?;
-        }
-        for (key, value) in &self.notes {
-            cx.note_setting(key, value).await?;
-        }
-        Ok(())
-    }
 }

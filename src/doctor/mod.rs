@@ -39,7 +39,7 @@ use volumes::{Place, claims, helpers, local};
 pub fn ask(mut questions: Questions) -> Questions {
     questions.commands.extend(helpers::commands().map(Into::into));
     questions.extra.push(script!("doctor/doctor-host").list("doctor_modules", helpers::modules()));
-    questions.extra.push(crate::cluster::membership::destroy::remains::probe_mounts());
+    questions.extra.push(crate::cluster::shares::probe());
     questions
 }
 

@@ -20,14 +20,23 @@ pub struct Fleet {
     pub timeouts: Timeouts,
     pub parallel: usize,
     dialer: Arc<Dialer>,
+    /// What every probe asks.
+    usual_questions: fn(&Host) -> Questions,
     /// Logins that failed while the lock was taken, so that the survey does not wait for them again.
     failed: RefCell<BTreeMap<usize, Problem>>,
 }
 
 impl Fleet {
-    pub fn new(inventory: Inventory, dialer: Arc<Dialer>, events: Events, timeouts: Timeouts, parallel: usize) -> Self {
+    pub fn new(
+        inventory: Inventory,
+        dialer: Arc<Dialer>,
+        events: Events,
+        timeouts: Timeouts,
+        parallel: usize,
+        usual_questions: fn(&Host) -> Questions,
+    ) -> Self {
         let remotes = inventory.hosts.iter().map(|host| dialer.remote(host)).collect();
-        Self { inventory, remotes, events, timeouts, parallel, dialer, failed: RefCell::default() }
+        Self { inventory, remotes, events, timeouts, parallel, dialer, usual_questions, failed: RefCell::default() }
     }
 
     /// Adds a host that the inventory does not list, and returns its index.
@@ -223,8 +232,8 @@ impl Fleet {
     }
 
     /// One host's facts again, with no word on the display.
-    pub async fn probe_again(&self, index: usize, questions: Questions) -> Result<HostFacts, Problem> {
-        probe::probe(&self.remotes[index], questions).await.in_step("probe")
+    pub async fn probe_again(&self, index: usize) -> Result<HostFacts, Problem> {
+        probe::probe(&self.remotes[index], (self.usual_questions)(&self.inventory.hosts[index])).await.in_step("probe")
     }
 
     /// The cluster's facts again, likewise.

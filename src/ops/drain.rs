@@ -7,7 +7,6 @@ use super::session::app::App;
 use super::session::flags::{InventoryArg, RemovalArgs};
 use super::session::limit::Limit;
 use crate::base::{Failure, Problem};
-use crate::cluster::health::gate;
 use crate::cluster::membership::down;
 use crate::cluster::membership::remove::{self, Target};
 use crate::cluster::spread;
@@ -120,7 +119,7 @@ pub async fn drain(app: &App, args: &DrainArgs) -> Result<(), Failure> {
     if targets.iter().any(is_master) && !args.keep {
         kubeconfig::refresh(&session, &facts, plan.via).await?;
     }
-    session.execute(&facts, &gate::after_removal(&world, &plan)).await
+    session.execute(&facts, &remove::after_removal(&world, &plan)).await
 }
 
 pub async fn cordon(app: &App, args: &CordonArgs, on: bool) -> Result<(), Failure> {

@@ -7,7 +7,6 @@ use super::session::app::App;
 use super::session::flags::{InventoryArg, RemovalArgs};
 use super::up::planned;
 use crate::base::{Failure, Problem};
-use crate::cluster::health::gate;
 use crate::cluster::membership::{destroy, remove};
 use crate::cluster::up::Request;
 use crate::facts::Facts;
@@ -106,5 +105,5 @@ pub async fn replace(app: &App, args: &ReplaceArgs) -> Result<(), Failure> {
         app.save(&edited, &[edit])?;
     }
     kubeconfig::refresh(&session, &facts, plan.via).await?;
-    if dead { Ok(()) } else { session.execute(&facts, &gate::after_removal(&session.world(&facts), &plan)).await }
+    if dead { Ok(()) } else { session.execute(&facts, &remove::after_removal(&session.world(&facts), &plan)).await }
 }

@@ -8,8 +8,8 @@ use super::session::limit::Limit;
 use super::session::{Session, version};
 use crate::base::{Exit, Failure, InStep, Problem};
 use crate::cluster::addons;
-use crate::cluster::control_plane::revive;
 use crate::cluster::health::Health;
+use crate::cluster::revive;
 use crate::cluster::up::{self, Request};
 use crate::facts::{Condition, Facts};
 use crate::graph::Plan;
@@ -67,7 +67,8 @@ pub async fn reviewed(session: &Session<'_>, world: &World<'_>, request: &Reques
     };
     let request = Request { addons, ..request.clone() };
     let Some(cluster) = world.cluster else { return Ok(request) };
-    let review = addons::review(&session.fleet.kube(cluster.via), &session.store, world, &request).await;
+    let review =
+        addons::review(&session.fleet.kube(cluster.via), &session.store, world, &request.of_addons(world)).await;
     Ok(Request { review, ..request })
 }
 

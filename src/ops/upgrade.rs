@@ -120,7 +120,9 @@ pub async fn upgrade(app: &App, args: &UpgradeArgs) -> Result<(), Failure> {
     let asked = crate::cluster::up::Request { only: request.scope.0.clone(), ..Default::default() };
     let repairs = {
         let world = session.world(&facts);
-        up::reviewed(&session, &world, &asked).await.map(|reviewed| addons::consent(&world, &reviewed))
+        up::reviewed(&session, &world, &asked)
+            .await
+            .map(|reviewed| addons::consent(&world, &reviewed.of_addons(&world)))
     };
     session
         .ask(plan.consent().chain(last_round.iter().flat_map(Plan::consent)).chain(repairs.iter().flatten()))

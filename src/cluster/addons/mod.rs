@@ -18,7 +18,7 @@ mod volumes;
 pub use gather::gather;
 pub use review::{Review, review};
 
-use super::up::Request;
+use super::network::policies;
 use crate::artifacts::{self, Component};
 use crate::base::sha256;
 use crate::graph::{Consent, Plan, Step, StepId};
@@ -27,12 +27,22 @@ use crate::host::upload::ImportImages;
 use crate::inventory::Chart;
 use crate::kube::objects::objects_in;
 use crate::kube::{DaemonSet, HostPort};
-use crate::model::World;
+use crate::model::{Machine, World};
 use ledger::Remember;
 use serde::Deserialize;
 use serde_json::Value;
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
+
+/// What a command asks of the add-ons.
+pub struct Request<'a> {
+    pub addons: &'a [Addon],
+    pub review: &'a Review,
+    /// Those that may change.
+    pub hosts: Vec<&'a Machine<'a>>,
+    pub joins_only: bool,
+    pub prunes: bool,
+}
 
 /// What tells one add-on from another, for as long as the cluster lives.
 #[derive(Clone, Debug)]
@@ -52,7 +62,7 @@ impl Id {
     pub fn key(&self) -> String {
         match self {
             Self::PodNetwork => "applied-pod-network".into(),
-            Self::Policies => "applied-policies".into(),
+            Self::Policies => policies::APPLIED.into(),
             Self::LocalVolumes => "applied-local-volumes".into(),
             Self::Manifest(source) => format!("applied-manifest-{}", &sha256(source)[..16]),
             Self::Chart(release) => format!("applied-chart-{}", &sha256(release)[..16]),
@@ -177,9 +187,9 @@ pub fn may_change_ports(world: &World, plan: &Plan) -> bool {
 }
 
 /// A member has the images of the bundle that it joined with, and a new add-on may need others.
-fn import_images(plan: &mut Plan, world: &World, request: &Request) -> Vec<StepId> {
-    let members = world.members().filter(|machine| request.covers(machine.index) && machine.uses_containerd());
-    let import = |machine: &crate::model::Machine| {
+fn import_images(plan: &mut Plan, request: &Request) -> Vec<StepId> {
+    let members = request.hosts.iter().filter(|machine| machine.is_member() && machine.uses_containerd());
+    let import = |machine: &&Machine| {
         plan.add(Step::new(machine.index, "images", "import the bundle's images", ImportImages(machine.arch())))
     };
     members.map(import).collect()
@@ -191,12 +201,12 @@ pub fn consent(world: &World, request: &Request) -> Vec<Consent> {
 }
 
 pub fn apply(plan: &mut Plan, world: &World, request: &Request, api: Option<StepId>) -> Option<StepId> {
-    let (notes, review) = (notes(world), &request.review);
+    let (notes, review) = (notes(world), request.review);
     review.warnings.iter().for_each(|warning| plan.warn(None, warning));
     plan.problems.extend(review.problem.clone());
     let (network, others): (Vec<_>, Vec<_>) = request.addons.iter().partition(|addon| addon.is_of_network());
     let brings_images = world.setting.bundled && request.addons.iter().any(|addon| addon.has_changed(notes));
-    let imports = if brings_images { import_images(plan, world, request) } else { Vec::new() };
+    let imports = if brings_images { import_images(plan, request) } else { Vec::new() };
 
     let (mut last, mut lacking_helm) = (None, world.machine(plan.via));
     let mut add = |plan: &mut Plan, last: &mut Option<StepId>, step: Step| {
@@ -215,7 +225,7 @@ pub fn apply(plan: &mut Plan, world: &World, request: &Request, api: Option<Step
 
     // Before, to see what was there already, and again after, to tell each object from a later one of its name.
     let remember = || {
-        Step::new(None, "add-ons", "note what the add-ons hold", Remember(request.addons.clone()))
+        Step::new(None, "add-ons", "note what the add-ons hold", Remember(request.addons.to_vec()))
             .unchanging()
             .needs(api)
     };
@@ -232,8 +242,8 @@ pub fn apply(plan: &mut Plan, world: &World, request: &Request, api: Option<Step
     class::step(world, notes, applies || brings_classes && !request.joins_only)
         .map(|step| plan.chain(&mut last, step.needs(api)));
 
-    review.retired.warnings(request.prune_addons).into_iter().for_each(|warning| plan.warn(None, warning));
-    if let Some(step) = review.retired.step().filter(|_| request.prune_addons) {
+    review.retired.warnings(request.prunes).into_iter().for_each(|warning| plan.warn(None, warning));
+    if let Some(step) = review.retired.step().filter(|_| request.prunes) {
         // Both write the ledger.
         let latest = plan.steps.len().checked_sub(1).filter(|_| applies);
         plan.chain(&mut last, step.needs(api).after(latest));

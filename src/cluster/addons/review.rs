@@ -6,11 +6,10 @@ use super::ledger::Ledger;
 use super::live::Live;
 use super::prune::{Retired, holds_data};
 use super::release::{Release, render};
-use super::{Addon, Content, Notes, class, crds, diff, drift, notes, volumes};
+use super::{Addon, Content, Notes, Request, class, crds, diff, drift, notes, volumes};
 use crate::artifacts::Store;
 use crate::base::merge::{Zeros, differences, equivalent};
 use crate::base::{Exit, Problem, one_line};
-use crate::cluster::up::Request;
 use crate::graph::{Consent, Step, retry};
 use crate::inventory::Chart;
 use crate::kube::Kube;
@@ -86,14 +85,14 @@ fn manager(addon: &Addon) -> &'static str {
 }
 
 /// A cluster that cannot be read fails the command, and does not stop the steps that might mend it.
-pub async fn review(kube: &Kube, store: &Store, world: &World<'_>, request: &Request) -> Review {
+pub async fn review(kube: &Kube, store: &Store, world: &World<'_>, request: &Request<'_>) -> Review {
     let volumes = volumes::addon(world, request);
     let may_retire = !request.joins_only && (world.inventory.has_manifests_key || world.inventory.has_charts_key);
     if request.addons.is_empty() && volumes.is_none() && !may_retire {
         return Review::default();
     }
     // An API server that has just restarted may drop a call.
-    let attempt = async || compare(kube, store, world, &request.addons, volumes.as_ref()).await;
+    let attempt = async || compare(kube, store, world, request.addons, volumes.as_ref()).await;
     let review = retry(Duration::from_secs(5), attempt).await.unwrap_or_else(|error| {
         let message = format!("cannot compare the add-ons with the cluster: {error:#}");
         Review { problem: Some(Problem::new(Exit::Failed, "manifests", message)), ..Review::default() }

@@ -1,21 +1,19 @@
 //! The objects of `storage.local`. A new PersistentVolume goes to whichever claim fits, with all that its folder holds.
 
 use super::apply::Repair;
-use super::{Addon, Id};
-use crate::cluster::up::Request;
+use super::{Addon, Id, Request};
 use crate::graph::{Consent, Step};
 use crate::host::storage::{self, Content};
 use crate::kube::documents;
 use crate::model::{Machine, World};
 use serde_json::Value;
 
-fn hosts<'w, 'a>(world: &'w World<'a>, request: &Request) -> Vec<&'w Machine<'a>> {
-    let is_covered = |machine: &&Machine| request.covers(machine.index) && machine.foreign_refusal().is_none();
-    world.machines.iter().filter(is_covered).collect()
+fn hosts<'a>(request: &Request<'a>) -> Vec<&'a Machine<'a>> {
+    request.hosts.iter().copied().filter(|machine| machine.foreign_refusal().is_none()).collect()
 }
 
 fn objects(world: &World, request: &Request) -> Vec<Value> {
-    let nodes: Vec<_> = hosts(world, request).iter().map(|machine| (machine.name.as_str(), machine.settings)).collect();
+    let nodes: Vec<_> = hosts(request).iter().map(|machine| (machine.name.as_str(), machine.settings)).collect();
     storage::objects(&nodes, world.inventory.default_storage_class.as_deref())
 }
 
@@ -26,9 +24,9 @@ pub fn addon(world: &World, request: &Request) -> Option<Addon> {
 }
 
 /// One for each volume that may hold data, and is not known to have its PersistentVolume.
-fn consent(world: &World, request: &Request) -> Vec<Consent> {
+fn consent(request: &Request) -> Vec<Consent> {
     let mut all = Vec::new();
-    for machine in hosts(world, request) {
+    for machine in hosts(request) {
         for volume in &machine.settings.storage.local {
             let outcome = match storage::content(volume, machine.settings, machine.facts) {
                 _ if request.review.has_volume(&storage::volume_name(&machine.name, &volume.path)) => continue,
@@ -48,11 +46,9 @@ pub fn step(world: &World, request: &Request) -> Option<Step> {
         request.review.repair(&addon)?
     } else {
         // Without a comparison, only a node that joins is known to need them.
-        hosts(world, request)
-            .iter()
-            .find(|machine| !machine.is_member() && !machine.settings.storage.local.is_empty())?;
+        hosts(request).iter().find(|machine| !machine.is_member() && !machine.settings.storage.local.is_empty())?;
         let work = Repair { objects: objects(world, request), manager: "kbs", is_network: false };
         Step::new(None, "manifest", "apply the local volumes", work)
     };
-    Some(step.asking(consent(world, request)))
+    Some(step.asking(consent(request)))
 }

@@ -1,10 +1,8 @@
 //! Settings that are valid, and do not do what their author wants.
 
+use crate::cluster::health::ANONYMOUS_FIX;
 use crate::inventory::Inventory;
 use crate::model::Finding;
-
-pub const ANONYMOUS_FIX: &str = "set anonymous-auth to null. From Kubernetes 1.32, give `authentication-config` a file \
-    that allows anonymous requests to /livez, /readyz and /healthz alone";
 
 pub fn warnings(inventory: &Inventory) -> Vec<Finding> {
     let value = inventory.kubeadm.api_flag("anonymous-auth").flatten();

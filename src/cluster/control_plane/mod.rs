@@ -3,18 +3,16 @@
 pub mod anonymous;
 mod comparison;
 mod rendering;
-pub mod revive;
 
 pub use comparison::{Comparison, compare};
 pub use rendering::{Rendering, Renderings, applied, is_behind, scripts as rendering_scripts};
 
-use super::membership::prepare;
 use crate::base::{joined, yaml};
 use crate::facts::{API_CERTIFICATE, API_MANIFEST, Certificate};
-use crate::graph::Step;
 use crate::graph::converge::{config_diff, gap_among, rewritten};
-use crate::host::kubeadm;
+use crate::graph::{Part, Step};
 use crate::host::upkeep::undo;
+use crate::host::{files, install, kubeadm};
 use crate::kube::{Component, static_pod};
 use crate::model::{Finding, Machine, World, some_of};
 use crate::remote::{Script, script};
@@ -31,6 +29,10 @@ const CA_FOLDERS: [&str; 6] = [
     "/usr/local/share/ca-certificates/",
 ];
 
+pub fn files_part(world: &World, machine: &Machine) -> Part {
+    files::files(machine.settings, machine.facts, install::defining_yours(world, world.spec.version))
+}
+
 /// The mounted files that change with their readers' restart, so that a bad one reaches one master only, and is put back.
 pub fn held_files(world: &World, machine: &Machine) -> BTreeSet<String> {
     let mut held = changing_mounted_files(world, machine);
@@ -43,7 +45,7 @@ fn changing_mounted_files(world: &World, machine: &Machine) -> BTreeSet<String> 
     if !machine.is_master() {
         return BTreeSet::new();
     }
-    let part = prepare::files_part(world, machine);
+    let part = files_part(world, machine);
     let changing: Vec<_> = rewritten(&part, machine.facts).collect();
     let pods = Component::CONTROL_PLANE
         .into_iter()
@@ -148,7 +150,7 @@ pub fn change(
         return None;
     }
 
-    let files = gap_among(prepare::files_part(world, machine), machine.facts, true, |path| held.contains(path))
+    let files = gap_among(files_part(world, machine), machine.facts, true, |path| held.contains(path))
         .filter(|_| !held.is_empty());
     let mut actions: Vec<_> = files.iter().map(|gap| gap.summary.clone()).collect();
     actions.extend((!names.is_empty()).then(|| format!("reissue the API certificate for {}", names.join(", "))));

@@ -1,6 +1,6 @@
 //! A master's etcd, API server, controller manager and scheduler. Its host is asked, so no API is needed.
 
-use super::{Expected, Subject};
+use super::{ANONYMOUS_FIX, Expected, Subject};
 use crate::facts::{ClusterFacts, HostFacts};
 use crate::kube::etcd::Member;
 use crate::kube::{Component, static_pod};
@@ -112,7 +112,7 @@ fn astray(master: &Subject, facts: &HostFacts) -> Option<Fault> {
 fn refused_probes(facts: &HostFacts) -> Option<Fault> {
     static_pod::probe_urls(&facts.static_pod(Component::ApiServer)?).first()?;
     let message = "kube-apiserver refuses anonymous requests, so its probes fail and the kubelet will kill it";
-    Some(Fault::new("APIServer", message, crate::cluster::control_plane::anonymous::ANONYMOUS_FIX))
+    Some(Fault::new("APIServer", message, ANONYMOUS_FIX))
 }
 
 /// Every member lists all alarms, so each reports only its own.

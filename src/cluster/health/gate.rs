@@ -2,11 +2,9 @@
 
 use super::{Expected, Health, wait};
 use crate::base::Version;
-use crate::cluster::membership::destroy::{DeleteNode, RemoveMember, Reset};
-use crate::cluster::spread;
-use crate::cluster::up::Placed;
-use crate::graph::{Context, Plan, Step, StepId, Work};
-use crate::kube::{Component, Node};
+use crate::cluster::Placed;
+use crate::graph::{Context, Step, StepId, Work};
+use crate::kube::Node;
 use crate::model::standing::Standing;
 use crate::model::{Faults, Machine, World};
 use anyhow::Result;
@@ -115,27 +113,6 @@ impl Work for Gate {
     async fn perform(&self, cx: &Context<'_>) -> Result<()> {
         wait::wait(cx, self).await
     }
-}
-
-/// The round after `removal`, apart from it so that the inventory is saved whatever the rest's health.
-pub fn after_removal(world: &World, removal: &Plan) -> Plan {
-    let removes = |step: &&Step| {
-        step.does::<Reset>().is_some() || step.does::<RemoveMember>().is_some() || step.does::<DeleteNode>().is_some()
-    };
-    let gone: Vec<_> = removal.steps.iter().filter(removes).filter_map(|step| step.host).collect();
-    let departed = world.machines.iter().filter(|machine| gone.contains(&machine.index));
-    let departed = departed.map(|machine| machine.facts.hostname.clone()).collect();
-    // CoreDNS may have been evicted. The masters, which are asked anyway, show whether it serves again.
-    let is_sound = |name: &str| world.faults().iter().all(|(node, _)| node != name);
-    let dns = !world.faults().iter().any(|(_, component)| *component == Component::Dns);
-    let mut gate = Gate { dns, departed, ..Gate::last(world, &[]).briefly() };
-    gate.hosts.retain(|host| !gone.contains(&host.index));
-    for host in &mut gate.hosts {
-        host.as_node = dns && is_sound(&host.name) && world.nodes().any(|node| node.name == host.name);
-    }
-    let mut plan = Plan { via: removal.via, steps: vec![gate.step()], ..Plan::default() };
-    spread::afterwards(&mut plan);
-    plan
 }
 
 #[cfg(test)]

@@ -17,6 +17,9 @@ use crate::model::{Fault, Faults, Kind, State, World};
 use ipnet::IpNet;
 use std::sync::Arc;
 
+pub const ANONYMOUS_FIX: &str = "set anonymous-auth to null. From Kubernetes 1.32, give `authentication-config` a file \
+    that allows anonymous requests to /livez, /readyz and /healthz alone";
+
 pub trait Health {
     /// Every component of every node.
     fn health(&self) -> &[State];

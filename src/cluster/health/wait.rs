@@ -3,7 +3,6 @@
 use super::gate::{Awaited, Gate, Patience};
 use super::{Subject, examine, ready};
 use crate::base::{Event, Exit, Failure, Problem};
-use crate::cluster::membership::prepare;
 use crate::facts::{ClusterFacts, Fleet, HostFacts};
 use crate::graph::Context;
 use crate::kube::Component;
@@ -113,9 +112,7 @@ impl Waiter<'_> {
             .iter()
             .filter(|host| host.as_master || !self.settled.contains(&host.index))
             .map(|host| host.index);
-        let probe = async |index: usize| {
-            (index, fleet.probe_again(index, prepare::questions(&fleet.inventory.hosts[index])).await)
-        };
+        let probe = async |index: usize| (index, fleet.probe_again(index).await);
         let mut problems = Vec::new();
         for (index, probed) in fleet.each(due.collect::<Vec<_>>(), probe).await {
             self.facts.remove(&index);

@@ -2,8 +2,8 @@
 
 pub mod remains;
 
-use super::evict::Evict;
 use crate::base::Problem;
+use crate::cluster::evict::Evict;
 use crate::facts::CA_CERTIFICATE;
 use crate::graph::{BRIEFLY, Consent, Context, Plan, Step, Work, retry};
 use crate::host::firewall;

@@ -2,6 +2,7 @@
 
 use crate::base::secret::Secret;
 use crate::base::{Event, timestamp};
+use crate::cluster::security::random_word;
 use crate::facts::{CA_CERTIFICATE, Certificate};
 use crate::graph::{BRIEFLY, Context, Work, retry};
 use crate::host::kubeadm;
@@ -27,13 +28,6 @@ pub struct Token {
     token: Secret,
     cluster_id: String,
     files: BTreeMap<String, Secret>,
-}
-
-pub fn random_word(length: usize) -> Result<String> {
-    const LETTERS: &[u8; 32] = b"abcdefghijklmnopqrstuvwxyz234567";
-    let mut bytes = vec![0; length];
-    getrandom::fill(&mut bytes).map_err(|error| anyhow::anyhow!("no randomness: {error}"))?;
-    Ok(bytes.iter().map(|byte| char::from(LETTERS[usize::from(byte % 32)])).collect())
 }
 
 /// Creates the token that joins need. For masters it also reads the files that they share.

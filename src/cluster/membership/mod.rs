@@ -3,10 +3,8 @@
 pub mod decoration;
 pub mod destroy;
 pub mod down;
-pub mod evict;
 pub mod invitation;
 pub mod join;
-
 pub mod prepare;
 pub mod record;
 pub mod remove;

@@ -124,10 +124,6 @@ pub fn containerd_part(world: &World, machine: &Machine, new_kubeadm: bool, upgr
     machine.uses_containerd().then(|| containerd::part(&wanted, machine.facts))
 }
 
-pub fn files_part(world: &World, machine: &Machine) -> Part {
-    files::files(machine.settings, machine.facts, install::defining_yours(world, world.spec.version))
-}
-
 /// The step that comes before all else, and the one for what is `late`. A package may have replaced a file meanwhile.
 fn file_steps(world: &World, machine: &Machine, joining: bool, late: &files::Late) -> [Option<Step>; 2] {
     let held = if joining { Default::default() } else { control_plane::held_files(world, machine) };

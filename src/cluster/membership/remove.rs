@@ -1,20 +1,21 @@
 //! Taking nodes out of the cluster: `drain`, `replace` and `--prune`.
 
-use super::destroy::{self, Depth};
-use super::evict::{Cordon, Uncordon, is_held};
+use super::destroy::{self, DeleteNode, Depth, RemoveMember, Reset};
 use super::join::Clearer;
 use crate::base::{Failure, Problem, joined};
+use crate::cluster::evict::{Cordon, Uncordon, is_held};
+use crate::cluster::health::Health;
 use crate::cluster::health::gate::Gate;
-use crate::cluster::network;
 use crate::cluster::timers::backups;
+use crate::cluster::{network, spread};
 use crate::facts::HostFacts;
 use crate::graph::converge::gap;
 use crate::graph::{Consent, Plan, Step, StepId};
 use crate::host::firewall::{self, Openings};
 use crate::host::{balancer, install};
 use crate::inventory::{Hook, Role};
-use crate::kube::Node;
 use crate::kube::etcd::Member;
+use crate::kube::{Component, Node};
 use crate::model::standing::{Standing, member_on};
 use crate::model::{Machine, World};
 
@@ -380,4 +381,25 @@ pub fn uncordon(world: &World, targets: &[Target]) -> Result<Plan, Failure> {
     let earlier = 0..plan.steps.len();
     plan.add(Gate::last(world, &awaited).briefly().step().after(earlier));
     Ok(plan)
+}
+
+/// The round after `removal`, apart from it so that the inventory is saved whatever the rest's health.
+pub fn after_removal(world: &World, removal: &Plan) -> Plan {
+    let removes = |step: &&Step| {
+        step.does::<Reset>().is_some() || step.does::<RemoveMember>().is_some() || step.does::<DeleteNode>().is_some()
+    };
+    let gone: Vec<_> = removal.steps.iter().filter(removes).filter_map(|step| step.host).collect();
+    let departed = world.machines.iter().filter(|machine| gone.contains(&machine.index));
+    let departed = departed.map(|machine| machine.facts.hostname.clone()).collect();
+    // CoreDNS may have been evicted. The masters, which are asked anyway, show whether it serves again.
+    let is_sound = |name: &str| world.faults().iter().all(|(node, _)| node != name);
+    let dns = !world.faults().iter().any(|(_, component)| *component == Component::Dns);
+    let mut gate = Gate { dns, departed, ..Gate::last(world, &[]).briefly() };
+    gate.hosts.retain(|host| !gone.contains(&host.index));
+    for host in &mut gate.hosts {
+        host.as_node = dns && is_sound(&host.name) && world.nodes().any(|node| node.name == host.name);
+    }
+    let mut plan = Plan { via: removal.via, steps: vec![gate.step()], ..Plan::default() };
+    spread::afterwards(&mut plan);
+    plan
 }

@@ -2,7 +2,7 @@
 //! A new node's range is known only once it has joined.
 
 use super::{Examiner, PodNetwork, rules};
-use crate::cluster::up::Placed;
+use crate::cluster::Placed;
 use crate::facts::{ClusterFacts, HostFacts, ROUTE_TABLE};
 use crate::graph::converge::{filled_in, gap};
 use crate::graph::{Context, File, Part, Plan, Step, StepId, Work, late, template};

@@ -8,7 +8,7 @@ pub mod mtu;
 pub mod policies;
 pub mod rules;
 
-use super::up::Placed;
+use super::Placed;
 use crate::base::Version;
 use crate::base::merge::{merged, stacked};
 use crate::facts::{ClusterFacts, HostFacts};

@@ -7,7 +7,7 @@ use crate::base::Failure;
 use crate::cluster::health::gate::Gate;
 use crate::cluster::membership::prepare;
 use crate::cluster::roll::Roll;
-use crate::cluster::{network, serving, settings};
+use crate::cluster::{network, notes, serving};
 use crate::facts::Key;
 use crate::graph::converge::gap;
 use crate::graph::{BRIEFLY, Context, Plan, Step, Work, late, retry};
@@ -40,7 +40,7 @@ pub fn objects(world: &World) -> Result<Plan, Failure> {
         let summary = "put the API's address in the ConfigMaps of kubeadm and kube-proxy";
         plan.chain(&mut last, Step::new(None, "settings", summary, Repoint(Servers::new(world, &moves))));
         let vip = world.inventory.api.vip.filter(|_| cluster.noted("vip").is_some()).map(|vip| vip.to_string());
-        vip.and_then(|vip| settings::note(cluster, "note the floating address", &[("vip", &vip)]))
+        vip.and_then(|vip| notes::note(cluster, "note the floating address", &[("vip", &vip)]))
             .map(|step| plan.chain(&mut last, step));
     }
     for one in moves.iter().filter(|one| is_repointed || !one.pairs.is_empty()) {

@@ -7,8 +7,8 @@ pub mod moves;
 pub mod peers;
 pub mod text;
 
-use super::control_plane::revive;
 use super::health::gate::Gate;
+use super::revive;
 use super::roll::{Roll, gates};
 use super::settings::keys;
 use super::timers::backups::{Before, before};

@@ -3,11 +3,11 @@
 mod cycle;
 pub mod updates;
 
+use super::evict::is_held;
 use super::health::Health;
 use super::health::gate::Gate;
-use super::membership::evict::is_held;
 use super::roll::{Pace, Roll, visit};
-use super::{restored, settings};
+use super::{notes, restored};
 use crate::base::{Failure, sha256, timestamp};
 use crate::facts::Key;
 use crate::graph::{Consent, Plan, Step};
@@ -111,14 +111,14 @@ pub fn plan(world: &World, request: &Request, needs: &BTreeMap<usize, Needs>) ->
     let nodes: Vec<_> = chosen.iter().copied().filter(has_turn).collect();
 
     let mut roll = Roll::default();
-    let begin = settings::noting("note that a reboot has begun", &[(REBOOTING, &run.note(true))]);
+    let begin = notes::noting("note that a reboot has begun", &[(REBOOTING, &run.note(true))]);
     roll.then(&mut plan, [(!nodes.is_empty()).then(|| begin.unchanging())]);
     visit::all(&mut plan, world, &mut roll, &nodes, request.pace, steps)?;
     plan.outage = plan.steps.iter().any(|step| !step.consent.is_empty()).then_some(world.setting.timeouts.step);
     let placed: Vec<_> = chosen.iter().map(|machine| (*machine, None)).collect();
     roll.check(&mut plan, Gate { dns: true, ..Gate::last(world, &placed).briefly() });
     // Last of all, since the next run starts from the first node once this is written.
-    let end = settings::noting("note that the reboot is over", &[(REBOOTING, &run.note(false))]);
+    let end = notes::noting("note that the reboot is over", &[(REBOOTING, &run.note(false))]);
     let is_noted = !nodes.is_empty() || run.began != timestamp(request.now);
     roll.then(&mut plan, [is_noted.then(|| end.unchanging())]);
     Ok(plan)

@@ -2,11 +2,10 @@
 
 pub mod gates;
 pub mod visit;
-pub mod workloads;
 
+use super::evict::is_held;
 use super::health::Health;
 use super::health::gate::Gate;
-use super::membership::evict::is_held;
 use crate::graph::{Plan, Step, StepId};
 use crate::kube::Component;
 use crate::model::{Machine, World};

@@ -1,11 +1,11 @@
 //! A node's turn: drain it, work on it, see it healthy, uncordon it, and wait for what ran there.
 
-use super::workloads::Settle;
 use super::{Pace, Roll};
 use crate::base::{Exit, Failure, Problem};
+use crate::cluster::evict::workloads::Settle;
+use crate::cluster::evict::{Evict, Uncordon};
 use crate::cluster::health::Health;
 use crate::cluster::health::gate::Gate;
-use crate::cluster::membership::evict::{Evict, Uncordon};
 use crate::facts::Key;
 use crate::graph::{Plan, Step};
 use crate::host::upkeep;

@@ -6,7 +6,7 @@ use crate::base::secret::Secret;
 use crate::base::{Problem, joined};
 use crate::cluster::health::gate::Gate;
 use crate::cluster::roll::Roll;
-use crate::cluster::{control_plane, defrag, settings};
+use crate::cluster::{control_plane, etcd_space, notes, settings};
 use crate::facts::{API_MANIFEST, ClusterFacts, ENCRYPTION_CONFIG, ENCRYPTION_FLAG};
 use crate::graph::{Consent, Plan, Step};
 use crate::host::kubeadm;
@@ -230,7 +230,7 @@ pub fn plan(world: &World, readings: &Readings, request: &Request) -> Result<Pla
     let mut steps = Vec::new();
     if !is_rewritten {
         let notes = [(ROTATING_FROM, rotating.unwrap_or("")), (ENCRYPTED_WITH, "")];
-        steps.extend(settings::note(cluster, "note that the Secrets' key is changing", &notes));
+        steps.extend(notes::note(cluster, "note that the Secrets' key is changing", &notes));
         steps.extend(rewriting(world, cluster, &mut servers, &known, &key));
     }
     let ending = |server: &mut Server| match on {
@@ -246,7 +246,7 @@ pub fn plan(world: &World, readings: &Readings, request: &Request) -> Result<Pla
     let flag = on.then_some(ENCRYPTION_CONFIG);
     steps.extend(settings::store_api_flag(cluster, ENCRYPTION_FLAG, flag).filter(|_| is_rewritten || !on));
     steps.extend(servers.iter_mut().filter_map(ending));
-    steps.extend(rotating.map(|_| settings::noting("note that the rotation is done", &[(ROTATING_FROM, "")])));
+    steps.extend(rotating.map(|_| notes::noting("note that the rotation is done", &[(ROTATING_FROM, "")])));
     if steps.is_empty() {
         return Ok(plan);
     }
@@ -289,8 +289,8 @@ fn rewriting(world: &World, cluster: &ClusterFacts, servers: &mut [Server], know
     }
     let rewrite = script!("cluster/security/rewrite-secrets");
     steps.push(Step::script(None, "secrets", format!("store every Secret again, {how}"), rewrite));
-    steps.extend(defrag::purge(world));
-    steps.push(settings::noting(&format!("note that every Secret is {how}"), &[(ENCRYPTED_WITH, name)]));
+    steps.extend(etcd_space::purge(world));
+    steps.push(notes::noting(&format!("note that every Secret is {how}"), &[(ENCRYPTED_WITH, name)]));
     steps
 }
 

@@ -14,7 +14,15 @@ use crate::graph::Plan;
 use crate::inventory::security::{AUDIT_LOG_FOLDER, AUDIT_LOG_VOLUME};
 use crate::kube::Component;
 use crate::model::{Machine, World, some_of};
+use anyhow::Result;
 use std::collections::BTreeSet;
+
+pub fn random_word(length: usize) -> Result<String> {
+    const LETTERS: &[u8; 32] = b"abcdefghijklmnopqrstuvwxyz234567";
+    let mut bytes = vec![0; length];
+    getrandom::fill(&mut bytes).map_err(|error| anyhow::anyhow!("no randomness: {error}"))?;
+    Ok(bytes.iter().map(|byte| char::from(LETTERS[usize::from(byte % 32)])).collect())
+}
 
 /// What in a running cluster the `security` keys would break. What only deserves a word goes into `plan`.
 pub fn refusals(plan: &mut Plan, world: &World, may_change: &dyn Fn(usize) -> bool) -> Vec<Problem> {

@@ -1,9 +1,9 @@
 //! Access for one person or pipeline. A certificate cannot be revoked, so each kubeconfig gets a service account of its
 //! own, and the token dies with it.
 
+use super::random_word;
 use crate::base::secret::Secret;
 use crate::base::{Problem, sha256};
-use crate::cluster::membership::invitation::random_word;
 use crate::kube::Kube;
 use crate::remote::{Script, script};
 use anyhow::{Context, Result, ensure};

@@ -14,8 +14,8 @@ pub use schedule::{FOLDER, LAST, Schedule, has_unscheduled_bucket, last};
 
 use super::{Job, Timer, behind_library};
 use crate::base::Problem;
-use crate::cluster::settings;
-use crate::cluster::up::Placed;
+use crate::cluster::Placed;
+use crate::cluster::notes;
 use crate::facts::{CA_CERTIFICATE, KUBELET_CONFIG};
 use crate::graph::{Plan, Step, StepId};
 use crate::host::install;
@@ -244,7 +244,7 @@ pub fn add(plan: &mut Plan, world: &World, masters: &[Placed], may_reschedule: b
     {
         let summary =
             if place.is_some() { "note the schedule of backups" } else { "note that no backups are scheduled" };
-        let note = settings::noting(summary, &[(SCHEDULE, &wanted.note()), (ERROR, "")]);
+        let note = notes::noting(summary, &[(SCHEDULE, &wanted.note()), (ERROR, "")]);
         let backup = place.as_ref().map(|place| attempt(world, machine, &wanted, place, is_new));
         let steps = match place.as_ref().zip(backup) {
             Some((place, backup)) if is_new && must_work => {

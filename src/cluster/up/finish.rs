@@ -1,13 +1,13 @@
 //! The end of `up`: labels, the pod network, hooks, and the wait for health.
 
-use super::{Placed, Request};
+use super::Request;
 use crate::cluster::health::Health;
 use crate::cluster::health::gate::Gate;
 use crate::cluster::membership::decoration;
 use crate::cluster::security::modes;
 use crate::cluster::timers::backups;
+use crate::cluster::{Placed, network, notes, serving};
 use crate::cluster::{dns, spread};
-use crate::cluster::{network, serving, settings};
 use crate::graph::{Plan, StepId};
 use crate::host::install;
 use crate::inventory::Hook;
@@ -89,5 +89,5 @@ pub fn follow_up(plan: &mut Plan, world: &World, request: &Request, placed: &[Pl
     let renews = world.inventory.auto_renew.map(|on| (AUTO_RENEW, if on { "true" } else { "false" }));
     let profile = world.inventory.security.cis.map(|on| (PROFILE, if on { "cis" } else { "" }));
     let notes: Vec<_> = renews.into_iter().chain(profile).collect();
-    settings::note(cluster, "note the settings for later nodes", &notes).map(|step| plan.add(step.after(ready)));
+    notes::note(cluster, "note the settings for later nodes", &notes).map(|step| plan.add(step.after(ready)));
 }

@@ -13,7 +13,7 @@ use super::membership::remove::{self, Removal};
 use super::security::{oidc, pod_security};
 use super::spread;
 use super::timers::renewal;
-use super::{network, restored, settings};
+use super::{Placed, network, restored, settings};
 use crate::base::{Exit, Failure, Problem, joined};
 use crate::graph::converge::gap;
 use crate::graph::{Context, Plan, Step, StepId, Work};
@@ -45,10 +45,17 @@ impl Request {
     pub fn covers(&self, index: usize) -> bool {
         self.only.as_ref().is_none_or(|only| only.contains(&index))
     }
-}
 
-/// A host that is a node or will be, with the step that makes it one.
-pub type Placed<'w, 'a> = (&'w Machine<'a>, Option<StepId>);
+    pub fn of_addons<'a>(&'a self, world: &'a World) -> addons::Request<'a> {
+        addons::Request {
+            addons: &self.addons,
+            review: &self.review,
+            hosts: world.machines.iter().filter(|machine| self.covers(machine.index)).collect(),
+            joins_only: self.joins_only,
+            prunes: self.prune_addons,
+        }
+    }
+}
 
 pub fn plan(world: &World, request: &Request) -> Result<Plan, Failure> {
     let chosen = || world.machines.iter().filter(|machine| request.covers(machine.index));
@@ -86,11 +93,13 @@ pub fn plan(world: &World, request: &Request) -> Result<Plan, Failure> {
     let mut networking = network::Order::default();
     let api = join_all(&mut plan, world, &joining, &mut preparer, &mut clearer, &mut networking, &mut placed)?;
 
-    let applied = addons::apply(&mut plan, world, request, api.or(preparer.roll.last));
-    let ready =
-        finish(&mut plan, world, request, &placed, &reconfigured, &networking, applied.or(api).or(preparer.roll.last));
+    let applied = addons::apply(&mut plan, world, &request.of_addons(world), api.or(preparer.roll.last));
+    let applied = applied.or(api).or(preparer.roll.last);
+    let ready = finish(&mut plan, world, request, &placed, &reconfigured, &networking, applied);
     follow_up(&mut plan, world, request, &placed, ready);
-    network::policies::steps::add(&mut plan, world, request, &placed, applied.or(api).or(preparer.roll.last), ready);
+    let covered: Vec<_> = placed.iter().copied().filter(|(machine, _)| request.covers(machine.index)).collect();
+    let is_an_addon = request.addons.iter().any(|addon| matches!(addon.id, addons::Id::Policies));
+    network::policies::steps::add(&mut plan, world, &covered, is_an_addon, request.joins_only, applied, ready);
     if let Some(removal) = request.prune.filter(|_| !pruned.is_empty()) {
         let all = plan.all_of(ready.into_iter().chain(placed.iter().filter_map(|(_, joined)| *joined)));
         let gone = remove::take_out(&mut plan, world, &mut clearer, &pruned, removal, all)?;

@@ -6,10 +6,10 @@ mod refusals;
 
 pub use refusals::skew_obstacle;
 
-use super::control_plane::Renderings;
+use super::control_plane::{self, Renderings};
+use super::evict::is_held;
 use super::health::Health;
 use super::health::gate::{Gate, Versions};
-use super::membership::evict::is_held;
 use super::membership::{prepare, record};
 use super::roll::{Pace, Roll, visit};
 use super::settings;
@@ -101,7 +101,7 @@ impl<'w, 'a> Work<'w, 'a> {
         let is_new = |path: &str| path.starts_with(security::FOLDER) && !machine.facts.files.contains_key(path);
         let part = Part {
             name: "files",
-            files: prepare::files_part(world, machine).files,
+            files: control_plane::files_part(world, machine).files,
             keeps: Some("/"),
             ..Part::default()
         };

@@ -75,7 +75,7 @@ impl<'a> Session<'a> {
         let traffic = if uploads { Traffic::LargeFiles } else { traffic };
         let dialer =
             Dialer::new(app.sudo_password()?, timeouts, budget, traffic, app.events.clone()).in_step("connect")?;
-        let fleet = Fleet::new(inventory, dialer, app.events.clone(), timeouts, budget.hosts);
+        let fleet = Fleet::new(inventory, dialer, app.events.clone(), timeouts, budget.hosts, prepare::questions);
         Ok(Self {
             app,
             fleet,

@@ -4,8 +4,8 @@ use super::Session;
 use super::app::App;
 use super::flags::InventoryArg;
 use crate::base::{Failure, InStep, Problem};
-use crate::cluster::membership::evict::replacements::{self, Verdict};
-use crate::cluster::membership::evict::{Evict, losses};
+use crate::cluster::evict::replacements::{self, Verdict};
+use crate::cluster::evict::{Evict, losses};
 use crate::graph::{Consent, Plan};
 use crate::remote::Traffic;
 

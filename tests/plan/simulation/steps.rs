@@ -152,7 +152,7 @@ impl Site {
                 self.clusters[cluster].nodes.retain(|_, node| node.name != *name)
             }
             (Action::Other, Some(cluster)) if late && step.name == "note" => {
-                let notes = step.does::<kbs::cluster::settings::Patch>().map(|patch| patch.notes.clone());
+                let notes = step.does::<kbs::cluster::notes::Patch>().map(|patch| patch.notes.clone());
                 self.clusters[cluster].stored.settings.extend(notes.into_iter().flatten());
             }
             _ => {}

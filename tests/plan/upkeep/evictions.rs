@@ -2,8 +2,8 @@
 
 use k8s_openapi::api::core::v1::Pod;
 use kbs::base::merge::merged;
-use kbs::cluster::membership::evict::replacements::{Verdict, replacement, verdict};
-use kbs::cluster::membership::evict::{holdups, losses};
+use kbs::cluster::evict::replacements::{Verdict, replacement, verdict};
+use kbs::cluster::evict::{holdups, losses};
 use kbs::graph::Consent;
 use serde_json::{Value, from_value, json};
 

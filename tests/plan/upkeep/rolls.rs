@@ -3,10 +3,10 @@
 use crate::simulation::{Link, PACE, Site, Survey};
 use crate::{refused, step, waits_for};
 use kbs::base::{Exit, Failure};
+use kbs::cluster::notes::Patch;
 use kbs::cluster::reboot::updates::Needs;
 use kbs::cluster::reboot::{self, Reboot, Request};
 use kbs::cluster::roll::Pace;
-use kbs::cluster::settings::Patch;
 use kbs::facts::Key;
 use kbs::graph::Plan;
 use kbs::model::Scope;

@@ -4,7 +4,7 @@ use crate::simulation::Site;
 use crate::{refused, step, values, waits_for};
 use kbs::backup::restore::{self, Source};
 use kbs::base::Exit;
-use kbs::cluster::control_plane::revive;
+use kbs::cluster::revive;
 use kbs::model::restoring;
 
 fn noted(masters: usize, host: usize, lines: &[&str]) -> Site {

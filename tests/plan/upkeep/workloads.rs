@@ -1,7 +1,7 @@
 //! What a roll waits for after a node's turn.
 
 use k8s_openapi::api::core::v1::Pod;
-use kbs::cluster::roll::workloads::{Evicted, Sight};
+use kbs::cluster::evict::workloads::{Evicted, Sight};
 use kbs::kube::Node;
 use serde_json::{Value, from_value, json};
 

@@ -1,10 +1,10 @@
 //! What a host holds of its cluster outside the usual folders: what a reset erases there, and what it leaves.
 
 use crate::base::{items, joined};
+use crate::cluster::shares::{self, network_mount};
 use crate::cluster::timers::backups::{FOLDER, Schedule, short_id, stock};
 use crate::facts::{ENCRYPTION_FLAG, HostFacts, KUBELET_CONFIG, KUBELET_FLAGS, Key, held_manifest, manifest_flag};
 use crate::host::kubelet;
-use crate::host::storage::mounts;
 use crate::inventory::security::AUDIT_LOG_FOLDER;
 use crate::inventory::{self, Endpoint, Inventory};
 use crate::kube::Component;
@@ -56,9 +56,6 @@ const USUAL: [&str; 9] = [
     "/var/log/pods",
 ];
 
-/// As `storage.mounts` and the kernel call them.
-const NETWORK_FILESYSTEMS: [&str; 9] =
-    ["nfs", "nfs4", "cifs", "smb3", "ceph", "fuse.ceph-fuse", "glusterfs", "fuse.glusterfs", "fuse.sshfs"];
 const ETCD_PORT: u16 = 2379;
 
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
@@ -109,17 +106,12 @@ fn declared_backups(inventory: &Inventory) -> Option<&str> {
 
 /// What the survey of a command that resets hosts for good must add to the probe.
 pub fn probe(inventory: &Inventory, keeps_backups: bool) -> Script {
-    probe_mounts()
+    shares::probe()
         .then(script!("cluster/remains/probe-remains"))
         .var("own_folder", FOLDER)
         .flag("keeps_backups", keeps_backups)
         .var("backup_folder", declared_backups(inventory).unwrap_or(""))
         .var("audit_log", format!("{AUDIT_LOG_FOLDER}/audit.log"))
-}
-
-/// The part of that which [`network_mount`] reads.
-pub fn probe_mounts() -> Script {
-    script!("cluster/remains/probe-mounts").var("network_filesystems", NETWORK_FILESYSTEMS.join(","))
 }
 
 fn probed(host: &HostFacts) -> impl Iterator<Item = &str> {
@@ -216,16 +208,6 @@ fn own_backups(world: &World, machine: &Machine) -> Option<Place> {
         || stock::has_a_partial_one(machine.facts)
         || stock::backups(machine.facts).any(|name| name.id == id);
     Place::new(Kind::Backups, &format!("{FOLDER}/{id}")).filter(|_| has_them)
-}
-
-/// The one that holds `path`. A host that has its root on the network shares that with no other.
-pub fn network_mount<'m>(machine: &'m Machine, path: &str) -> Option<&'m str> {
-    let declared = (machine.settings.storage.mounts.iter())
-        .filter(|mount| mounts::filesystem(mount).is_some_and(|kind| NETWORK_FILESYSTEMS.contains(&kind)));
-    let mounted = probed(machine.facts).filter_map(|line| line.strip_prefix("shared "));
-    mounted
-        .chain(declared.map(|mount| mount.path.as_str()))
-        .find(|mount| *mount != "/" && Path::new(path).starts_with(mount))
 }
 
 fn is_in_files(host: &HostFacts, place: &Place) -> bool {

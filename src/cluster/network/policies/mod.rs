@@ -10,6 +10,9 @@ use crate::kube::Pod;
 use crate::kube::policies::Enforcer;
 use crate::model::World;
 
+/// In kbs's ConfigMap, holds the hash of its objects as last applied.
+pub const APPLIED: &str = "applied-policies";
+
 /// The line for the inventory.
 pub const TURN_ON: &str = "network: {policies: true}";
 

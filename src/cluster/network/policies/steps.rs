@@ -3,12 +3,10 @@
 use super::findings::{self, GET_QUEUE, NO_QUEUE};
 use super::host::{self, Seen};
 use super::objects::{self, NAMESPACE, TABLE};
-use super::{TURN_ON, has_another, is_declined, is_installed, is_wanted, pod_on};
+use super::{APPLIED, TURN_ON, has_another, is_declined, is_installed, is_wanted, pod_on};
 use crate::artifacts::POLICY_ENFORCER;
-use crate::cluster::addons::Id;
 use crate::cluster::network::rules::ReplacePod;
-use crate::cluster::settings;
-use crate::cluster::up::{Placed, Request};
+use crate::cluster::{Placed, notes};
 use crate::graph::converge::gap;
 use crate::graph::{BRIEFLY, Context, Plan, Step, StepId, Work, retry};
 use crate::kube::Pod;
@@ -25,17 +23,16 @@ use tokio::time::{Instant, sleep};
 pub fn add(
     plan: &mut Plan,
     world: &World,
-    request: &Request,
-    placed: &[Placed],
+    covered: &[Placed],
+    is_an_addon: bool,
+    joins_only: bool,
     applied: Option<StepId>,
     ready: Option<StepId>,
 ) {
-    let covered: Vec<_> = placed.iter().copied().filter(|(machine, _)| request.covers(machine.index)).collect();
-    let is_an_addon = request.addons.iter().any(|addon| matches!(addon.id, Id::Policies));
     if is_wanted(world) && (is_installed(world) || is_an_addon) {
-        enforce(plan, world, &covered, applied, ready);
-    } else if is_declined(world) && !request.joins_only {
-        withdraw(plan, world, &covered, applied);
+        enforce(plan, world, covered, applied, ready);
+    } else if is_declined(world) && !joins_only {
+        withdraw(plan, world, covered, applied);
     }
     if world.setting.lacks_enforcer && world.cluster.is_none() && world.spec.cni == "flannel" {
         let message = format!(
@@ -44,9 +41,8 @@ pub fn add(
         );
         (!world.spec.policies && !is_declined(world)).then(|| plan.warn(None, message));
     }
-    let asked = world.cluster.filter(|_| world.spec.policies && !request.joins_only);
-    let note =
-        asked.and_then(|cluster| settings::note(cluster, "note that policies are enforced", &[(POLICIES, "true")]));
+    let asked = world.cluster.filter(|_| world.spec.policies && !joins_only);
+    let note = asked.and_then(|cluster| notes::note(cluster, "note that policies are enforced", &[(POLICIES, "true")]));
     note.map(|step| plan.add(step.needs(applied)));
 }
 
@@ -78,8 +74,7 @@ fn enforce(plan: &mut Plan, world: &World, covered: &[Placed], applied: Option<S
 
 fn withdraw(plan: &mut Plan, world: &World, covered: &[Placed], applied: Option<StepId>) {
     let Some(cluster) = world.cluster else { return };
-    let hash_key = Id::Policies.key();
-    let has_traces = is_installed(world) || cluster.noted(&hash_key).is_some();
+    let has_traces = is_installed(world) || cluster.noted(APPLIED).is_some();
     let removed = has_traces.then(|| {
         let nodes = world.members().filter_map(|machine| machine.node).filter(|node| node.ready);
         let work = RemoveEnforcer(nodes.map(|node| node.name.clone()).collect());
@@ -93,8 +88,8 @@ fn withdraw(plan: &mut Plan, world: &World, covered: &[Placed], applied: Option<
         cleared.extend(step.map(|step| plan.add(step.needs(removed))));
     }
     // Last, since they tell a run that was cut off that there is more to do.
-    let notes = [(POLICIES, ""), (hash_key.as_str(), "")];
-    settings::note(cluster, "note that policies are not enforced", &notes).map(|step| plan.add(step.needs(cleared)));
+    let notes = [(POLICIES, ""), (APPLIED, "")];
+    notes::note(cluster, "note that policies are not enforced", &notes).map(|step| plan.add(step.needs(cleared)));
 }
 
 fn clearing(world: &World, machine: &Machine, has_run: bool) -> Option<Step> {

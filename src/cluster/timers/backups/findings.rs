@@ -3,7 +3,7 @@
 use super::schedule::{has_unscheduled_bucket, is_by_default, obstacle};
 use super::{ERROR, SINCE, Schedule, last};
 use crate::base::joined;
-use crate::cluster::membership::destroy::remains;
+use crate::cluster::shares;
 use crate::facts::now;
 use crate::model::{Finding, World};
 use std::time::Duration;
@@ -81,7 +81,7 @@ pub fn exposure(world: &World) -> Option<Finding> {
     }
     let folder = schedule.folder()?;
     let mut masters = world.members().filter(|machine| machine.is_master());
-    masters.all(|master| remains::network_mount(master, folder).is_none()).then(|| {
+    masters.all(|master| shares::network_mount(master, folder).is_none()).then(|| {
         if has_unscheduled_bucket(declared) {
             let message = format!("the scheduled backups lie on the masters, in {folder}, and are lost with them");
             let fix = "add `every: 6h` to `backup` in the inventory, and run `kbs up`, which gives the masters the S3 login";

@@ -3,15 +3,16 @@
 pub mod holdups;
 pub mod losses;
 pub mod replacements;
+pub mod workloads;
 
 use crate::base::Problem;
-use crate::cluster::roll::workloads::{EVICTED, Evicted};
 use crate::graph::{BRIEFLY, Context, Work, retry};
 use crate::kube::{Kube, Node, webhooks};
 use crate::remote::script;
 use anyhow::{Error, Result, anyhow, ensure};
 use serde_json::{Value, json};
 use std::time::Duration;
+use workloads::{EVICTED, Evicted};
 
 /// How long pods get to leave while a dead webhook stands in the way, since no wait would help.
 const BESIDE_A_DEAD_WEBHOOK: Duration = Duration::from_secs(15);
