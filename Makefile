@@ -1,4 +1,4 @@
-# The lab needs root, on Debian or Ubuntu. docs/testing.md describes each target.
+# The lab needs root, on Debian or Ubuntu. docs/contributing/testing.md describes each target.
 TOOLS := target/tools
 PYTEST := PYTHONDONTWRITEBYTECODE=1 $(TOOLS)/venv/bin/pytest tests/lab -v
 SCRIPTS := $(shell find install-scripts -name '*.sh' | sort)

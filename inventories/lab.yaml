@@ -1,4 +1,4 @@
-# The lab's hosts, which `make demo` starts. docs/testing.md says why each setting is here.
+# The lab's hosts, which `make demo` starts. docs/contributing/testing.md says why each setting is here.
 name: lab
 version: 1.34.3
 ssh: {config: /var/tmp/kbs-lab/ssh_config}

@@ -1,4 +1,4 @@
-//! The command line. docs/cli.md is generated from it.
+//! The command line. docs/reference/cli.md is generated from it.
 
 use crate::ops::add::AddArgs;
 use crate::ops::backup::BackupArgs;

@@ -1,4 +1,4 @@
-//! Saves logs and configs, scrubbed, as one .tar.gz. docs/doctor.md describes its format.
+//! Saves logs and configs, scrubbed, as one .tar.gz. docs/guides/troubleshooting.md has its format.
 
 use super::scrub::Scrubber;
 use super::{cause, gather, within};

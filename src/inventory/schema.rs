@@ -87,7 +87,7 @@ fn of_key(key: &Key) -> Value {
     schema
 }
 
-/// The tables of docs/inventory.md.
+/// The tables of docs/reference/inventory.md.
 pub fn key_reference() -> String {
     let sections: [(&str, &[&[Key]], bool); 4] = [
         ("Top level", &[keys::TOP], false),

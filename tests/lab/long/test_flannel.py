@@ -1,4 +1,4 @@
-"""The default pod network, behind firewalls. docs/testing.md says what the folder in KBS_LAB_FLANNEL holds."""
+"""The default pod network, behind firewalls. docs/contributing/testing.md says what the folder in KBS_LAB_FLANNEL holds."""
 
 import os
 

@@ -1,6 +1,6 @@
 """Cilium's and Calico's own charts, as kbs fits them. Their pods never start: the lab has no images for them.
 
-docs/testing.md says what the folder in KBS_LAB_CHARTS holds.
+docs/contributing/testing.md says what the folder in KBS_LAB_CHARTS holds.
 """
 
 import os
