@@ -4,6 +4,7 @@ PYTEST := PYTHONDONTWRITEBYTECODE=1 $(TOOLS)/venv/bin/pytest tests/lab -v
 SCRIPTS := $(shell find install-scripts -name '*.sh' | sort)
 SHELL_FILES := .ci/run $(SCRIPTS) tests/install-tools tests/install-kbs packaging/build packaging/install.sh $(addprefix tests/lab/,lab build.sh build-rpm.sh vm.sh by-hand by-hand-add run-long bench/by-hand-upgrade bench/healthy.sh)
 INSTALLED := /var/tmp/kbs-installed
+RELEASED := /var/tmp/kbs-last-release
 
 .PHONY: demo demo-stop test lint test-unit test-lab test-long bench build dist
 .NOTPARALLEL:
@@ -42,7 +43,8 @@ test-lab: build $(TOOLS)/ready
 
 test-long: build $(TOOLS)/ready
 	tests/install-kbs git $(INSTALLED)
-	tests/lab/run-long env $(PYTEST)
+	tests/install-kbs released $(RELEASED)
+	tests/lab/run-long env KBS_RELEASED=$(RELEASED)/bin/kbs $(PYTEST)
 
 bench: $(TOOLS)/ready
 	cargo build --locked --release

@@ -1,19 +1,16 @@
-//! The command line. docs/reference/cli.md is generated from it.
+//! The commands, and what runs each. docs/reference/cli.md is generated from it.
 
-use crate::ops::add::AddArgs;
-use crate::ops::backup::BackupArgs;
-use crate::ops::bundle::BundleArgs;
-use crate::ops::doctor::DoctorArgs;
-use crate::ops::drain::{CordonArgs, DrainArgs};
-use crate::ops::hosts::{exec::ExecArgs, logs::LogsArgs, readdress::ReaddressArgs, reboot::RebootArgs, ssh::SshArgs};
-use crate::ops::kubeconfig::KubeconfigArgs;
-use crate::ops::replace::ReplaceArgs;
-use crate::ops::restore::RestoreArgs;
-use crate::ops::security::users::UsersArgs;
+use super::local;
+use crate::base::{Exit, Failure};
+use crate::inventory::Role;
+use crate::ops::hosts::{exec, logs, readdress, reboot, ssh};
+use crate::ops::procedure::{self, ProcedureArgs};
+use crate::ops::security::users;
+use crate::ops::session::app::App;
 use crate::ops::session::flags::{Global, InventoryArg, KubeconfigPath};
 use crate::ops::session::limit::Limit;
-use crate::ops::up::UpArgs;
-use crate::ops::upgrade::UpgradeArgs;
+use crate::ops::{add, backup, bundle, certs, doctor, drain, etcd, kubeconfig, replace, restore, status, up, upgrade};
+use crate::procedure::rotate;
 use clap::{Args, Parser, Subcommand};
 use std::path::PathBuf;
 
@@ -66,19 +63,19 @@ pub enum Etcd {
 pub enum Secrets {
     /// Replace the key that encrypts Secrets, with every Secret readable throughout
     #[command(after_help = "Example:\n  kbs secrets rotate -f prod.yaml")]
-    Rotate(InventoryArg),
+    Rotate(ProcedureArgs),
 }
 
 #[derive(Subcommand)]
 pub enum Command {
     /// Make the hosts match the inventory
     #[command(after_help = "Examples:\n  kbs up prod.yaml\n  kbs up --prune -y")]
-    Up(UpArgs),
+    Up(up::UpArgs),
     /// Show what `up` would do, and change nothing
     #[command(after_help = "Example:\n  kbs plan --check")]
     Plan {
         #[command(flatten)]
-        up: UpArgs,
+        up: up::UpArgs,
         /// Exit 5 when there is a change
         #[arg(long)]
         check: bool,
@@ -98,25 +95,25 @@ pub enum Command {
     #[command(
         after_help = "Examples:\n  kbs kubeconfig --merge\n  kbs kubeconfig --user ann --role edit --namespace shop"
     )]
-    Kubeconfig(KubeconfigArgs),
+    Kubeconfig(kubeconfig::KubeconfigArgs),
     /// Join masters, and add them to the inventory
     #[command(after_help = "Example:\n  kbs add-master 192.0.2.12 192.0.2.13")]
-    AddMaster(AddArgs),
+    AddMaster(add::AddArgs),
     /// Join workers, and add them to the inventory
     #[command(after_help = "Example:\n  kbs add-worker ops@192.0.2.23 --nodename gpu1")]
-    AddWorker(AddArgs),
+    AddWorker(add::AddArgs),
     /// Take nodes out of the cluster, reset them, and drop them from the inventory
     #[command(after_help = "Examples:\n  kbs drain worker3\n  kbs drain 192.0.2.12 --force -y")]
-    Drain(DrainArgs),
+    Drain(drain::DrainArgs),
     /// Keep new pods off nodes, and evict nothing
     #[command(after_help = "Examples:\n  kbs cordon worker3\n  kbs cordon --limit rack=b")]
-    Cordon(CordonArgs),
+    Cordon(drain::CordonArgs),
     /// Undo `cordon` or `drain --keep`
     #[command(after_help = "Example:\n  kbs uncordon worker3")]
-    Uncordon(CordonArgs),
+    Uncordon(drain::CordonArgs),
     /// Join NEW with OLD's role and settings, then drain OLD
     #[command(after_help = "Example:\n  kbs replace 192.0.2.11 192.0.2.14")]
-    Replace(ReplaceArgs),
+    Replace(replace::ReplaceArgs),
     /// Reset every host
     #[command(after_help = "Example:\n  kbs down staging.yaml -y")]
     Down {
@@ -133,24 +130,24 @@ pub enum Command {
     #[command(
         after_help = "Examples:\n  kbs upgrade --plan\n  kbs upgrade --limit worker1\n  kbs upgrade --through-minors --parallel 3"
     )]
-    Upgrade(UpgradeArgs),
+    Upgrade(upgrade::UpgradeArgs),
     /// Drain, reboot, check and uncordon each node in turn
     #[command(after_help = "Examples:\n  kbs reboot --patch --if-needed\n  kbs reboot --limit workers --parallel 3")]
-    Reboot(RebootArgs),
+    Reboot(reboot::RebootArgs),
     /// Move nodes to the addresses that the inventory now gives them
     #[command(after_help = "Examples:\n  kbs readdress --plan\n  kbs readdress worker3")]
-    Readdress(ReaddressArgs),
+    Readdress(readdress::ReaddressArgs),
     /// Run a command as root on every host; exit 1 if it fails anywhere
     #[command(
         after_help = "Examples:\n  kbs exec -- uname -r\n  kbs exec --rolling --limit workers -- systemctl restart containerd"
     )]
-    Exec(ExecArgs),
+    Exec(exec::ExecArgs),
     /// Log in to a host, with the inventory's user, key and jump host
     #[command(after_help = "Examples:\n  kbs ssh worker3\n  kbs ssh worker3 -- df -h")]
-    Ssh(SshArgs),
+    Ssh(ssh::SshArgs),
     /// Print a unit's journal or a component's log, also with the API down
     #[command(after_help = "Examples:\n  kbs logs worker3 --follow\n  kbs logs master1 kube-apiserver --since 10m")]
-    Logs(LogsArgs),
+    Logs(logs::LogsArgs),
     /// Look after certificates
     #[command(subcommand, after_help = "Example:\n  kbs certs renew")]
     Certs(Certs),
@@ -162,21 +159,21 @@ pub enum Command {
     Secrets(Secrets),
     /// List or revoke the kubeconfigs from `kubeconfig --user`
     #[command(after_help = "Examples:\n  kbs users\n  kbs users revoke ann")]
-    Users(UsersArgs),
+    Users(users::UsersArgs),
     /// Save etcd's data and the cluster's keys
     #[command(after_help = "Examples:\n  kbs backup prod.backup\n  kbs backup s3://backups/prod\n  kbs backup --list")]
-    Backup(BackupArgs),
+    Backup(backup::BackupArgs),
     /// Bring the cluster back from a backup, or from one surviving master
     #[command(
         after_help = "Examples:\n  kbs restore prod.backup\n  kbs restore latest --identity key.txt\n  kbs restore --from 192.0.2.12 --force"
     )]
-    Restore(RestoreArgs),
+    Restore(restore::RestoreArgs),
     /// Find what is wrong with hosts, network and storage; exit 1 on an error
     #[command(after_help = "Example:\n  kbs doctor --archive report.tar.gz")]
-    Doctor(DoctorArgs),
+    Doctor(doctor::DoctorArgs),
     /// Save all files and images for a site with no internet
     #[command(after_help = "Example:\n  kbs bundle site.bundle --arch amd64,arm64")]
-    Bundle(BundleArgs),
+    Bundle(bundle::BundleArgs),
     /// Print a starting inventory
     #[command(after_help = "Example:\n  terraform output -json | kbs new --from-terraform - > inventory.yaml")]
     New(NewArgs),
@@ -192,4 +189,42 @@ pub enum Command {
     /// Print the man page
     #[command(after_help = "Example:\n  kbs man > /usr/local/share/man/man1/kbs.1")]
     Man,
+}
+
+impl Command {
+    pub async fn run(&self, app: &App) -> Result<Exit, Failure> {
+        match self {
+            Self::Plan { up, check } => return up::plan(app, up, *check).await,
+            Self::Ssh(args) => return ssh::ssh(app, args).await,
+            Self::Up(args) => up::up(app, args).await,
+            Self::Validate(source) => local::validate(app, source),
+            Self::Status { source, limit } => status::status(app, source, limit).await,
+            Self::Kubeconfig(args) => kubeconfig::print(app, args).await,
+            Self::AddMaster(args) => add::add(app, args, Role::Master).await,
+            Self::AddWorker(args) => add::add(app, args, Role::Worker).await,
+            Self::Drain(args) => drain::drain(app, args).await,
+            Self::Cordon(args) => drain::cordon(app, args, true).await,
+            Self::Uncordon(args) => drain::cordon(app, args, false).await,
+            Self::Replace(args) => replace::replace(app, args).await,
+            Self::Down { source, force, keep_backups } => drain::down(app, source, *force, *keep_backups).await,
+            Self::Upgrade(args) => upgrade::upgrade(app, args).await,
+            Self::Reboot(args) => reboot::reboot(app, args).await,
+            Self::Readdress(args) => readdress::readdress(app, args).await,
+            Self::Exec(args) => exec::exec(app, args).await,
+            Self::Logs(args) => logs::logs(app, args).await,
+            Self::Certs(Certs::Renew { source, limit, write }) => certs::renew(app, source, limit, write).await,
+            Self::Etcd(Etcd::Defrag(source)) => etcd::defrag(app, source).await,
+            Self::Secrets(Secrets::Rotate(args)) => procedure::run(app, args, &rotate::Rotate, rotate::DONE).await,
+            Self::Users(args) => users::users(app, args).await,
+            Self::Backup(args) => backup::backup(app, args).await,
+            Self::Restore(args) => restore::restore(app, args).await,
+            Self::Doctor(args) => doctor::doctor(app, args).await,
+            Self::Bundle(args) => bundle::bundle(app, args).await,
+            Self::New(args) => local::new(app, args).await,
+            Self::Schema => local::schema(app),
+            Self::Completions { shell } => local::completions(app, *shell),
+            Self::Man => local::man(app),
+        }
+        .map(|()| Exit::Done)
+    }
 }

@@ -5,14 +5,11 @@ mod local;
 mod watchdog;
 
 use crate::base::{Exit, Failure, Outcome, Problem};
-use crate::inventory::{Needs, Role};
-use crate::ops::hosts::{exec, logs, readdress, reboot, ssh};
-use crate::ops::security::{secrets, users};
+use crate::inventory::Needs;
 use crate::ops::session::app::App;
 use crate::ops::session::flags::Format;
-use crate::ops::{add, backup, bundle, certs, doctor, drain, etcd, kubeconfig, replace, restore, status, up, upgrade};
 use crate::report::{Options, Reporter, Verbosity};
-use args::{Certs, Cli, Command, Etcd, Secrets};
+use args::{Cli, Command};
 use clap::Parser;
 use std::process::ExitCode;
 use std::time::Duration;
@@ -108,46 +105,10 @@ fn bad_usage(error: &clap::Error) -> ExitCode {
 
 async fn run(app: &App, command: &Command) -> Result<Exit, Failure> {
     loop {
-        let result = dispatch(app, command).await;
+        let result = command.run(app).await;
         if !app.must_restart.take() {
             return result;
         }
         app.warn(None, "the inventory changed before the lock was taken, so kbs reads it again");
     }
-}
-
-async fn dispatch(app: &App, command: &Command) -> Result<Exit, Failure> {
-    match command {
-        Command::Plan { up, check } => return up::plan(app, up, *check).await,
-        Command::Ssh(args) => return ssh::ssh(app, args).await,
-        Command::Up(args) => up::up(app, args).await,
-        Command::Validate(source) => local::validate(app, source),
-        Command::Status { source, limit } => status::status(app, source, limit).await,
-        Command::Kubeconfig(args) => kubeconfig::print(app, args).await,
-        Command::AddMaster(args) => add::add(app, args, Role::Master).await,
-        Command::AddWorker(args) => add::add(app, args, Role::Worker).await,
-        Command::Drain(args) => drain::drain(app, args).await,
-        Command::Cordon(args) => drain::cordon(app, args, true).await,
-        Command::Uncordon(args) => drain::cordon(app, args, false).await,
-        Command::Replace(args) => replace::replace(app, args).await,
-        Command::Down { source, force, keep_backups } => drain::down(app, source, *force, *keep_backups).await,
-        Command::Upgrade(args) => upgrade::upgrade(app, args).await,
-        Command::Reboot(args) => reboot::reboot(app, args).await,
-        Command::Readdress(args) => readdress::readdress(app, args).await,
-        Command::Exec(args) => exec::exec(app, args).await,
-        Command::Logs(args) => logs::logs(app, args).await,
-        Command::Certs(Certs::Renew { source, limit, write }) => certs::renew(app, source, limit, write).await,
-        Command::Etcd(Etcd::Defrag(source)) => etcd::defrag(app, source).await,
-        Command::Secrets(Secrets::Rotate(source)) => secrets::rotate(app, source).await,
-        Command::Users(args) => users::users(app, args).await,
-        Command::Backup(args) => backup::backup(app, args).await,
-        Command::Restore(args) => restore::restore(app, args).await,
-        Command::Doctor(args) => doctor::doctor(app, args).await,
-        Command::Bundle(args) => bundle::bundle(app, args).await,
-        Command::New(args) => local::new(app, args).await,
-        Command::Schema => local::schema(app),
-        Command::Completions { shell } => local::completions(app, *shell),
-        Command::Man => local::man(app),
-    }
-    .map(|()| Exit::Done)
 }

@@ -27,6 +27,7 @@ use crate::host::upkeep;
 use crate::inventory::Inventory;
 use crate::kube::webhooks;
 use crate::model::{Finding, World, node_of};
+use crate::procedure::journal;
 use crate::remote::script;
 use anyhow::Result;
 use policies::Policies;
@@ -46,9 +47,11 @@ pub fn ask(mut questions: Questions) -> Questions {
 /// All that the ordinary survey can tell, which is what `status` reports.
 pub async fn checkup(fleet: &Fleet, world: &World<'_>, backup: backups::Newest) -> Vec<Finding> {
     let mut found = upkeep::findings(world);
+    let unfinished = journal::read(world).into_iter().map(|entry| entry.finding);
+    found.extend(unfinished.filter(|finding| !found.contains(finding)).collect::<Vec<_>>());
     found.extend(checkup::findings(world.inventory, world.facts, now()));
     found.extend(spread::finding(world));
-    found.extend(encryption::findings(world).into_iter().chain(timers::backups::findings(world, backup.time)));
+    found.extend(timers::backups::findings(world, backup.time));
     found.extend(backup.unseen);
     found.extend(enforcement::errors(world));
     found.extend(

@@ -30,7 +30,6 @@ pub fn findings(world: &World) -> Vec<Finding> {
         ]
         .into_iter()
         .flatten()
-        .chain(cut_off(machine))
         .chain(storage::obstacles::missing_mounts(machine.settings, machine.facts))
         .chain(unread_files(machine, true));
         let route =
@@ -39,16 +38,6 @@ pub fn findings(world: &World) -> Vec<Finding> {
         all.map(|finding| finding.on(&machine.host.host)).collect::<Vec<_>>()
     };
     world.machines.iter().filter(|machine| is_settled(machine)).flat_map(of).collect()
-}
-
-fn cut_off(machine: &Machine) -> impl Iterator<Item = Finding> {
-    let record = &machine.facts.record;
-    let all = [
-        undo::unsettled(machine)
-            .map(|_| Finding::warning("Unfinished", "a change of its settings was cut off", "run `kbs up`")),
-        record.is_pending("restore").then(|| Finding::error("Restore", "a restore is unfinished", "run `kbs up`")),
-    ];
-    all.into_iter().flatten()
 }
 
 /// What kbs cannot fix, and cannot work around.
@@ -67,12 +56,18 @@ pub fn warnings(world: &World, machine: &Machine) -> Vec<Finding> {
     all.into_iter().flatten().chain(undone_at_boot(world, machine)).collect()
 }
 
+pub fn moving(machine: &Machine) -> Option<Finding> {
+    let message = format!("the move of {} to a new address is unfinished", machine.name);
+    (machine.facts.record.is_set(Key::Readdress) && is_settled(machine))
+        .then(|| Finding::error("AddressChanged", message, "run `kbs readdress`"))
+}
+
 pub fn moved(world: &World, machine: &Machine) -> Option<Finding> {
+    moving(machine).or_else(|| renumbered(world, machine))
+}
+
+fn renumbered(world: &World, machine: &Machine) -> Option<Finding> {
     let name = &machine.name;
-    if machine.facts.record.is_set(Key::Readdress) && is_settled(machine) {
-        let message = format!("the move of {name} to a new address is unfinished");
-        return Some(Finding::error("AddressChanged", message, "run `kbs readdress`"));
-    }
     let old = machine.facts.lost_address().filter(|_| is_settled(machine))?;
     let (message, fix) = match address::wanted(world, machine, old).filter(|new| *new != old) {
         Some(new) => (

@@ -8,6 +8,8 @@ pub const ENCRYPTED_WITH: &str = "encrypted-with";
 pub const ROTATING_FROM: &str = "rotating-from";
 /// The runs of `reboot` that are unfinished: when each began, by the hash of its `--limit`.
 pub const REBOOTING: &str = "rebooting";
+/// The command of each of those runs, likewise.
+pub const REBOOT_COMMANDS: &str = "reboot-commands";
 /// What a new cluster's Secrets are encrypted with.
 pub const FIRST_KEY: &str = "kbs-1";
 /// The release of a pod network that is a chart, so that a newer kbs does not upgrade it unasked.

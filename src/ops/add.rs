@@ -4,12 +4,14 @@ use super::kubeconfig;
 use super::session::Session;
 use super::session::app::App;
 use super::session::flags::InventoryArg;
-use super::up::planned;
 use crate::base::{Failure, Problem};
-use crate::cluster::up::Request;
 use crate::inventory::{Edit, Host, Inventory, Role, parse_hosts};
+use crate::model::{Scope, World};
+use crate::procedure::driver::{Driver, Runner};
+use crate::procedure::up::Up;
 use clap::Args;
 use std::collections::BTreeSet;
+use std::rc::Rc;
 
 #[derive(Args)]
 pub struct AddArgs {
@@ -68,7 +70,7 @@ pub async fn add(app: &App, args: &AddArgs, role: Role) -> Result<(), Failure> {
 
     let session = Session::new(app, inventory)?;
     app.extend_field("changes", []);
-    let facts = session.survey(&|index| !typed.is_empty() && chosen.contains(&index)).await?;
+    let facts = Rc::new(session.survey(&|index| !typed.is_empty() && chosen.contains(&index)).await?);
     let world = session.world(&facts);
     // With no host named, members are left alone, and so are nodes that are only unreachable.
     let is_node = |index: &usize| {
@@ -76,13 +78,16 @@ pub async fn add(app: &App, args: &AddArgs, role: Role) -> Result<(), Failure> {
             || world.absent.iter().any(|(absent, _, node)| absent == index && node.is_some())
     };
     let only: BTreeSet<_> = chosen.iter().copied().filter(|index| !typed.is_empty() || !is_node(index)).collect();
-    let plan = planned(&session, &facts, &Request { only: Some(only), joins_only: true, ..Request::default() }).await?;
-    session.agree(&facts, &plan).await?;
+    let (joins, limit) = (Up::joining(), |_: &World| Ok(Scope(Some(only.clone()))));
+    let mut driver = Driver::new(&session, &joins, facts.clone(), &limit);
+    driver.preview().await?;
+    let plan = &driver.plans[0];
+    session.agree(&facts, plan, &[]).await?;
     // Saved first, so that `up` finishes a join that is cut off.
     if !edits.is_empty() && !args.no_save {
         app.save(&source, &edits)?;
     }
-    session.execute(&facts, &plan).await?;
+    session.execute(&facts, plan).await?;
     if role == Role::Master {
         kubeconfig::refresh(&session, &facts, plan.via).await?;
     }

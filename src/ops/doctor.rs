@@ -8,6 +8,7 @@ use crate::base::{Exit, Failure, InStep, Problem};
 use crate::cluster::membership::prepare;
 use crate::doctor;
 use crate::model::{Finding, Severity};
+use crate::procedure::Reader;
 use clap::Args;
 use serde_json::json;
 use std::path::PathBuf;

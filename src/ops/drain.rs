@@ -13,6 +13,7 @@ use crate::cluster::spread;
 use crate::facts::Facts;
 use crate::inventory::{Edit, Host, Role};
 use crate::model::World;
+use crate::procedure::driver::Runner;
 use clap::Args;
 
 #[derive(Args)]
@@ -74,7 +75,7 @@ async fn reach_unlisted(session: &mut Session<'_>, facts: Facts, names: &[String
     for host in extra {
         session.fleet.push(host);
     }
-    Ok(session.survey(&|_| false).await?)
+    session.survey(&|_| false).await
 }
 
 fn targets<'w, 'a>(session: &Session, world: &'w World<'a>, names: &[String]) -> Result<Vec<Target<'w, 'a>>, Problem> {
@@ -138,10 +139,10 @@ pub async fn cordon(app: &App, args: &CordonArgs, on: bool) -> Result<(), Failur
 }
 
 pub async fn down(app: &App, source: &InventoryArg, force: bool, keep_backups: bool) -> Result<(), Failure> {
-    let session = Session::for_removals(app, app.load(source)?, keep_backups)?.ending_a_restore();
+    let session = Session::for_removals(app, app.load(source)?, keep_backups)?.called("down");
     let facts = session.survey(&|_| !force).await?;
     let plan = down::plan(&session.world(&facts), force)?;
-    session.agree(&facts, &plan).await?;
+    session.agree(&facts, &plan, &[]).await?;
     secrets::save_keys(&session, &facts).await?;
     session.execute(&facts, &plan).await?;
     app.remark(if plan.steps.is_empty() { "Nothing to reset." } else { "The hosts are reset." });

@@ -1,4 +1,4 @@
-//! Each command's rounds of facts, plan and run.
+//! Each command's flags, and what it prints.
 
 pub mod add;
 pub mod backup;
@@ -9,6 +9,7 @@ pub mod drain;
 pub mod etcd;
 pub mod hosts;
 pub mod kubeconfig;
+pub mod procedure;
 pub mod replace;
 pub mod restore;
 pub mod security;

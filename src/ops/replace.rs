@@ -5,13 +5,15 @@ use super::kubeconfig;
 use super::session::Session;
 use super::session::app::App;
 use super::session::flags::{InventoryArg, RemovalArgs};
-use super::up::planned;
 use crate::base::{Failure, Problem};
-use crate::cluster::membership::{destroy, remove};
+use crate::cluster::membership::destroy;
+use crate::cluster::membership::remove::{self, Removal};
 use crate::cluster::up::Request;
-use crate::facts::Facts;
-use crate::graph::Plan;
+use crate::graph::{Consent, Plan, Step};
 use crate::inventory::{Edit, Host};
+use crate::model::{Scope, World};
+use crate::procedure::driver::Driver;
+use crate::procedure::{Look, Procedure, Stage, up};
 use clap::Args;
 
 #[derive(Args)]
@@ -30,9 +32,33 @@ pub struct ReplaceArgs {
     pub no_save: bool,
 }
 
-fn removal_plan(session: &Session, facts: &Facts, old: usize, args: &ReplaceArgs) -> Result<Plan, Failure> {
-    let world = session.world(facts);
-    remove::plan(&world, &[remove::listed(&world, old)], args.removal.into(), false)
+/// Either half may be left out, since a dead node must leave the inventory before another can join in its place.
+struct Replace {
+    joins: bool,
+    removes: Option<usize>,
+    removal: Removal,
+    /// What the removal will ask, which can be planned only after the join.
+    asked: Vec<Consent>,
+}
+
+impl Procedure for Replace {
+    fn name(&self) -> &'static str {
+        "replace"
+    }
+
+    fn stages(&self) -> Vec<Stage<'_>> {
+        let ask = Stage::new("ask", "ask for all that it takes", async |_| {
+            Ok(Plan { steps: vec![Step::barrier().asking(self.asked.clone())], ..Plan::default() })
+        });
+        let joining = |look: &Look| Ok(Request { only: look.scope()?.0, ..up::Up::joining().0 });
+        let remove = self.removes.map(|old| {
+            Stage::new("remove", "take the old node out", async move |look| {
+                remove::plan(&look.world, &[remove::listed(&look.world, old)], self.removal, false)
+            })
+        });
+        let first = if self.joins { vec![ask.transparent(), up::converge(joining)] } else { vec![up::vet_fields()] };
+        first.into_iter().chain(remove).collect()
+    }
 }
 
 pub async fn replace(app: &App, args: &ReplaceArgs) -> Result<(), Failure> {
@@ -78,32 +104,29 @@ pub async fn replace(app: &App, args: &ReplaceArgs) -> Result<(), Failure> {
         .ok_or_else(|| usage("NEW is missing from the edited inventory".into()))?;
 
     let mut new = if same_host { old } else { session.fleet.push(new_host.clone()) };
-    let mut facts = session.survey(&|index| index == new).await?;
+    let (mut facts, removal) = (session.survey(&|index| index == new).await?, args.removal.into());
     if dead {
         // NEW must at least be usable before OLD is given up.
-        let world = session.world(&facts);
-        let unusable = facts.hosts[new].as_ref().err().cloned().or_else(|| world.machine(new)?.foreign_refusal());
+        let is_foreign = || session.world(&facts).machine(new)?.foreign_refusal();
+        let unusable = facts.hosts[new].as_ref().err().cloned().or_else(is_foreign);
         Failure::unless_empty(unusable.into_iter().collect())?;
-        super::up::vet_fields(&session, &facts).await?;
-        let plan = removal_plan(&session, &facts, old, args)?;
-        session.apply(&facts, &plan).await?;
+        let removing = Replace { joins: false, removes: Some(old), removal, asked: Vec::new() };
+        Driver::new(&session, &removing, facts, &|_| Ok(Scope(Some([new].into())))).run().await?;
+        asked.clear();
         new = position(&after, &new_host).unwrap_or(new);
         session.fleet.adopt(after);
         facts = session.survey(&|_| false).await?;
     }
-    let request = Request { only: Some([new].into()), joins_only: true, ..Request::default() };
-    let mut plan = planned(&session, &facts, &request).await?;
-    session.ask(plan.consent().chain(asked.iter().filter(|_| !dead))).await?;
-    session.apply(&facts, &plan).await?;
-    if !dead {
-        facts = session.survey(&|_| false).await?;
-        plan = removal_plan(&session, &facts, old, args)?;
-        session.apply(&facts, &plan).await?;
-    }
+    let replace = Replace { joins: true, removes: (!dead).then_some(old), removal, asked };
+    let limit = |_: &World| Ok(Scope(Some([new].into())));
+    let mut driver = Driver::new(&session, &replace, facts, &limit);
+    driver.run().await?;
     // Saved last, so that running the same command again finishes one that was cut off.
     if !args.no_save {
         app.save(&edited, &[edit])?;
     }
-    kubeconfig::refresh(&session, &facts, plan.via).await?;
-    if dead { Ok(()) } else { session.execute(&facts, &remove::after_removal(&session.world(&facts), &plan)).await }
+    let (facts, removed) = (&driver.facts, driver.plan_of("remove"));
+    kubeconfig::refresh(&session, facts, removed.map_or(driver.via(), |plan| plan.via)).await?;
+    let Some(removed) = removed else { return Ok(()) };
+    session.execute(facts, &remove::after_removal(&session.world(facts), removed)).await
 }

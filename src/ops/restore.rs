@@ -1,23 +1,23 @@
 //! `kbs restore`.
 
 use super::backup::{dated, opened, usage};
+use super::kubeconfig;
 use super::session::Session;
 use super::session::app::App;
 use super::session::flags::{InventoryArg, KubeconfigPath};
-use super::{kubeconfig, up};
 use crate::artifacts::Blob;
 use crate::backup::Contents;
 use crate::backup::restore::{self, Source};
 use crate::base::{Failure, InStep, Problem};
 use crate::cluster::security::users;
-use crate::cluster::up::Request;
 use crate::facts::Facts;
-use crate::graph::Consent;
 use crate::host::upkeep;
 use crate::model::spec::Spec;
-use crate::model::{World, some_of};
+use crate::model::{Scope, some_of};
+use crate::procedure::driver::Driver;
+use crate::procedure::restore::Restore;
 use clap::Args;
-use std::collections::BTreeSet;
+use itertools::Itertools;
 use std::path::{Path, PathBuf};
 
 #[derive(Args)]
@@ -31,6 +31,9 @@ pub struct RestoreArgs {
     /// Only prove that the backup would restore, and change nothing
     #[arg(long, conflicts_with = "from")]
     pub verify: bool,
+    /// Only show the stages and their steps
+    #[arg(long, conflicts_with = "verify")]
+    pub plan: bool,
     /// Rebuild from this surviving master's own data
     #[arg(long, value_name = "HOST")]
     pub from: Option<String>,
@@ -87,71 +90,43 @@ pub async fn restore(app: &App, args: &RestoreArgs) -> Result<(), Failure> {
     if let Some((contents, snapshot, shown)) = backup.as_ref().filter(|_| args.verify) {
         return prove(app, contents, snapshot, shown);
     }
-    let mut session = Session::for_backups(app, app.load(&InventoryArg::default())?)?.ending_a_restore();
+    let session =
+        Session::for_backups(app, app.load(&InventoryArg::default())?)?.called("restore").previewing(args.plan);
     let path = kubeconfig::destination(session.inventory(), &args.write)?;
     app.extend_field("changes", []);
     let facts = session.survey(&|_| false).await?;
 
     let shown = backup.as_ref().map(|(.., shown)| shown.as_str());
-    let command = command(args, shown);
-    let mut plan = match &backup {
-        Some((contents, snapshot, _)) => {
-            let (inventory, described) = (session.inventory(), restore::described(contents));
-            let spec = Spec::new(inventory, &facts, Some(&described), contents.kubernetes);
-            Failure::unless_empty(spec.refusals(inventory, &described))?;
-            let world = World::with_spec(inventory, &facts, spec, session.setting(contents.kubernetes));
-            restore::plan(&world, &Source::Backup(contents, snapshot), args.force, &command)?
-        }
+    let source = match &backup {
+        Some((contents, snapshot, _)) => Source::Backup(contents, snapshot),
         None => {
-            let (world, name) = (session.world(&facts), args.from.as_deref().unwrap_or(""));
-            let survivor = session
-                .find(&world, name)?
-                .ok_or_else(|| Problem::usage("usage", format!("--from: `{name}` is not in the inventory")))?;
-            // With every master reset, only the survivor's kubeadm still tells the version.
-            let installed = facts.host(survivor).and_then(|host| host.version_of("kubeadm"));
-            let version = facts.running_version().or(installed).unwrap_or(world.spec.version);
-            let world = World::new(session.inventory(), &facts, session.setting(version));
-            restore::plan(&world, &Source::Survivor(survivor, args.data.as_deref()), args.force, &command)?
+            let name = args.from.as_deref().unwrap_or("");
+            let unknown = || Problem::usage("usage", format!("--from: `{name}` is not in the inventory"));
+            Source::Survivor(session.find(&session.world(&facts), name)?.ok_or_else(unknown)?, args.data.as_deref())
         }
     };
-    if let Some(step) = plan.steps.iter_mut().find(|step| step.name == "restore") {
-        step.consent.extend(shown.map(|shown| Consent::new("go back to", dated(shown), "")));
+    let forgets_revocations = backup.is_some() && facts.cluster.is_none();
+    let command = command(args, shown);
+    let restore = Restore { source: Some(source), shown: shown.map(dated), force: args.force, command };
+    let mut driver = Driver::new(&session, &restore, facts, &|_| Ok(Scope::default()));
+    session.drive(&mut driver).await?;
+    if args.plan {
+        return Ok(());
     }
-    up::vet_fields(&session, &facts).await?;
-    session.apply(&facts, &plan).await?;
-    let knew_the_users = facts.cluster.is_some();
 
-    // From here on the restored cluster decides the version, and hosts that are away are left for `up`.
-    session.fleet.inventory.version = None;
-    let reached: Vec<_> = facts.reached().map(|(index, _)| index).collect();
-    let facts = session.survey(&|_| false).await?;
-    let world = session.world(&facts);
-    let has_moved = |index: &usize| world.machine(*index).is_some_and(|one| upkeep::moved(&world, one).is_some());
-    let (moved, reached): (BTreeSet<_>, _) = reached.into_iter().partition(has_moved);
-    for index in moved {
-        app.warn(Some(&session.inventory().hosts[index].host), "is left out, since it has moved. Run `kbs readdress`");
+    let world = session.world(&driver.facts);
+    for machine in world.machines.iter().filter(|machine| upkeep::moved(&world, machine).is_some()) {
+        app.warn(Some(&machine.host.host), "is left out, since it has moved. Run `kbs readdress`");
     }
-    let (facts, rejoin) = up::prepared(&session, facts, &Request { only: Some(reached), ..Request::default() }).await?;
-    session.apply(&facts, &rejoin).await?;
-    let facts = session.survey(&|_| false).await?;
-    session.execute(&facts, &restore::hear_from_nodes(&session.world(&facts))).await?;
-    let mut names: Vec<_> = users::all(&session.fleet.kube(rejoin.via))
-        .await
-        .in_step("users")?
-        .into_iter()
-        .map(|grant| grant.name)
-        .collect();
-    names.dedup();
-    if backup.is_some() && !knew_the_users && !names.is_empty() {
+    let grants = users::all(&session.fleet.kube(driver.via())).await.in_step("users")?;
+    if forgets_revocations && !grants.is_empty() {
+        let names = some_of(grants.iter().map(|grant| &grant.name).dedup());
         app.warn(
             None,
-            format!(
-                "the backup's users have their access again: {}. Revoke those whom you had revoked since",
-                some_of(names)
-            ),
+            format!("the backup's users have their access again: {names}. Revoke those whom you had revoked since"),
         );
     }
     app.remark("The cluster is restored.");
     shown.inspect(|shown| app.remark(format!("It holds the state of {}.", dated(shown))));
-    Ok(kubeconfig::write(&session, &facts, rejoin.via, &path).await.map(drop)?)
+    Ok(kubeconfig::write(&session, &driver.facts, driver.via(), &path).await.map(drop)?)
 }

@@ -10,6 +10,8 @@ use crate::cluster::health::Health;
 use crate::cluster::timers::backups;
 use crate::kube::Component;
 use crate::model::{Severity, World, owners};
+use crate::procedure::journal;
+use itertools::Itertools;
 use serde_json::{Value, json};
 use std::collections::BTreeMap;
 use std::time::{Duration, UNIX_EPOCH};
@@ -97,6 +99,8 @@ pub async fn status(app: &App, source: &InventoryArg, limit: &Limit) -> Result<(
     show(app, "certificates", &["host", "name", "expires"], soonest.collect());
     let backup = crate::doctor::backups::newest(&session.fleet, &world).await;
     last_backup(app, &world, backup.time);
+    let unfinished = journal::read(&world).into_iter().filter(|entry| is_shown(entry.finding.host.as_deref()));
+    show(app, "unfinished", &["procedure", "stage", "command"], unfinished.map(|one| json!(one)).unique().collect());
     app.field("version", json!(facts.running_version()));
 
     if facts.reached().next().is_none() {

@@ -33,8 +33,8 @@ my $lock = pack("ssx4qqix4", F_WRLCK, 0, 0, 0, 0); fcntl($file, F_SETLKW, $lock)
 class Run:
     """A kbs command that a test watches, to interfere at a chosen step."""
 
-    def __init__(self, site, *arguments):
-        self.process = site.spawn(*arguments)
+    def __init__(self, site, *arguments, **options):
+        self.process = site.spawn(*arguments, **options)
         self.stdout, self.stderr = "", ""
         self.started = {}
         self.readers = [threading.Thread(target=read, daemon=True) for read in (self.read_stdout, self.read_stderr)]

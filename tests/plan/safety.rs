@@ -1,9 +1,12 @@
 //! Random sites live through random faults and commands, whose steps run in any order and may fail.
 //! Each step is judged by what is true of the site, which the planner never sees.
 
+mod cuts;
 mod dice;
 mod faults;
 mod judge;
+mod marks;
+mod rehearsal;
 
 use crate::simulation::{CA, Link, Site, Survey};
 use dice::Dice;

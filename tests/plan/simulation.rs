@@ -13,7 +13,7 @@ mod survey;
 pub use action::{Action, action};
 pub use steps::Outcome;
 #[allow(unused_imports, reason = "the benchmark needs only some")]
-pub use survey::{PACE, Survey};
+pub use {static_pods::renderings, survey::PACE, survey::Survey};
 
 use ipnet::IpNet;
 use kbs::artifacts::{CONTAINERD, KUBERNETES};

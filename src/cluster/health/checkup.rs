@@ -32,10 +32,8 @@ pub fn findings(inventory: &Inventory, facts: &Facts, now: i64) -> Vec<Finding> 
         };
         found.extend(own.into_iter().map(|finding| finding.on(&host.host)));
     }
-    let restoring = restoring::unfinished(inventory, facts);
     match &facts.cluster {
         Some(cluster) => {
-            found.extend(restoring);
             let owners = owners(inventory, facts, cluster);
             found.extend(missing_nodes(inventory, facts, cluster));
             found.extend(unlisted(cluster, &owners));
@@ -43,7 +41,8 @@ pub fn findings(inventory: &Inventory, facts: &Facts, now: i64) -> Vec<Finding> 
             found.extend(dns(cluster));
             found.extend(versions(inventory, facts, cluster, &owners));
         }
-        None => found.push(restoring.unwrap_or_else(|| absence(inventory, facts))),
+        // The journal names a restore, which says more.
+        None => found.extend(restoring::unfinished(inventory, facts).is_none().then(|| absence(inventory, facts))),
     }
     found.extend(clock::findings(inventory, facts));
     found

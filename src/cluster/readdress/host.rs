@@ -17,7 +17,7 @@ use std::net::IpAddr;
 
 const FLAG_FILES: [&str; 3] = [KUBELET_FLAGS, kubelet::SYSCONFIG, kubelet::DEFAULTS];
 /// In the record while its files have changed, and what reads them has not restarted.
-const WRITING: &str = "files";
+pub const WRITING: &str = "files";
 /// In the record of a node that reaches the API at a new address, as the pods on every node then must.
 pub const REPOINTED: &str = "repointed";
 

@@ -13,7 +13,7 @@ use super::roll::{Roll, gates};
 use super::settings::keys;
 use super::timers::backups::{Before, before};
 use crate::base::{Failure, Problem};
-use crate::facts::Condition;
+use crate::facts::{Condition, Key};
 use crate::graph::{Consent, Plan, Step, StepId};
 use crate::host::balancer;
 use crate::inventory::{Endpoint, Role};
@@ -28,6 +28,11 @@ use std::net::SocketAddr;
 /// What the record says of a move from its first step to its last.
 fn marks(one: &Move) -> impl Iterator<Item = String> {
     one.pairs.keys().map(|old| format!("from {old}")).chain(["begun".into()])
+}
+
+/// Whether its own files, or etcd's word of it, have yet to change.
+pub fn is_midway(machine: &Machine) -> bool {
+    [host::WRITING, peers::OWED, peers::DETOUR].iter().any(|mark| machine.facts.record.has(Key::Readdress, mark))
 }
 
 /// Drops one mark from the record, or with none all.

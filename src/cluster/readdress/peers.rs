@@ -13,7 +13,7 @@ use std::collections::BTreeMap;
 /// In the record while the others may still know this member by an old address.
 pub const OWED: &str = "etcd-peer";
 /// While its calls are redirected.
-const DETOUR: &str = "detour";
+pub const DETOUR: &str = "detour";
 /// Once no member is known by an old address, where one of those is another member's new one.
 const CROSSED: &str = "crossed";
 /// No two members may have one URL. Those that swap have this port meanwhile, on which nothing listens.

@@ -12,9 +12,10 @@ use crate::base::{Failure, sha256, timestamp};
 use crate::facts::Key;
 use crate::graph::{Consent, Plan, Step};
 use crate::kube::Component;
-use crate::model::notes::REBOOTING;
+use crate::model::notes::{REBOOT_COMMANDS, REBOOTING};
 use crate::model::{Machine, Scope, World, some_of};
 pub use cycle::Reboot;
+use serde_json::json;
 use std::collections::BTreeMap;
 use std::time::{Duration, SystemTime};
 use updates::Needs;
@@ -27,6 +28,8 @@ pub struct Request {
     pub scope: Scope,
     /// `--limit` as it was typed. A run goes on where one with the same stopped.
     pub selection: String,
+    /// The one that would go on with this run.
+    pub command: String,
     pub now: SystemTime,
     pub if_needed: bool,
     pub pace: Pace,
@@ -40,13 +43,25 @@ struct Run {
     others: BTreeMap<String, String>,
 }
 
+/// A note that holds a text for each run, by the run's selection.
+fn by_selection(world: &World, note: &str) -> BTreeMap<String, String> {
+    let noted = world.cluster.and_then(|cluster| cluster.noted(note)).filter(|_| restored::seed(world).is_none());
+    noted.and_then(|text| serde_json::from_str(text).ok()).unwrap_or_default()
+}
+
+fn open_runs(world: &World, now: SystemTime) -> BTreeMap<String, String> {
+    by_selection(world, REBOOTING).into_iter().filter(|(_, began)| *began > timestamp(now - FORGOTTEN)).collect()
+}
+
+/// When each unfinished run began, and its command if that is known.
+pub fn unfinished(world: &World, now: SystemTime) -> Vec<(String, Option<String>)> {
+    let mut commands = by_selection(world, REBOOT_COMMANDS);
+    open_runs(world, now).into_iter().map(|(selection, began)| (began, commands.remove(&selection))).collect()
+}
+
 impl Run {
     fn of(world: &World, request: &Request) -> Self {
-        let noted =
-            world.cluster.and_then(|cluster| cluster.noted(REBOOTING)).filter(|_| restored::seed(world).is_none());
-        let mut others: BTreeMap<String, String> =
-            noted.and_then(|text| serde_json::from_str(text).ok()).unwrap_or_default();
-        others.retain(|_, began| *began > timestamp(request.now - FORGOTTEN));
+        let mut others = open_runs(world, request.now);
         let selection = sha256(&request.selection)[..8].to_owned();
         Self { began: others.remove(&selection).unwrap_or_else(|| timestamp(request.now)), selection, others }
     }
@@ -57,10 +72,17 @@ impl Run {
         from.is_some_and(|from| from != machine.facts.boot_id)
     }
 
-    fn note(&self, is_open: bool) -> String {
-        let mut all = self.others.clone();
-        all.extend(is_open.then(|| (self.selection.clone(), self.began.clone())));
-        if all.is_empty() { String::new() } else { serde_json::json!(all).to_string() }
+    /// With no `command`, the run is over.
+    fn noting(&self, world: &World, summary: &str, command: Option<&str>) -> Step {
+        let (mut runs, mut commands) = (self.others.clone(), by_selection(world, REBOOT_COMMANDS));
+        commands.retain(|selection, _| runs.contains_key(selection));
+        if let Some(command) = command {
+            runs.insert(self.selection.clone(), self.began.clone());
+            commands.insert(self.selection.clone(), command.into());
+        }
+        let [runs, commands] =
+            [runs, commands].map(|all| if all.is_empty() { "".into() } else { json!(all).to_string() });
+        notes::noting(summary, &[(REBOOTING, &runs), (REBOOT_COMMANDS, &commands)]).unchanging()
     }
 }
 
@@ -111,15 +133,15 @@ pub fn plan(world: &World, request: &Request, needs: &BTreeMap<usize, Needs>) ->
     let nodes: Vec<_> = chosen.iter().copied().filter(has_turn).collect();
 
     let mut roll = Roll::default();
-    let begin = notes::noting("note that a reboot has begun", &[(REBOOTING, &run.note(true))]);
-    roll.then(&mut plan, [(!nodes.is_empty()).then(|| begin.unchanging())]);
+    let begin = run.noting(world, "note that a reboot has begun", Some(&request.command));
+    roll.then(&mut plan, [(!nodes.is_empty()).then_some(begin)]);
     visit::all(&mut plan, world, &mut roll, &nodes, request.pace, steps)?;
     plan.outage = plan.steps.iter().any(|step| !step.consent.is_empty()).then_some(world.setting.timeouts.step);
     let placed: Vec<_> = chosen.iter().map(|machine| (*machine, None)).collect();
     roll.check(&mut plan, Gate { dns: true, ..Gate::last(world, &placed).briefly() });
     // Last of all, since the next run starts from the first node once this is written.
-    let end = notes::noting("note that the reboot is over", &[(REBOOTING, &run.note(false))]);
+    let end = run.noting(world, "note that the reboot is over", None);
     let is_noted = !nodes.is_empty() || run.began != timestamp(request.now);
-    roll.then(&mut plan, [is_noted.then(|| end.unchanging())]);
+    roll.then(&mut plan, [is_noted.then_some(end)]);
     Ok(plan)
 }

@@ -18,6 +18,12 @@ pub struct Pace {
     pub workers_at_once: usize,
 }
 
+impl Default for Pace {
+    fn default() -> Self {
+        Self { drain: true, ignore_budgets: false, workers_at_once: 1 }
+    }
+}
+
 #[derive(Default)]
 pub struct Roll {
     pub last: Option<StepId>,

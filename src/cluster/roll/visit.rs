@@ -6,7 +6,6 @@ use crate::cluster::evict::workloads::Settle;
 use crate::cluster::evict::{Evict, Uncordon};
 use crate::cluster::health::Health;
 use crate::cluster::health::gate::Gate;
-use crate::facts::Key;
 use crate::graph::{Plan, Step};
 use crate::host::upkeep;
 use crate::kube::Component;
@@ -51,9 +50,6 @@ pub fn nodes<'w, 'a>(plan: &mut Plan, world: &'w World<'a>, scope: &Scope) -> Re
         problems.extend(machine.foreign_refusal());
         let obstacles = upkeep::obstacles(world, machine).into_iter();
         problems.extend(obstacles.map(|finding| finding.on(&machine.host.host).problem(Exit::Refused)));
-        if machine.facts.record.is_set(Key::Upgrading) {
-            problems.push(machine.refusal("its upgrade is unfinished. Run `kbs upgrade` first"));
-        }
         match machine.standing {
             Standing::Member | Standing::Outside if machine.node.is_some() => nodes.push(machine),
             _ => plan.warn(Some(&machine.host.host), "is no node of the cluster, and is passed over"),

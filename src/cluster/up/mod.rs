@@ -34,6 +34,8 @@ pub struct Request {
     pub only: Option<BTreeSet<usize>>,
     /// Joins `only`, and tells the other nodes of them; no other setting is applied.
     pub joins_only: bool,
+    /// Whether the cluster may run another version than the inventory's, as a restored one does.
+    pub takes_any_version: bool,
     pub prune: Option<Removal>,
     pub addons: Vec<Addon>,
     pub review: Review,

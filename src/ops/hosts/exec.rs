@@ -6,6 +6,7 @@ use crate::ops::session::Session;
 use crate::ops::session::app::App;
 use crate::ops::session::flags::{InventoryArg, RollArgs};
 use crate::ops::session::limit::Limit;
+use crate::procedure::journal;
 use crate::remote::Answer;
 use clap::Args;
 use serde_json::json;
@@ -91,7 +92,9 @@ async fn rolling(app: &App, args: &ExecArgs) -> Result<(), Failure> {
     let session = Session::for_a_roll(app, &args.source)?;
     let facts = session.survey(&|_| false).await?;
     let world = session.world(&facts);
-    let plan = exec::plan(&world, &args.limit.scope(&session, &world)?, args.roll.pace(&app.global), &args.command)?;
+    let scope = args.limit.scope(&session, &world)?;
+    journal::admit(&world, "exec", &|index| scope.covers(index))?;
+    let plan = exec::plan(&world, &scope, args.roll.pace(&app.global), &args.command)?;
     let result = session.apply(&facts, &plan).await;
     let replies = plan.steps.iter().filter_map(|step| {
         Some((session.fleet.remotes[step.host?].name(), Ok(step.does::<Exec>()?.answer.get()?.clone())))

@@ -51,14 +51,16 @@ async fn revoke(
     kube: &Kube,
     grants: &[Grant],
     name: &str,
-) -> Result<(), Problem> {
+) -> Result<(), Failure> {
     let app = session.app;
     session.admit(world.facts)?;
     if grants.iter().all(|grant| grant.name != name) {
         let mut names: Vec<_> = grants.iter().map(|grant| &grant.name).collect();
         names.dedup();
         let others = if names.is_empty() { "none".into() } else { some_of(names) };
-        return Err(Problem::usage("users", format!("`{name}` has no kubeconfig to revoke. The users are: {others}")));
+        return Err(
+            Problem::usage("users", format!("`{name}` has no kubeconfig to revoke. The users are: {others}")).into()
+        );
     }
     let note = users::revoke(kube, name).await.in_step("users")?;
     let tell = async |index: usize| {

@@ -3,29 +3,30 @@
 mod admission;
 pub mod app;
 pub mod closing;
+mod driving;
 mod edits;
 pub mod flags;
 pub mod git;
 pub mod limit;
 mod rolling;
 pub mod shown;
-pub mod version;
 
 use crate::artifacts::Store;
-use crate::base::{Activity, Exit, Failure, InStep, Problem, Version};
-use crate::cluster::control_plane::{self, Renderings};
+use crate::base::{Exit, Failure, InStep, Problem};
 use crate::cluster::membership::destroy::remains;
 use crate::cluster::membership::prepare;
 use crate::facts::{Facts, Fleet};
 use crate::graph::{Consent, Plan, Step};
 use crate::inventory::{Host, Inventory};
+use crate::model::World;
 use crate::model::quorum::Electorate;
-use crate::model::{Setting, World};
+use crate::procedure::Reader;
+use crate::procedure::driver::Runner;
 use crate::remote::{Budget, ClusterLock, Dialer, Held, Script, Timeouts, Traffic, raise_open_files};
 use app::{App, is_called};
 use serde_json::{Value, json};
 use std::cell::{Cell, RefCell};
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use tokio::sync::Mutex;
 
 /// About the most that fit in 1,024 open files.
@@ -39,7 +40,10 @@ pub struct Session<'a> {
     agreed: RefCell<BTreeSet<Consent>>,
     /// Whether the inventory's name has been found to fit, or may replace the cluster's.
     is_named: Cell<bool>,
-    ends_a_restore: bool,
+    /// The command's name, where unfinished work may admit it.
+    command: &'static str,
+    /// Whether procedures are only printed, which takes no lock.
+    is_preview: bool,
     /// What this command's surveys add to the probe.
     extra_probe: Option<Script>,
 }
@@ -83,7 +87,8 @@ impl<'a> Session<'a> {
             lock: Mutex::default(),
             agreed: RefCell::default(),
             is_named: false.into(),
-            ends_a_restore: false,
+            command: "",
+            is_preview: false,
             extra_probe: None,
         })
     }
@@ -98,7 +103,11 @@ impl<'a> Session<'a> {
     }
 
     /// Facts under the lock. `needed` picks the hosts that are waited for.
-    pub async fn survey(&self, needed: &dyn Fn(usize) -> bool) -> Result<Facts, Problem> {
+    pub async fn survey(&self, needed: &dyn Fn(usize) -> bool) -> Result<Facts, Failure> {
+        if self.is_preview {
+            let facts = self.look().await;
+            return self.admit(&facts).map(|()| facts);
+        }
         let (mut slot, wait) = (self.lock.lock().await, self.app.global.wait_lock.unwrap_or_default());
         let lock = match &mut *slot {
             Some(lock) => lock,
@@ -120,31 +129,6 @@ impl<'a> Session<'a> {
         Ok(facts)
     }
 
-    /// What kubeadm makes of the cluster's settings on each master, which only it can tell.
-    pub async fn renderings(&self, world: &World<'_>) -> Renderings {
-        let scripts = control_plane::rendering_scripts(world);
-        let ask = async |index: usize| {
-            (index, control_plane::Rendering::parse(self.fleet.remotes[index].read(&scripts[&index]).await))
-        };
-        self.fleet.each(scripts.keys().copied(), ask).await.into_iter().collect()
-    }
-
-    /// Facts that only one command needs: the output of a script for each of some hosts.
-    pub async fn read_each(
-        &self,
-        summary: &str,
-        scripts: BTreeMap<usize, Script>,
-    ) -> Result<BTreeMap<usize, String>, Failure> {
-        let read = async |index: usize| {
-            let (remote, script) = (&self.fleet.remotes[index], &scripts[&index]);
-            let activity = Activity::start(&self.app.events, Some(remote.name()), script.name(), summary, Vec::new());
-            activity.end(remote.read_slowly(script).await).in_step(script.name()).map(|output| (index, output))
-        };
-        let results = self.fleet.each(scripts.keys().copied(), read).await;
-        Failure::unless_empty(results.iter().filter_map(|result| result.as_ref().err().cloned()).collect())?;
-        Ok(results.into_iter().flatten().collect())
-    }
-
     /// The one host that `text` names. The hosts are asked only for a name that the inventory does not have.
     pub async fn host_called(&self, text: &str) -> Result<usize, Problem> {
         let is_written = self.inventory().hosts.iter().any(|host| is_called(host, text));
@@ -154,15 +138,9 @@ impl<'a> Session<'a> {
         self.find(&self.world(&facts), text)?.ok_or_else(|| unseen.unwrap_or_else(unknown))
     }
 
-    pub fn setting(&self, version: Version) -> Setting {
-        let lacks_enforcer = self.store.bundle_lacks(crate::artifacts::POLICY_ENFORCER);
-        Setting { version, bundled: self.store.has_bundle(), lacks_enforcer, timeouts: self.fleet.timeouts }
-    }
-
     /// The world at the version that runs.
     pub fn world<'w>(&'w self, facts: &'w Facts) -> World<'w> {
-        let version = facts.running_version().unwrap_or(crate::artifacts::KUBERNETES);
-        World::new(self.inventory(), facts, self.setting(version))
+        Reader::world(self, facts)
     }
 
     /// The listed host that `text` names: as written, by its node's name, or by its address.
@@ -220,29 +198,25 @@ impl<'a> Session<'a> {
         Ok(())
     }
 
-    /// All that must hold before a plan's first step: the lock, and consent.
-    async fn clear(&self, facts: &Facts, plan: &Plan) -> Result<Electorate, Failure> {
+    /// Those whose lock the plan needs, if this run holds it.
+    async fn electorate(&self, facts: &Facts, plan: &Plan) -> Result<Electorate, Failure> {
         let exempt = plan.without_majority || plan.changes().next().is_none();
         let electorate = if exempt { Electorate::anyone() } else { Electorate::of(&self.world(facts)) };
         let held = self.lock.lock().await.as_ref().map(ClusterLock::held).unwrap_or_default();
-        if let Some(why) = electorate.lock_obstacle(&held) {
-            return Err(Failure([Problem::refused("lock", why)].into_iter().chain(plan.problems.clone()).collect()));
+        match electorate.lock_obstacle(&held) {
+            Some(why) => {
+                Err(Failure([Problem::refused("lock", why)].into_iter().chain(plan.problems.clone()).collect()))
+            }
+            None => Ok(electorate),
         }
-        let losses = self.losses(plan).await?;
-        let unnoted = losses.iter().map(|(_, loss)| loss).filter(|loss| plan.consent().all(|noted| noted != *loss));
-        self.ask(plan.consent().chain(unnoted)).await?;
-        Ok(electorate)
     }
 
-    /// For a command that has something to do between consent and the first step.
-    pub async fn agree(&self, facts: &Facts, plan: &Plan) -> Result<(), Failure> {
-        self.warn(plan);
-        self.clear(facts, plan).await.map(drop)
-    }
-
+    /// For a command of one round.
     pub async fn apply(&self, facts: &Facts, plan: &Plan) -> Result<(), Failure> {
-        self.warn(plan);
-        self.execute(facts, plan).await
+        let mut plan = plan.clone();
+        self.mind_evictions(&mut plan).await?;
+        self.agree(facts, &plan, &[]).await?;
+        self.execute(facts, &plan).await
     }
 
     /// Ends when the lock is lost for good. Rolling work starts no step while it waits to have the lock back.
@@ -276,7 +250,8 @@ impl<'a> Session<'a> {
 
     /// The only way to run a step.
     pub async fn execute(&self, facts: &Facts, plan: &Plan) -> Result<(), Failure> {
-        let electorate = self.clear(facts, plan).await?;
+        let electorate = self.electorate(facts, plan).await?;
+        self.ask(plan.consent()).await?;
         let lock = self.lock.lock().await;
         let pause = Mutex::new(());
         let lost = self.guard_lock(lock.as_ref(), &electorate, plan, &pause);

@@ -40,13 +40,4 @@ impl<'a> Session<'a> {
         }
         if refused.is_empty() { Ok(lost) } else { Err(Problem::refused("plan", replacements::advice(&refused))) }
     }
-
-    /// Every plan is looked at before it runs. This is for one that is shown, or agreed to, before that.
-    pub async fn mind_evictions(&self, plan: &mut Plan) -> Result<(), Problem> {
-        for (node, consent) in self.losses(plan).await? {
-            let evicts = |step: &&mut crate::graph::Step| step.does().is_some_and(|evict: &Evict| evict.node == node);
-            plan.steps.iter_mut().find(evicts).into_iter().for_each(|step| step.consent.push(consent.clone()));
-        }
-        Ok(())
-    }
 }

@@ -261,7 +261,7 @@ impl Judge<'_> {
         }
     }
 
-    fn step(&self, now: &Site, step: &Step) -> Verdict {
+    pub fn step(&self, now: &Site, step: &Step) -> Verdict {
         let host = step.host.map(|index| self.survey.hosts[index]);
         let occupied = host.and_then(|host| now.hosts[host].tie).is_some();
         let formats =
@@ -292,7 +292,7 @@ impl Judge<'_> {
     }
 
     /// The clusters that must keep their quorum. An `init` that never finished made none.
-    fn protected(&self, now: &Site) -> Vec<usize> {
+    pub fn protected(&self, now: &Site) -> Vec<usize> {
         let ends = matches!(self.command, Command::Down | Command::Restore(_));
         let real = |cluster| {
             now.hosts.iter().filter_map(|host| host.tie).any(|tie| tie.cluster == cluster && is_settled(&tie))

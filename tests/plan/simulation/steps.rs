@@ -167,7 +167,7 @@ impl Site {
     }
 
     /// An etcd comes back with its kubelet, unless it stopped for a reason of its own.
-    fn start_kubelet(&mut self, index: usize) {
+    pub fn start_kubelet(&mut self, index: usize) {
         let host = &mut self.hosts[index];
         let was_halted = !host.kubelet_runs();
         host.start("kubelet");

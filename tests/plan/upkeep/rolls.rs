@@ -17,7 +17,14 @@ fn day(number: u64) -> SystemTime {
 }
 
 fn request() -> Request {
-    Request { scope: Scope::default(), selection: String::new(), now: day(0), if_needed: false, pace: PACE }
+    Request {
+        scope: Scope::default(),
+        command: "kbs reboot".into(),
+        selection: String::new(),
+        now: day(0),
+        if_needed: false,
+        pace: PACE,
+    }
 }
 
 fn only(hosts: &[usize]) -> Request {

@@ -1,0 +1,75 @@
+//! What a stage plans from: one survey's facts, and what it may ask beyond them.
+
+use crate::artifacts::{self, Store};
+use crate::base::{Failure, InStep, Problem, Version, VersionSpec};
+use crate::cluster::control_plane::Renderings;
+use crate::cluster::up::Request;
+use crate::facts::Facts;
+use crate::graph::Plan;
+use crate::inventory::Inventory;
+use crate::model::{Scope, Setting, World};
+use crate::remote::Script;
+use std::collections::BTreeMap;
+
+pub type Later<'a, T> = futures_util::future::LocalBoxFuture<'a, T>;
+
+/// Questions to the hosts and the cluster, which change nothing. The simulation answers them too.
+pub trait Reader {
+    fn inventory(&self) -> &Inventory;
+    fn store(&self) -> &Store;
+    fn setting(&self, version: Version) -> Setting;
+
+    /// The output of a script on each of some hosts. With a `summary`, the display shows the work.
+    fn read<'a>(
+        &'a self,
+        summary: Option<&'a str>,
+        scripts: BTreeMap<usize, Script>,
+    ) -> Later<'a, Result<BTreeMap<usize, String>, Failure>>;
+
+    /// What kubeadm makes of the cluster's settings on each master, which only it can tell.
+    fn renderings<'a>(&'a self, world: &'a World) -> Later<'a, Renderings>;
+
+    /// `request`, with the add-ons and how they differ from the cluster's.
+    fn reviewed<'a>(&'a self, world: &'a World, request: &'a Request) -> Later<'a, Result<Request, Problem>>;
+
+    /// Has each eviction ask for what it would lose. Refuses one whose pods could not be replaced.
+    fn mind_evictions<'a>(&'a self, plan: &'a mut Plan) -> Later<'a, Result<(), Problem>>;
+
+    /// The world at the version that runs.
+    fn world<'a>(&'a self, facts: &'a Facts) -> World<'a> {
+        World::new(self.inventory(), facts, self.setting(facts.running_version().unwrap_or(artifacts::KUBERNETES)))
+    }
+}
+
+pub struct Look<'a> {
+    pub reader: &'a dyn Reader,
+    pub facts: &'a Facts,
+    /// At the version that runs.
+    pub world: World<'a>,
+    pub(super) limit: &'a dyn Fn(&World) -> Result<Scope, Problem>,
+}
+
+impl<'a> Look<'a> {
+    pub fn world_at(&self, version: Version) -> World<'a> {
+        World::new(self.reader.inventory(), self.facts, self.reader.setting(version))
+    }
+
+    /// The hosts that may change. A Node's label picks them only once the cluster answers.
+    pub fn scope(&self) -> Result<Scope, Problem> {
+        (self.limit)(&self.world)
+    }
+
+    /// The version that the inventory means. A minor is met by `present`, where that is of the minor.
+    pub async fn asked_version(&self, present: Option<Version>) -> Result<Version, Problem> {
+        let (asked, store) = (self.world.inventory.version, self.reader.store());
+        let fits = |version: &Version| asked.is_none_or(|asked| asked.allows(*version));
+        let version = match (asked, present.filter(fits).or(store.bundled_version().filter(fits))) {
+            (Some(VersionSpec::Exact(version)), _) | (_, Some(version)) => version,
+            (Some(minor), None) => store.resolve(minor).await.in_step("version")?,
+            (None, None) => artifacts::KUBERNETES,
+        };
+        let Some(bundled) = store.bundled_version().filter(|bundled| *bundled != version) else { return Ok(version) };
+        let message = format!("the bundle holds Kubernetes {bundled}, not {version}. Make one for {version}");
+        Err(Problem::usage("bundle", message))
+    }
+}

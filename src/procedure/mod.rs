@@ -1,0 +1,44 @@
+//! Work that takes more than one round. A procedure is a list of stages, and one driver runs, resumes and prints any.
+
+pub mod driver;
+pub mod journal;
+mod look;
+pub mod readdress;
+pub mod reboot;
+pub mod restore;
+pub mod rotate;
+mod stage;
+pub mod up;
+pub mod upgrade;
+
+pub use look::{Later, Look, Reader};
+pub use stage::Stage;
+
+use crate::model::World;
+use journal::Entry;
+
+/// The journal reads each of these, and the simulation cuts each at every stage.
+pub fn all() -> Vec<Box<dyn Procedure>> {
+    vec![
+        Box::<restore::Restore>::default(),
+        Box::<readdress::Readdress>::default(),
+        Box::<upgrade::Upgrade>::default(),
+        Box::<rotate::Rotate>::default(),
+        Box::<reboot::Reboot>::default(),
+        Box::<up::Up>::default(),
+    ]
+}
+
+/// A value holds the command's flags. Its default is the command with none.
+pub trait Procedure {
+    /// The command, without `kbs`.
+    fn name(&self) -> &'static str;
+
+    /// A stage plans only what is still missing, so a run that was cut off goes on by starting again from the first.
+    fn stages(&self) -> Vec<Stage<'_>>;
+
+    /// What a run that was cut off has left, by the marks that its steps write beside their changes.
+    fn unfinished(&self, _: &World) -> Vec<Entry> {
+        Vec::new()
+    }
+}
