@@ -1,7 +1,7 @@
 //! Downloads, kept under their checksums. An entry is checked each time a run first uses it.
 
-use super::Blob;
 use super::checksum::{is_sha256, measure};
+use super::{Blob, Home};
 use crate::base::{Progress, sha256};
 use anyhow::{Context, Result, ensure};
 use futures_util::{Stream, StreamExt};
@@ -84,13 +84,7 @@ impl Cache {
     }
 
     fn blob(&self, size: u64, sha256: String) -> Blob {
-        Blob {
-            size,
-            home: super::Home::Path(self.folder.join(&sha256)),
-            sha256,
-            offset: 0,
-            _folder: self.temporary.clone(),
-        }
+        Blob { size, home: Home::Path(self.folder.join(&sha256)), sha256, offset: 0, _folder: self.temporary.clone() }
     }
 }
 

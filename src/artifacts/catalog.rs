@@ -1,12 +1,14 @@
 //! Where upstream publishes each file and its checksum.
 
 use crate::base::Version;
+use derive_more::Display;
 use serde::Serialize;
-use std::fmt;
 use std::str::FromStr;
+use strum::IntoStaticStr;
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, strum::Display)]
 #[serde(rename_all = "lowercase")]
+#[strum(serialize_all = "lowercase")]
 pub enum Arch {
     #[default]
     Amd64,
@@ -22,13 +24,6 @@ impl Arch {
             _ => None,
         }
     }
-
-    pub fn as_str(self) -> &'static str {
-        match self {
-            Self::Amd64 => "amd64",
-            Self::Arm64 => "arm64",
-        }
-    }
 }
 
 impl FromStr for Arch {
@@ -39,13 +34,8 @@ impl FromStr for Arch {
     }
 }
 
-impl fmt::Display for Arch {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(self.as_str())
-    }
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, IntoStaticStr, strum::Display)]
+#[strum(serialize_all = "kebab-case")]
 pub enum Component {
     Kubeadm,
     Kubelet,
@@ -63,22 +53,12 @@ pub enum Component {
 
 impl Component {
     pub fn as_str(self) -> &'static str {
-        match self {
-            Self::Kubeadm => "kubeadm",
-            Self::Kubelet => "kubelet",
-            Self::Kubectl => "kubectl",
-            Self::Containerd => "containerd",
-            Self::ContainerdStatic => "containerd-static",
-            Self::Runc => "runc",
-            Self::CniPlugins => "cni-plugins",
-            Self::Crictl => "crictl",
-            Self::Etcd => "etcd",
-            Self::Helm => "helm",
-        }
+        self.into()
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Debug, Display, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[display("{component} {version} for {arch}")]
 pub struct Artifact {
     pub component: Component,
     pub version: Version,
@@ -103,9 +83,9 @@ impl Artifact {
     /// Upstream's base name, which is also how its checksum files name it.
     pub fn file_name(&self) -> String {
         use Component::*;
-        let (name, version, arch) = (self.component.as_str(), self.version, self.arch);
-        match self.component {
-            Kubeadm | Kubelet | Kubectl => name.into(),
+        let Self { component: name, version, arch } = self;
+        match name {
+            Kubeadm | Kubelet | Kubectl => name.to_string(),
             Containerd | ContainerdStatic => format!("{name}-{version}-linux-{arch}.tar.gz"),
             Runc => format!("runc.{arch}"),
             CniPlugins => format!("{name}-linux-{arch}-v{version}.tgz"),
@@ -126,12 +106,6 @@ impl Artifact {
             Etcd => release("etcd-io/etcd"),
             Helm => "https://get.helm.sh".into(),
         }
-    }
-}
-
-impl fmt::Display for Artifact {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{} {} for {}", self.component.as_str(), self.version, self.arch)
     }
 }
 

@@ -2,8 +2,8 @@
 
 use crate::inventory::Proxy;
 use anyhow::{Context, Result, anyhow, bail, ensure};
+use derive_more::{Display, Error};
 use reqwest::{Certificate, Client, NoProxy, Response, StatusCode};
-use std::fmt;
 use std::time::Duration;
 
 /// Bounds what is read into memory: manifests, checksum files and chart indexes.
@@ -12,16 +12,8 @@ pub const LONGEST_CONNECT: Duration = Duration::from_secs(15);
 const PAUSES: [Duration; 2] = [Duration::from_millis(200), Duration::from_secs(1)];
 
 /// A failure that another try may not meet.
-#[derive(Debug)]
-pub struct Transient(pub String);
-
-impl fmt::Display for Transient {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.0)
-    }
-}
-
-impl std::error::Error for Transient {}
+#[derive(Debug, Display, Error)]
+pub struct Transient(#[error(not(source))] pub String);
 
 pub const USER_AGENT: &str = concat!("kbs/", env!("CARGO_PKG_VERSION"));
 
@@ -72,11 +64,6 @@ pub async fn retrying<T, F: Future<Output = Result<T>>>(attempt: impl Fn() -> F)
         }
     }
     attempt().await
-}
-
-pub async fn get(client: &Client, url: &str) -> Result<Response> {
-    let response = client.get(url).send().await.map_err(explain)?;
-    if response.status().is_success() { Ok(response) } else { Err(refusal(response.status())) }
 }
 
 pub fn refusal(status: StatusCode) -> anyhow::Error {

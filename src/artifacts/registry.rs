@@ -2,19 +2,20 @@
 
 mod tags;
 
-use super::cache::{self, Cache};
 use super::catalog::without_credentials;
 use super::checksum::is_sha256;
-use super::{Arch, Blob, Store, http, no_progress};
+use super::{Arch, Blob, Store, cache, http, no_progress};
 use crate::base::{Progress, sha256};
 use crate::inventory::Registry;
 use anyhow::{Context, Result, anyhow, bail, ensure};
+use derive_more::{Display, Error};
 use futures_util::TryStreamExt;
+use itertools::Itertools;
 use oci_client::client::{Certificate, CertificateEncoding, ClientConfig, ClientProtocol};
 use oci_client::errors::OciDistributionError;
 use oci_client::manifest::{
     IMAGE_MANIFEST_LIST_MEDIA_TYPE, IMAGE_MANIFEST_MEDIA_TYPE, OCI_IMAGE_INDEX_MEDIA_TYPE, OCI_IMAGE_MEDIA_TYPE,
-    OciDescriptor, OciManifest,
+    OciDescriptor, OciManifest, Platform,
 };
 use oci_client::secrets::RegistryAuth;
 use oci_client::{Client, Reference, RegistryOperation};
@@ -35,24 +36,17 @@ pub struct Image {
 }
 
 /// The registry answered, and does not serve what was asked for.
-#[derive(Debug)]
-pub struct NotServed(String);
+#[derive(Debug, Display, Error)]
+pub struct NotServed(#[error(not(source))] String);
 
-impl std::fmt::Display for NotServed {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.write_str(&self.0)
-    }
-}
-
-impl std::error::Error for NotServed {}
-
-pub fn parse_reference(text: &str) -> Result<Reference> {
+fn parse_reference(text: &str) -> Result<Reference> {
     text.parse().map_err(|error| anyhow!("`{text}` is not an image name, such as example.com/app:1.2 ({error})"))
 }
 
 /// The name under which containerd looks an image up: in full, and with no tag beside a digest.
-pub fn full_name(reference: &Reference) -> String {
-    reference.digest().map_or_else(|| reference.whole(), |digest| reference.clone_with_digest(digest.into()).whole())
+pub fn full_name(image: &str) -> Result<String> {
+    let given = parse_reference(image)?;
+    Ok(given.digest().map_or_else(|| given.whole(), |digest| given.clone_with_digest(digest.into()).whole()))
 }
 
 /// Where a reference is really pulled from.
@@ -93,21 +87,21 @@ pub struct Source<'a> {
     reference: Reference,
     auth: RegistryAuth,
     client: Client,
-    cache: &'a Cache,
+    store: &'a Store,
 }
 
 impl<'a> Source<'a> {
-    pub async fn new(store: &'a Store, reference: &Reference) -> Result<Self> {
-        let (routed, protocol) = route(reference, &store.registry);
+    pub async fn new(store: &'a Store, image: &str) -> Result<Self> {
+        let (routed, protocol) = route(&parse_reference(image)?, &store.registry);
         let host = routed.resolve_registry().split('/').next().unwrap_or_default().to_owned();
         Ok(Self {
-            name: full_name(reference),
+            name: full_name(image)?,
             auth: credentials(&host, &store.registry),
             scheme: if protocol == ClientProtocol::Http { "http" } else { "https" },
             host,
             reference: routed,
             client: client(store, protocol)?,
-            cache: store.cache().await?,
+            store,
         })
     }
 
@@ -129,13 +123,10 @@ impl<'a> Source<'a> {
     async fn pull_image(&self, arch: Arch, progress: &Progress) -> Result<Image> {
         let (mut bytes, mut manifest) = self.manifest(&self.reference).await?;
         if let OciManifest::ImageIndex(index) = &manifest {
-            let entry = index.manifests.iter().find(|entry| {
-                entry.platform.as_ref().is_some_and(|platform| {
-                    platform.os.to_string() == "linux" && platform.architecture.to_string() == arch.as_str()
-                })
-            });
-            let digest =
-                entry.with_context(|| format!("it has no build for linux/{arch}; check --arch"))?.digest.clone();
+            let wanted = format!("linux/{arch}");
+            let is_wanted = |platform: &Platform| format!("{}/{}", platform.os, platform.architecture) == wanted;
+            let entry = index.manifests.iter().find(|entry| entry.platform.as_ref().is_some_and(is_wanted));
+            let digest = entry.with_context(|| format!("it has no build for {wanted}; check --arch"))?.digest.clone();
             (bytes, manifest) = self.manifest(&self.reference.clone_with_digest(digest)).await?;
         }
         let OciManifest::Image(manifest) = manifest else { bail!("its index points to another index") };
@@ -143,7 +134,7 @@ impl<'a> Source<'a> {
         let config = self.blob(&manifest.config, &no_progress()).await?;
         let settings: Value = serde_json::from_slice(&config.bytes()?).context("its config is not JSON")?;
         let built_for = settings["architecture"].as_str().context("it is not a container image")?;
-        ensure!(built_for == arch.as_str(), "it is built for {built_for}, not {arch}; check --arch");
+        ensure!(built_for == arch.to_string(), "it is built for {built_for}, not {arch}; check --arch");
 
         let total = manifest.layers.iter().fold(0, |sum: u64, layer| sum.saturating_add(layer.size.unsigned_abs()));
         let (mut blobs, mut done) = (vec![config], 0);
@@ -156,7 +147,7 @@ impl<'a> Source<'a> {
             blobs.push(blob);
         }
         let media_type = manifest.media_type.unwrap_or_else(|| OCI_IMAGE_MEDIA_TYPE.into());
-        Ok(Image { name: self.name.clone(), media_type, manifest: self.cache.put(&bytes)?, blobs })
+        Ok(Image { name: self.name.clone(), media_type, manifest: self.store.cache().await?.put(&bytes)?, blobs })
     }
 
     /// With the bytes as they were served, since the digest is theirs.
@@ -173,14 +164,14 @@ impl<'a> Source<'a> {
     }
 
     async fn blob(&self, descriptor: &OciDescriptor, progress: &Progress) -> Result<Blob> {
-        let sha256 = hex_of(&descriptor.digest)?;
-        if let Some(blob) = self.cache.get(sha256).await {
+        let (sha256, cache) = (hex_of(&descriptor.digest)?, self.store.cache().await?);
+        if let Some(blob) = cache.get(sha256).await {
             return Ok(blob);
         }
         let attempt = || async {
             let body = self.client.pull_blob_stream(&self.reference, descriptor.digest.as_str()).await;
             let chunks = body.map_err(|error| self.explain(error))?.stream.map_err(explain_stream);
-            self.cache.receive(chunks, None, Some(sha256), progress).await
+            cache.receive(chunks, None, Some(sha256), progress).await
         };
         http::retrying(attempt).await
     }
@@ -202,9 +193,8 @@ impl<'a> Source<'a> {
             }
             ServerError { code, .. } => http::refusal(code.try_into().unwrap_or(reqwest::StatusCode::BAD_GATEWAY)),
             RegistryError { envelope, .. } => {
-                let reasons: Vec<_> = envelope.errors.iter().map(|error| error.message.as_str()).collect();
-                NotServed(format!("{}; check the name and tag, and that any mirror holds it", reasons.join(", ")))
-                    .into()
+                let reasons = envelope.errors.iter().map(|error| &error.message).join(", ");
+                NotServed(format!("{reasons}; check the name and tag, and that any mirror holds it")).into()
             }
             DigestError(error) => corrupt(&error),
             other => other.into(),
@@ -250,7 +240,7 @@ mod tests {
 
     #[test]
     fn names_are_as_containerd_looks_them_up() {
-        let name = |text: &str| full_name(&parse_reference(text).unwrap());
+        let name = |text: &str| full_name(text).unwrap();
         let digest = format!("sha256:{}", sha256(""));
         assert_eq!(name("nginx"), "docker.io/library/nginx:latest");
         assert_eq!(name(&format!("example.com:5000/a:1@{digest}")), format!("example.com:5000/a@{digest}"));

@@ -3,11 +3,11 @@
 use super::bundle::Bundle;
 use super::cache::{self, Cache};
 use super::catalog::shown;
-use super::{Arch, Artifact, Blob, http, mirrored, parse_checksum, versions};
+use super::{Arch, Artifact, Blob, KUBERNETES, http, mirrored, parse_checksum, versions};
 use crate::base::{Progress, Version, VersionSpec};
 use crate::inventory::{Inventory, Manifest, Proxy, Registry};
-use anyhow::{Context, Result, anyhow, bail, ensure};
-use futures_util::TryStreamExt;
+use anyhow::{Context, Result, anyhow, ensure};
+use futures_util::{TryStreamExt, future::OptionFuture};
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -75,11 +75,10 @@ impl Store {
     }
 
     pub async fn text(&self, url: &str, sha256: Option<&str>) -> Result<String> {
-        let (url_in_use, cache) = (mirrored(url, self.mirror.as_deref()), self.cache_of_pinned(sha256).await);
-        let cached = match cache.zip(sha256) {
-            Some((cache, sha256)) => cache.get(sha256).await,
-            None => None,
-        };
+        // Every plan reads the manifests, and one that is pinned cannot change.
+        let cache = if sha256.is_some() && self.bundle.is_none() { self.cache().await.ok() } else { None };
+        let cached = OptionFuture::from(cache.zip(sha256).map(|(cache, sha256)| cache.get(sha256))).await.flatten();
+        let url_in_use = mirrored(url, self.mirror.as_deref());
         let (source, bytes) = match (&self.bundle, &cached) {
             (Some(bundle), _) => (format!("the bundle's copy of {}", shown(url)), bundle.text(url)?.bytes()?),
             (None, Some(blob)) => (shown(&url_in_use), blob.bytes()?),
@@ -88,12 +87,6 @@ impl Store {
         cache::check(&crate::base::sha256(&bytes), sha256).with_context(|| format!("refusing {source}"))?;
         cache.filter(|_| cached.is_none()).map(|cache| cache.put(&bytes)).transpose()?;
         String::from_utf8(bytes).map_err(|_| anyhow!("{source} is not UTF-8 text; check the URL"))
-    }
-
-    /// Every plan reads the manifests, and one that is pinned cannot change.
-    async fn cache_of_pinned(&self, sha256: Option<&str>) -> Option<&Cache> {
-        sha256.filter(|_| self.bundle.is_none())?;
-        self.cache().await.ok()
     }
 
     pub async fn manifest(&self, manifest: &Manifest) -> Result<String> {
@@ -124,14 +117,10 @@ impl Store {
         }
         let answer = self.text(&format!("https://dl.k8s.io/release/stable-{spec}.txt"), None).await;
         let published = answer.as_ref().ok().and_then(|text| text.parse().ok()).filter(|found| spec.allows(*found));
-        match published.or(versions::newest_known(minor).filter(|_| major == 1)) {
-            Some(version) => Ok(version),
-            None => bail!(
-                "cannot find the newest release of Kubernetes {spec}{}; give a full `version`, such as {}",
-                answer.err().map(|error| format!(" ({error:#})")).unwrap_or_default(),
-                versions::KUBERNETES
-            ),
-        }
+        published.or(versions::newest_known(minor).filter(|_| major == 1)).with_context(|| {
+            let cause = answer.err().map(|error| format!(" ({error:#})")).unwrap_or_default();
+            format!("cannot find the newest release of Kubernetes {spec}{cause}; give a full `version`, such as {KUBERNETES}")
+        })
     }
 
     async fn release(&self, artifact: &Artifact, mirror: Option<&str>, progress: &Progress) -> Result<Blob> {
@@ -162,10 +151,11 @@ impl Store {
     }
 
     async fn get(&self, url: &str) -> Result<reqwest::Response> {
-        http::get(self.client().await?, url).await
+        let response = self.client().await?.get(url).send().await.map_err(http::explain)?;
+        if response.status().is_success() { Ok(response) } else { Err(http::refusal(response.status())) }
     }
 
-    async fn client(&self) -> Result<&reqwest::Client> {
+    pub(super) async fn client(&self) -> Result<&reqwest::Client> {
         let build = || async { http::client(self.proxy.as_ref(), self.registry.ca.as_deref(), self.timeout) };
         self.client.get_or_try_init(build).await
     }

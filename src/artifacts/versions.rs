@@ -40,39 +40,28 @@ pub fn newest_known(minor: u32) -> Option<Version> {
     Some(Version::new(1, minor, patch))
 }
 
-/// The image tags that kubeadm pulls for a release and the later patches of its minor.
-pub(super) struct KubeadmTags {
-    pub since: Version,
-    pub coredns: &'static str,
-    pub etcd: &'static str,
-    pub pause: &'static str,
-}
-
+/// From a minor's patch on, the tags that kubeadm pulls: `(minor, patch, CoreDNS, etcd, pause)`.
 /// For a machine that cannot run kubeadm to ask it. A patch newer than this build may have other tags.
-pub(super) const KUBEADM_TAGS: &[KubeadmTags] = &[
-    tags(29, 0, "v1.11.1", "3.5.10-0", "3.9"),
-    tags(29, 3, "v1.11.1", "3.5.12-0", "3.9"),
-    tags(29, 9, "v1.11.1", "3.5.15-0", "3.9"),
-    tags(29, 11, "v1.11.1", "3.5.16-0", "3.9"),
-    tags(30, 0, "v1.11.1", "3.5.12-0", "3.9"),
-    tags(30, 5, "v1.11.3", "3.5.15-0", "3.9"),
-    tags(31, 0, "v1.11.1", "3.5.15-0", "3.10"),
-    tags(31, 1, "v1.11.3", "3.5.15-0", "3.10"),
-    tags(31, 14, "v1.11.3", "3.5.24-0", "3.10"),
-    tags(32, 0, "v1.11.3", "3.5.16-0", "3.10"),
-    tags(32, 10, "v1.11.3", "3.5.24-0", "3.10"),
-    tags(33, 0, "v1.12.0", "3.5.21-0", "3.10"),
-    tags(33, 6, "v1.12.0", "3.5.24-0", "3.10"),
-    tags(34, 0, "v1.12.1", "3.6.4-0", "3.10.1"),
-    tags(34, 2, "v1.12.1", "3.6.5-0", "3.10.1"),
-    tags(35, 0, "v1.13.1", "3.6.6-0", "3.10.1"),
-    tags(36, 0, "v1.14.2", "3.6.8-0", "3.10.2"),
-    tags(37, 0, "v1.14.6", "3.7.0-0", "3.10.2"),
+pub(super) const KUBEADM_TAGS: &[(u32, u32, &str, &str, &str)] = &[
+    (29, 0, "v1.11.1", "3.5.10-0", "3.9"),
+    (29, 3, "v1.11.1", "3.5.12-0", "3.9"),
+    (29, 9, "v1.11.1", "3.5.15-0", "3.9"),
+    (29, 11, "v1.11.1", "3.5.16-0", "3.9"),
+    (30, 0, "v1.11.1", "3.5.12-0", "3.9"),
+    (30, 5, "v1.11.3", "3.5.15-0", "3.9"),
+    (31, 0, "v1.11.1", "3.5.15-0", "3.10"),
+    (31, 1, "v1.11.3", "3.5.15-0", "3.10"),
+    (31, 14, "v1.11.3", "3.5.24-0", "3.10"),
+    (32, 0, "v1.11.3", "3.5.16-0", "3.10"),
+    (32, 10, "v1.11.3", "3.5.24-0", "3.10"),
+    (33, 0, "v1.12.0", "3.5.21-0", "3.10"),
+    (33, 6, "v1.12.0", "3.5.24-0", "3.10"),
+    (34, 0, "v1.12.1", "3.6.4-0", "3.10.1"),
+    (34, 2, "v1.12.1", "3.6.5-0", "3.10.1"),
+    (35, 0, "v1.13.1", "3.6.6-0", "3.10.1"),
+    (36, 0, "v1.14.2", "3.6.8-0", "3.10.2"),
+    (37, 0, "v1.14.6", "3.7.0-0", "3.10.2"),
 ];
-
-const fn tags(minor: u32, patch: u32, coredns: &'static str, etcd: &'static str, pause: &'static str) -> KubeadmTags {
-    KubeadmTags { since: Version::new(1, minor, patch), coredns, etcd, pause }
-}
 
 #[cfg(test)]
 mod tests {

@@ -4,14 +4,17 @@ use crate::base::Version;
 use crate::base::secret::Secret;
 use crate::cluster::timers::backups::KEYS;
 use crate::facts::{Certificate, ENCRYPTION_FLAG};
+use crate::kube::documents::with_listed_args;
 use crate::model::spec::api_flag;
 use anyhow::{Result, anyhow, ensure};
-use serde::{Deserialize, Serialize};
-use serde_json::Value;
+use serde::de::Error;
+use serde::{Deserialize, Deserializer, Serialize};
+use serde_json::{Value, json};
 use std::collections::BTreeMap;
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Contents {
+    #[serde(deserialize_with = "version")]
     pub kubernetes: Version,
     pub cluster_id: String,
     pub cluster_config: Value,
@@ -19,19 +22,16 @@ pub struct Contents {
     pub proxy_config: Value,
     pub settings: BTreeMap<String, String>,
     /// By absolute path on a master.
+    #[serde(deserialize_with = "secrets")]
     pub files: BTreeMap<String, Secret>,
 }
 
-/// A type of its own, because a `Secret` serialises as `[redacted]`.
-#[derive(Serialize, Deserialize)]
-struct Stored {
-    kubernetes: String,
-    cluster_id: String,
-    cluster_config: Value,
-    kubelet_config: Value,
-    proxy_config: Value,
-    settings: BTreeMap<String, String>,
-    files: BTreeMap<String, String>,
+fn version<'de, D: Deserializer<'de>>(stored: D) -> Result<Version, D::Error> {
+    String::deserialize(stored)?.parse().map_err(Error::custom)
+}
+
+fn secrets<'de, D: Deserializer<'de>>(stored: D) -> Result<BTreeMap<String, Secret>, D::Error> {
+    Ok(BTreeMap::<_, String>::deserialize(stored)?.into_iter().map(|(path, text)| (path, Secret::new(text))).collect())
 }
 
 impl Contents {
@@ -45,41 +45,26 @@ impl Contents {
     }
 
     pub(super) fn to_json(&self) -> Result<Vec<u8>> {
-        check_paths(self.files.keys())?;
-        let Self { kubernetes, cluster_id, cluster_config, kubelet_config, proxy_config, settings, files } =
-            self.clone();
-        Ok(serde_json::to_vec_pretty(&Stored {
-            kubernetes: kubernetes.to_string(),
-            cluster_id,
-            cluster_config,
-            kubelet_config,
-            proxy_config,
-            settings,
-            files: files.into_iter().map(|(path, text)| (path, text.expose().into())).collect(),
-        })?)
+        self.check_paths()?;
+        let mut stored = json!(self);
+        // A `Secret` serialises as `[redacted]`.
+        stored["files"] = self.files.iter().map(|(path, text)| (path, text.expose())).collect();
+        Ok(serde_json::to_vec_pretty(&stored)?)
     }
 
     pub(super) fn from_json(json: &[u8]) -> Result<Self> {
         // serde's own message may quote a value, and a value may be a key.
-        let Stored { kubernetes, cluster_id, cluster_config, kubelet_config, proxy_config, settings, files } =
+        let stored: Self =
             serde_json::from_slice(json).map_err(|error| anyhow!("line {} is not as kbs writes it", error.line()))?;
-        check_paths(files.keys())?;
-        Ok(Self {
-            kubernetes: kubernetes.parse().map_err(anyhow::Error::msg)?,
-            cluster_id,
-            // A master stores it as kubeadm does.
-            cluster_config: crate::kube::documents::with_listed_args(cluster_config),
-            kubelet_config,
-            proxy_config,
-            settings,
-            files: files.into_iter().map(|(path, text)| (path, Secret::new(text))).collect(),
-        })
+        stored.check_paths()?;
+        // A master stores it as kubeadm does.
+        Ok(Self { cluster_config: with_listed_args(stored.cluster_config), ..stored })
     }
-}
 
-fn check_paths<'a>(paths: impl Iterator<Item = &'a String>) -> Result<()> {
-    for path in paths {
-        ensure!(path.starts_with('/') && !path.contains(char::is_control), "{path:?} is not an absolute path");
+    fn check_paths(&self) -> Result<()> {
+        for path in self.files.keys() {
+            ensure!(path.starts_with('/') && !path.contains(char::is_control), "{path:?} is not an absolute path");
+        }
+        Ok(())
     }
-    Ok(())
 }

@@ -19,7 +19,6 @@ pub type Found = Rc<RefCell<BTreeMap<usize, Data>>>;
 /// A script that needs `etcdutl`, and stops before it touches anything if etcd's image has none.
 pub struct WithEtcdutl {
     pub script: Script,
-
     pub arch: Arch,
 }
 

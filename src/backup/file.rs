@@ -42,7 +42,7 @@ impl Tally {
 
 /// Takes the snapshot's bytes. What it has written is no backup until `finish` succeeds.
 pub struct Writer<W> {
-    archive: archive::Stream<W>,
+    archive: archive::Writer<W>,
     tally: Tally,
 }
 
@@ -50,9 +50,8 @@ impl<W: Write> Writer<W> {
     /// `database_size` is that of the snapshot without its trailer.
     pub fn new(out: W, contents: &Contents, database_size: u64) -> Result<Self> {
         ensure!(database_size > 0, "etcd's snapshot is empty, so no backup was written; run `kbs backup` again");
-        let (json, mut archive) = (contents.to_json()?, archive::Stream::new(out, FORMAT)?);
-        archive.begin(CONTENTS, json.len() as u64)?;
-        archive.write(&json)?;
+        let (json, mut archive) = (contents.to_json()?, archive::Writer::new(out, FORMAT)?);
+        archive.add(CONTENTS, &json)?;
         archive.begin(SNAPSHOT, database_size + TRAILER)?;
         Ok(Self { archive, tally: Tally::new(database_size) })
     }
@@ -67,7 +66,7 @@ impl<W: Write> Writer<W> {
             self.tally.was_whole(),
             "etcd's snapshot arrived incomplete or corrupt, so no backup was written; run `kbs backup` again"
         );
-        self.archive.finish()
+        Ok(self.archive.finish()?)
     }
 }
 
@@ -128,8 +127,8 @@ mod tests {
         let mut pending = archive::Pending::create(path)?;
         let mut writer = Writer::new(&mut pending.file, &contents(), 4096)?;
         snapshot.chunks(chunk).try_for_each(|bytes| writer.write(bytes))?;
-        let size = writer.finish()?.as_file().metadata()?.len();
-        pending.finish().map(|()| size)
+        writer.finish()?;
+        pending.finish()
     }
 
     #[tokio::test]
@@ -191,7 +190,10 @@ mod tests {
             fs::write(&path, bad).unwrap();
             assert!(open(&path).unwrap_err().to_string().contains("truncated or altered"));
         }
-        archive::Writer::create(&path, Format { version: 2, ..FORMAT }).unwrap().finish().unwrap();
+        archive::Writer::new(fs::File::create(&path).unwrap(), Format { version: 2, ..FORMAT })
+            .unwrap()
+            .finish()
+            .unwrap();
         assert!(open(&path).unwrap_err().to_string().contains("use a newer kbs"));
     }
 

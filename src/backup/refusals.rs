@@ -1,5 +1,6 @@
 //! Why a restore may not begin. What would refuse its later rounds counts too, since by then the data is replaced.
 
+use super::Contents;
 use super::restore::{Source, described, identity};
 use crate::base::{Exit, Problem};
 use crate::cluster::settings::keys;
@@ -23,14 +24,12 @@ pub fn of_hosts(plan: &mut Plan, world: &World, source: &Source, force: bool) ->
         }
         Source::Survivor(..) => Kin::among_masters(identity, world.inventory, world.facts),
     });
+    let wanted_id = wanted.as_ref().and_then(|wanted| wanted.id.as_ref());
+    let same_id = world.cluster.zip(wanted_id).is_none_or(|(running, id)| running.id == *id);
     let mut problems = Vec::new();
     for machine in &world.machines {
         let own = Identity::of(machine.facts);
         let agrees = kin.as_ref().is_some_and(|kin| kin.has(machine.facts, world.inventory, world.facts, &world.spec));
-        let same_id = world
-            .cluster
-            .zip(wanted.as_ref().and_then(|wanted| wanted.id.as_ref()))
-            .is_none_or(|(running, id)| running.id == *id);
         // Where an ID is missing, only the running cluster can tell a stranger that shares its CA.
         let disowned = world.cluster.is_some() && matches!(machine.standing, Standing::Foreign(_));
         match machine.standing {
@@ -50,20 +49,15 @@ pub fn of_hosts(plan: &mut Plan, world: &World, source: &Source, force: bool) ->
         });
         let obstacles = upkeep::stray_manifests(machine.facts).into_iter().chain(moved);
         problems.extend(obstacles.map(|finding| finding.on(&machine.host.host).problem(Exit::Refused)));
-        if let (Source::Backup(contents, _), Some(running)) =
-            (source, machine.facts.api_version().filter(|running| running.minor != world.spec.version.minor))
-        {
+        let other_minor = machine.facts.api_version().filter(|running| running.minor != world.spec.version.minor);
+        if let (Source::Backup(Contents { kubernetes, .. }, _), Some(running)) = (source, other_minor) {
             problems.push(machine.refusal(format!(
-                "it runs {running}, and the backup is of {}. Run `kbs down --keep-backups`, then restore",
-                contents.kubernetes
+                "it runs {running}, and the backup is of {kubernetes}. Run `kbs down --keep-backups`, then restore"
             )));
         }
     }
-    let absent = world
-        .absent
-        .iter()
-        .filter(|(index, ..)| world.inventory.hosts[*index].role == Role::Master)
-        .filter_map(|(_, why, _)| why.host.as_deref());
+    let absent = world.absent.iter().filter(|(index, ..)| world.inventory.hosts[*index].role == Role::Master);
+    let absent = absent.filter_map(|(_, why, _)| why.host.as_deref());
     let unlisted =
         world.unlisted().into_iter().filter(|node| node.role() == Role::Master).map(|node| node.name.as_str());
     for master in absent.chain(unlisted) {

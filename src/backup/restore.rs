@@ -24,6 +24,7 @@ use crate::model::spec::api_flag;
 use crate::model::standing::Standing;
 use crate::model::{Machine, World, restoring};
 use crate::remote::{Script, script};
+use itertools::Itertools;
 use std::path::Path;
 
 pub enum Source<'a> {
@@ -44,12 +45,8 @@ pub struct Data {
 impl Data {
     /// From the output of restore-inspect.sh.
     pub fn parse(output: &str) -> Option<Self> {
-        let mut words = output.trim_end().splitn(3, ' ');
-        Some(Self {
-            revision: words.next()?.parse().ok()?,
-            has_keys: words.next()? == "keys",
-            folder: words.next()?.into(),
-        })
+        let (revision, keys, folder) = output.trim_end().splitn(3, ' ').collect_tuple()?;
+        Some(Self { revision: revision.parse().ok()?, has_keys: keys == "keys", folder: folder.into() })
     }
 }
 
@@ -181,7 +178,7 @@ fn beside_a_majority(world: &World, seed: &Machine, source: &Source) -> Option<R
         None => format!("there is nothing to restore: {}", world.facts.advice_on_silence()),
         Some(_) => format!(
             "a majority of etcd is healthy ({}), so there is nothing to restore. Run `kbs up`, which joins a master that fell out",
-            crate::base::joined(healthy.map(|member| member.label().to_owned()), ", ")
+            healthy.map(|member| member.label().to_owned()).join(", ")
         ),
     };
     Some(Err(seed.refusal(why)))
@@ -244,22 +241,17 @@ pub fn plan(world: &World, source: &Source, force: bool, command: &str) -> Resul
     let check = Step::new(seed.index, "check", "try the restore beside etcd's data", restore(true)).unchanging();
     let vetted = snapshot.is_none().then(|| vet(&mut plan, world, source, seed));
     let mut checked = is_intact(seed).then(|| plan.add(check.needs(vetted))).or(vetted);
-    save(world, seed, &masters, command).into_iter().for_each(|step| _ = plan.chain(&mut checked, step));
+    plan.chain_all(&mut checked, save(world, seed, &masters, command));
     plan.chain(&mut checked, mark(world, seed, source, command, false));
     let earlier = masters.iter().filter(|other| other.index != seed.index && restoring::is_marked(other.facts));
     plan.side_by_side(&mut checked, earlier.map(|other| mark(world, other, source, "", false)));
 
-    let used = masters
-        .iter()
-        .filter(|machine| machine.standing != Standing::Fresh && !(in_place && machine.index == seed.index));
-    let stopped: Vec<_> = used
-        .map(|machine| {
-            plan.add(
-                reset(world, machine, Depth::Membership, "stop this master, and set its data aside").needs(checked),
-            )
-        })
-        .collect();
-    let mut last = plan.all_of(stopped).or(checked);
+    let kept = in_place.then_some(seed.index);
+    let used = masters.iter().filter(|machine| machine.standing != Standing::Fresh && kept != Some(machine.index));
+    let stops =
+        used.map(|machine| reset(world, machine, Depth::Membership, "stop this master, and set its data aside"));
+    let mut last = checked;
+    plan.side_by_side(&mut last, stops);
     if !in_place {
         let config = world.spec.uses_balancer().then(|| balancer::config(&world.api_servers(&masters, &[])));
         let openings = Some(crate::cluster::network::openings(world, &world.machines.iter().collect::<Vec<_>>(), &[]));
@@ -291,7 +283,7 @@ pub fn plan(world: &World, source: &Source, force: bool, command: &str) -> Resul
 
 /// The last round: the restored Nodes say Ready whether or not they are, so each kubelet must be heard anew.
 pub fn hear_from_nodes(world: &World) -> Plan {
-    let mut plan = Plan { via: world.cluster.map_or(0, |cluster| cluster.via), ..Plan::default() };
+    let mut plan = Plan::new(world);
     let in_reach = || world.members().filter(|machine| upkeep::moved(world, machine).is_none());
     let names = in_reach().map(|machine| machine.name.clone()).collect();
     let heard = Step::new(None, "heartbeats", "wait to hear from every kubelet", AwaitHeartbeats(names));

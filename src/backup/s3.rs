@@ -2,12 +2,13 @@
 
 use crate::artifacts::http::{self, Transient};
 use crate::inventory::{Inventory, S3};
-use anyhow::{Context, Result, anyhow, bail};
+use anyhow::{Context, Result, anyhow, ensure};
 use base64::prelude::*;
+use derive_more::{Display, Error};
 use md5::{Digest, Md5};
-use reqwest::{Client, Method, Response, StatusCode, Url};
+use reqwest::{Client, Response, StatusCode, Url};
 use rusty_s3::actions::{CreateMultipartUpload, ListObjectsV2};
-use rusty_s3::{Credentials, S3Action, UrlStyle};
+use rusty_s3::{Credentials, Method, S3Action, UrlStyle};
 use std::time::Duration;
 
 /// For which a signature holds.
@@ -19,16 +20,8 @@ const PART: usize = 8 << 20;
 const CHECKSUM: &str = "content-md5";
 
 /// The server keeps the object until its lock runs out.
-#[derive(Debug)]
-struct Locked(String);
-
-impl std::fmt::Display for Locked {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.write_str(&self.0)
-    }
-}
-
-impl std::error::Error for Locked {}
+#[derive(Debug, Display, Error)]
+struct Locked(#[error(not(source))] String);
 
 pub struct Bucket {
     client: Client,
@@ -49,11 +42,9 @@ fn tells_of_a_lock(said: &str) -> bool {
 
 impl Bucket {
     pub fn new(inventory: &Inventory, name: &str, timeout: Duration) -> Result<Self> {
-        let S3 { endpoint, region, access_key, secret_key, session_token, ca } = inventory
-            .backup
-            .s3
-            .as_ref()
-            .context("S3 needs `backup.s3` in the inventory, with the server and the login")?;
+        const NO_LOGIN: &str = "S3 needs `backup.s3` in the inventory, with the server and the login";
+        let S3 { endpoint, region, access_key, secret_key, session_token, ca } =
+            inventory.backup.s3.as_ref().context(NO_LOGIN)?;
         let url = Url::parse(&format!("{endpoint}/")).context("backup.s3.endpoint")?;
         Ok(Self {
             client: http::client(inventory.proxy.as_ref(), ca.as_deref(), timeout)?,
@@ -94,25 +85,15 @@ impl Bucket {
         }
     }
 
-    async fn send(&self, method: Method, url: Url, body: &[u8]) -> Result<Response> {
-        self.send_checked(method, url, body, None).await
-    }
-
-    async fn put<'a>(&self, mut action: impl S3Action<'a>, body: &[u8]) -> Result<Response> {
-        let checksum = BASE64_STANDARD.encode(Md5::digest(body));
-        action.headers_mut().insert(CHECKSUM, checksum.clone());
-        self.send_checked(Method::PUT, action.sign(VALIDITY), body, Some(&checksum)).await
-    }
-
-    async fn send_checked(&self, method: Method, url: Url, body: &[u8], checksum: Option<&str>) -> Result<Response> {
+    async fn send<'a, A: S3Action<'a>>(&self, mut action: A, body: &[u8]) -> Result<Response> {
+        let checksum = (A::METHOD == Method::Put).then(|| BASE64_STANDARD.encode(Md5::digest(body)));
+        checksum.iter().for_each(|checksum| action.headers_mut().insert(CHECKSUM, checksum.clone()));
         let attempt = || async {
-            let request = self.client.request(method.clone(), url.clone());
-            let request = checksum.iter().fold(request, |request, checksum| request.header(CHECKSUM, *checksum));
-            let request = if method == Method::GET {
-                request
-            } else {
-                request.header("content-length", body.len()).body(body.to_vec())
-            };
+            let request = self.client.request(A::METHOD.to_str().parse()?, action.sign(VALIDITY));
+            let mut request = checksum.iter().fold(request, |request, checksum| request.header(CHECKSUM, checksum));
+            if A::METHOD != Method::Get {
+                request = request.header("content-length", body.len()).body(body.to_vec());
+            }
             let response = request.send().await.map_err(|error| self.broken(error))?;
             match response.status() {
                 status if status.is_success() => Ok(response),
@@ -122,8 +103,8 @@ impl Bucket {
         http::retrying(attempt).await
     }
 
-    async fn answer(&self, method: Method, url: Url, body: &[u8]) -> Result<String> {
-        self.send(method, url, body).await?.text().await.map_err(|error| self.broken(error))
+    async fn answer<'a>(&self, action: impl S3Action<'a>, body: &[u8]) -> Result<String> {
+        self.send(action, body).await?.text().await.map_err(|error| self.broken(error))
     }
 
     fn not_s3(&self) -> String {
@@ -136,7 +117,7 @@ impl Bucket {
         action.with_prefix(prefix);
         action.with_delimiter("/");
         loop {
-            let answer = self.answer(Method::GET, action.sign(VALIDITY), &[]).await?;
+            let answer = self.answer(action.clone(), &[]).await?;
             let page = ListObjectsV2::parse_response(&answer).ok().with_context(|| self.not_s3())?;
             let named = |key: &str| key.rsplit('/').next().unwrap_or(key).to_owned();
             found.extend(page.contents.iter().map(|object| (named(&object.key), object.size.unwrap_or(0))));
@@ -146,8 +127,7 @@ impl Bucket {
     }
 
     pub async fn download(&self, key: &str, mut take: impl FnMut(&[u8]) -> Result<()>) -> Result<()> {
-        let url = self.bucket.get_object(Some(&self.credentials), key).sign(VALIDITY);
-        let mut response = self.send(Method::GET, url, &[]).await?;
+        let mut response = self.send(self.bucket.get_object(Some(&self.credentials), key), &[]).await?;
         while let Some(chunk) = response.chunk().await.map_err(|error| self.broken(error))? {
             take(&chunk)?;
         }
@@ -156,8 +136,7 @@ impl Bucket {
 
     /// An object that is locked stays, and is tried again after the next backup.
     pub async fn delete(&self, key: &str) -> Result<()> {
-        let url = self.bucket.delete_object(Some(&self.credentials), key).sign(VALIDITY);
-        match self.send(Method::DELETE, url, &[]).await {
+        match self.send(self.bucket.delete_object(Some(&self.credentials), key), &[]).await {
             Err(error) if !error.is::<Locked>() => Err(error),
             _ => Ok(()),
         }
@@ -188,13 +167,13 @@ impl Upload<'_> {
     async fn send_part(&mut self, size: usize) -> Result<()> {
         let Bucket { bucket, credentials, .. } = self.to;
         if self.id.is_none() {
-            let url = bucket.create_multipart_upload(Some(credentials), &self.key).sign(VALIDITY);
-            let answer = CreateMultipartUpload::parse_response(&self.to.answer(Method::POST, url, &[]).await?);
+            let action = bucket.create_multipart_upload(Some(credentials), &self.key);
+            let answer = CreateMultipartUpload::parse_response(&self.to.answer(action, &[]).await?);
             self.id = Some(answer.ok().with_context(|| self.to.not_s3())?.upload_id().into());
         }
         let (id, number) = (self.id.as_deref().unwrap_or(""), u16::try_from(self.tags.len() + 1)?);
         let action = bucket.upload_part(Some(credentials), &self.key, number, id);
-        let response = self.to.put(action, &self.waiting[..size]).await?;
+        let response = self.to.send(action, &self.waiting[..size]).await?;
         self.tags.push(response.headers().get("etag").with_context(|| self.to.not_s3())?.to_str()?.into());
         self.waiting.drain(..size);
         Ok(())
@@ -203,16 +182,14 @@ impl Upload<'_> {
     pub async fn finish(&mut self) -> Result<()> {
         let Bucket { bucket, credentials, .. } = self.to;
         let Some(id) = self.id.clone() else {
-            return self.to.put(bucket.put_object(Some(credentials), &self.key), &self.waiting).await.map(drop);
+            return self.to.send(bucket.put_object(Some(credentials), &self.key), &self.waiting).await.map(drop);
         };
         self.send_part(self.waiting.len()).await?;
         let action =
             bucket.complete_multipart_upload(Some(credentials), &self.key, &id, self.tags.iter().map(String::as_str));
-        let answer = self.to.answer(Method::POST, action.sign(VALIDITY), action.body().as_bytes()).await?;
+        let answer = self.to.answer(action.clone(), action.body().as_bytes()).await?;
         // S3 sends its status before it knows the outcome.
-        if answer.contains("<Error>") {
-            bail!(self.to.refusal(StatusCode::OK, &answer));
-        }
+        ensure!(!answer.contains("<Error>"), self.to.refusal(StatusCode::OK, &answer));
         Ok(())
     }
 
@@ -220,8 +197,8 @@ impl Upload<'_> {
     pub async fn abandon(&self) {
         let Bucket { bucket, credentials, .. } = self.to;
         if let Some(id) = &self.id {
-            let url = bucket.abort_multipart_upload(Some(credentials), &self.key, id).sign(VALIDITY);
-            let _ = tokio::time::timeout(Duration::from_secs(10), self.to.send(Method::DELETE, url, &[])).await;
+            let action = bucket.abort_multipart_upload(Some(credentials), &self.key, id);
+            let _ = tokio::time::timeout(Duration::from_secs(10), self.to.send(action, &[])).await;
         }
     }
 }

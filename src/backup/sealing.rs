@@ -5,48 +5,31 @@ use crate::artifacts::{Blob, Home};
 use crate::base::joined;
 use crate::inventory::{age_recipient, unix_text};
 use age::armor::ArmoredReader;
+use age::stream::StreamWriter;
 use age::{DecryptError, Decryptor, Encryptor, Identity, IdentityFile, ssh};
 use anyhow::{Context, Result, anyhow, bail, ensure};
+use itertools::Either;
 use std::fs::File;
-use std::io::{self, Read, Write};
+use std::io::{Read, Write};
 use std::path::{Path, PathBuf};
 
-pub enum Sealed<W> {
-    Plain(W),
-    Encrypted(age::stream::StreamWriter<W>),
+/// A writer, as it is or behind the encryption.
+pub type Sealed<W> = Either<W, StreamWriter<W>>;
+
+/// Plain where there are no recipients.
+pub fn seal<W: Write>(out: W, recipients: &[String]) -> Result<Sealed<W>> {
+    if recipients.is_empty() {
+        return Ok(Either::Left(out));
+    }
+    let keys = recipients.iter().map(|key| age_recipient(key)).collect::<Result<Vec<_>, _>>();
+    let keys = keys.map_err(|why| anyhow!("a recipient {why}"))?;
+    let encryptor = Encryptor::with_recipients(keys.iter().map(Box::as_ref)).context("backup.recipients")?;
+    Ok(Either::Right(encryptor.wrap_output(out)?))
 }
 
-impl<W: Write> Sealed<W> {
-    /// Plain where there are no recipients.
-    pub fn new(out: W, recipients: &[String]) -> Result<Self> {
-        if recipients.is_empty() {
-            return Ok(Self::Plain(out));
-        }
-        let keys = recipients.iter().map(|key| age_recipient(key)).collect::<Result<Vec<_>, _>>();
-        let keys = keys.map_err(|why| anyhow!("a recipient {why}"))?;
-        let encryptor = Encryptor::with_recipients(keys.iter().map(Box::as_ref)).context("backup.recipients")?;
-        Ok(Self::Encrypted(encryptor.wrap_output(out)?))
-    }
-
-    pub fn finish(self) -> io::Result<W> {
-        match self {
-            Self::Plain(out) => Ok(out),
-            Self::Encrypted(stream) => stream.finish(),
-        }
-    }
-}
-
-impl<W: Write> Write for Sealed<W> {
-    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        match self {
-            Self::Plain(out) => out.write(bytes),
-            Self::Encrypted(stream) => stream.write(bytes),
-        }
-    }
-
-    fn flush(&mut self) -> io::Result<()> {
-        Ok(())
-    }
+/// Without this, an encrypted backup lacks its end.
+pub fn finish<W: Write>(sealed: Sealed<W>) -> Result<W> {
+    Ok(sealed.either(Ok, StreamWriter::finish)?)
 }
 
 pub fn is_sealed(home: &Home) -> bool {
@@ -108,16 +91,13 @@ pub fn open(home: &Home, shown: &str, identities: &Identities) -> Result<(Conten
         anyhow!("the backup {shown} is truncated or altered: {cause}; use another copy of it")
     };
     let keys = identities.keys.iter().map(|key| key.as_ref() as &dyn Identity);
-    let mut plain =
-        match Decryptor::new_buffered(ArmoredReader::new(home.open_at(0)?)).and_then(|file| file.decrypt(keys)) {
-            Err(DecryptError::NoMatchingKeys) => {
-                bail!(
-                    "{shown} is not encrypted to the key in {}. Pass the identity of one of its recipients",
-                    identities.shown
-                )
-            }
-            opened => opened.map_err(|error| damaged(&error))?,
-        };
+    let opened = Decryptor::new_buffered(ArmoredReader::new(home.open_at(0)?)).and_then(|file| file.decrypt(keys));
+    ensure!(
+        !matches!(opened, Err(DecryptError::NoMatchingKeys)),
+        "{shown} is not encrypted to the key in {}. Pass the identity of one of its recipients",
+        identities.shown
+    );
+    let mut plain = opened.map_err(|error| damaged(&error))?;
     let (mut copy, mut buffer) = (temporary_file()?, vec![0; 1 << 16]);
     loop {
         match plain.read(&mut buffer).map_err(|error| damaged(&error))? {

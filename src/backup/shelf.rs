@@ -3,14 +3,15 @@
 use super::s3::Bucket;
 use super::sealing::{NO_ROOM, temporary_file};
 use crate::artifacts::Home;
-use crate::base::{Event, joined};
-use crate::cluster::timers::backups::{Before, Name};
+use crate::base::{Event, Exit, Problem};
+use crate::cluster::timers::backups::{self, Before, Name};
 use crate::facts::Fleet;
 use crate::inventory::{Place, Role};
 use crate::remote::script;
 use anyhow::{Context, Result, bail, ensure};
 use base64::prelude::*;
-use std::collections::BTreeMap;
+use derive_more::Display;
+use itertools::Itertools;
 use std::io::Write;
 use std::path::PathBuf;
 
@@ -20,6 +21,8 @@ pub struct Stored {
     pub size: u64,
     /// The inventory's index of the master whose folder has it.
     pub master: Option<usize>,
+    /// As `kbs restore` takes it.
+    pub path: String,
 }
 
 /// Those of `made`'s cluster that are not among the `keep` newest. With 0, all are kept.
@@ -30,50 +33,34 @@ pub fn surplus<'s>(all: &'s [Stored], made: &Name, keep: u32) -> Vec<&'s Name> {
 
 /// The newest of the cluster called `cluster`. That one of several runs now says nothing: it may be the empty new one.
 /// The state that a restore replaced never counts, or a second restore would undo the first.
-pub fn newest<'s>(
-    shelf: &Shelf,
-    all: &'s [Stored],
-    cluster: &str,
-    path_of: &dyn Fn(&Stored) -> String,
-) -> Result<&'s Stored> {
+pub fn newest<'s>(shelf: &Shelf, all: &'s [Stored], cluster: &str) -> Result<&'s Stored> {
     let own = all.iter().filter(|stored| stored.name.cluster == cluster && stored.name.before != Some(Before::Restore));
-    let by_id: BTreeMap<_, _> = own.map(|stored| (&*stored.name.id, stored)).collect();
-    let mut newest: Vec<_> = by_id.into_values().collect();
-    newest.sort();
+    let newest: Vec<_> = own.rev().unique_by(|stored| &stored.name.id).sorted().collect();
     match (&newest[..], all.last()) {
         ([only], _) => Ok(only),
         ([], Some(other)) if other.name.cluster == cluster => {
-            bail!("{shelf} holds only what a restore replaced. To go back to that, name {}", path_of(other))
+            bail!("{shelf} holds only what a restore replaced. To go back to that, name {}", other.path)
         }
-        ([], Some(other)) => {
-            bail!("{shelf} has no backup of a cluster named {cluster}. Its newest is {}", path_of(other))
-        }
+        ([], Some(other)) => bail!("{shelf} has no backup of a cluster named {cluster}. Its newest is {}", other.path),
         ([], None) => bail!("{shelf} holds no backup"),
         (several, _) => {
-            let choice = |one: &&Stored| format!("{}, of {}", path_of(one), one.name.time);
-            let choices = joined(several.iter().map(choice), "\n  ");
+            let choices = several.iter().map(|one| format!("{}, of {}", one.path, one.name.time)).join("\n  ");
             bail!("several clusters named {cluster} have backups there. Name the newest of one:\n  {choices}")
         }
     }
 }
 
+#[derive(Display)]
 pub enum Shelf<'f> {
     /// A folder on this machine.
+    #[display("{}", _0.display())]
     Local(PathBuf),
-    /// With the start of its objects' keys, and its URL.
-    Bucket(Box<Bucket>, String, String),
+    /// `prefix` starts its objects' keys.
+    #[display("{url}")]
+    Bucket { bucket: Box<Bucket>, prefix: String, url: String },
     /// A folder on each master.
+    #[display("{_1} on the masters")]
     Masters(&'f Fleet, String),
-}
-
-impl std::fmt::Display for Shelf<'_> {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        match self {
-            Self::Local(folder) => folder.display().fmt(f),
-            Self::Bucket(_, _, url) => f.write_str(url),
-            Self::Masters(_, folder) => write!(f, "{folder} on the masters"),
-        }
-    }
 }
 
 impl<'f> Shelf<'f> {
@@ -81,42 +68,39 @@ impl<'f> Shelf<'f> {
         Ok(match place {
             Place::Folder(folder) => Self::Masters(fleet, folder.clone()),
             Place::Bucket { bucket, path } => {
-                let prefix = if path.is_empty() { String::new() } else { format!("{path}/") };
-                Self::Bucket(
-                    Bucket::new(&fleet.inventory, bucket, fleet.timeouts.wait)?.into(),
-                    prefix,
-                    place.to_string(),
-                )
+                let bucket = Bucket::new(&fleet.inventory, bucket, fleet.timeouts.wait)?.into();
+                Self::Bucket { bucket, prefix: backups::key_prefix(path), url: place.to_string() }
             }
         })
     }
 
-    pub fn path_of(&self, Stored { name, master, .. }: &Stored) -> String {
-        match self {
+    pub fn stored(&self, name: Name, size: u64, master: Option<usize>) -> Stored {
+        let path = match self {
             Self::Local(folder) => folder.join(name.to_string()).display().to_string(),
-            Self::Bucket(_, _, url) => format!("{url}/{name}"),
+            Self::Bucket { url, .. } => format!("{url}/{name}"),
             Self::Masters(fleet, folder) => {
                 format!("{}:{folder}/{name}", master.map_or("", |at| fleet.remotes[at].name()))
             }
-        }
+        };
+        Stored { name, size, master, path }
     }
 
     /// Of every cluster, oldest first.
     pub async fn list(&self) -> Result<Vec<Stored>> {
-        let stored = |(name, size): (String, u64), master| Some(Stored { name: Name::parse(&name)?, size, master });
+        let stored = |name: &str, size, master| Some(self.stored(Name::parse(name)?, size, master));
         let mut all: Vec<_> = match self {
             Self::Local(folder) => {
-                let entries = folder.read_dir().with_context(|| format!("cannot read the folder {self}"))?.flatten();
-                let files = entries
-                    .filter_map(|entry| Some((entry.file_name().into_string().ok()?, entry.metadata().ok()?.len())));
-                files.filter_map(|file| stored(file, None)).collect()
+                let files = folder.read_dir().with_context(|| format!("cannot read the folder {self}"))?.flatten();
+                files.filter_map(|file| stored(file.file_name().to_str()?, file.metadata().ok()?.len(), None)).collect()
             }
-            Self::Bucket(bucket, prefix, _) => {
-                bucket.list(prefix).await?.into_iter().filter_map(|file| stored(file, None)).collect()
+            Self::Bucket { bucket, prefix, .. } => {
+                bucket.list(prefix).await?.iter().filter_map(|(name, size)| stored(name, *size, None)).collect()
             }
             Self::Masters(fleet, folder) => {
-                let files = on_masters(fleet, folder).await?;
-                files.into_iter().filter_map(|(master, file)| stored(file, Some(master))).collect()
+                let listings = listings(fleet, folder).await?;
+                let files = listings.iter().flat_map(|(master, text)| text.lines().map(|line| (*master, line)));
+                let files = files.filter_map(|(master, line)| Some((master, line.split_once(' ')?)));
+                files.filter_map(|(master, (size, name))| stored(name, size.parse().ok()?, Some(master))).collect()
             }
         };
         all.sort();
@@ -127,7 +111,7 @@ impl<'f> Shelf<'f> {
 
     pub async fn fetch(&self, stored: &Stored) -> Result<Home> {
         match (self, stored.master) {
-            (Self::Bucket(bucket, prefix, _), _) => download(bucket, &format!("{prefix}{}", stored.name)).await,
+            (Self::Bucket { bucket, prefix, .. }, _) => download(bucket, &format!("{prefix}{}", stored.name)).await,
             (Self::Masters(fleet, folder), Some(master)) => {
                 let script = script!("backup/send").var("path", format!("{folder}/{}", stored.name));
                 let (mut process, mut copy) = (fleet.remotes[master].start(&script).await?, temporary_file()?);
@@ -137,7 +121,7 @@ impl<'f> Shelf<'f> {
                 }
                 process.output().await.map(|_| Home::Nameless(copy.into()))
             }
-            _ => Ok(Home::Path(self.path_of(stored).into())),
+            _ => Ok(Home::Path(stored.path.clone().into())),
         }
     }
 }
@@ -160,30 +144,19 @@ fn masters(fleet: &Fleet) -> impl Iterator<Item = usize> {
     (0..fleet.remotes.len()).filter(|index| fleet.inventory.hosts[*index].role == Role::Master)
 }
 
-/// Each file's name and size, with its master. One that does not answer is named in a warning.
-async fn on_masters(fleet: &Fleet, folder: &str) -> Result<Vec<(usize, (String, u64))>> {
+/// What list.sh prints on each master. One that does not answer is named in a warning.
+async fn listings(fleet: &Fleet, folder: &str) -> Result<Vec<(usize, String)>> {
     let script = script!("backup/list").var("folder", folder);
-    let answers = fleet.each(masters(fleet), async |index| (index, fleet.remotes[index].read(&script).await)).await;
-    let (mut files, mut has_answer) = (Vec::new(), false);
-    for (index, answer) in answers {
-        match answer {
-            Ok(output) => {
-                has_answer = true;
-                let file =
-                    |line: &str| line.split_once(' ').and_then(|(size, name)| Some((name.into(), size.parse().ok()?)));
-                files.extend(output.lines().filter_map(file).map(|file| (index, file)));
-            }
-            Err(error) => {
-                let message = format!("its backups are left out, and may be newer: {error:#}");
-                fleet.events.emit(Event::Warning { host: Some(fleet.remotes[index].name().into()), message });
-            }
-        }
-    }
-    ensure!(
-        has_answer,
-        crate::base::Problem::new(crate::base::Exit::Unreachable, "connect", "no master could be reached")
-    );
-    Ok(files)
+    let ask = async |index: usize| {
+        let warn = |error: &anyhow::Error| {
+            let message = format!("its backups are left out, and may be newer: {error:#}");
+            fleet.events.emit(Event::Warning { host: Some(fleet.remotes[index].name().into()), message });
+        };
+        Some((index, fleet.remotes[index].read(&script).await.inspect_err(warn).ok()?))
+    };
+    let listings: Vec<_> = fleet.each(masters(fleet), ask).await.into_iter().flatten().collect();
+    ensure!(!listings.is_empty(), Problem::new(Exit::Unreachable, "connect", "no master could be reached"));
+    Ok(listings)
 }
 
 #[cfg(test)]
@@ -191,7 +164,11 @@ mod tests {
     use super::*;
 
     fn stored(day: i64, cluster: &str, id: &str) -> Stored {
-        Stored { name: Name::new(day * 86_400, cluster, id, day % 2 == 0), size: 1, master: None }
+        Shelf::Local("/b".into()).stored(Name::new(day * 86_400, cluster, id, day % 2 == 0), 1, None)
+    }
+
+    fn newest_of<'s>(all: &'s [Stored], cluster: &str) -> Result<&'s Stored, String> {
+        newest(&Shelf::Local("/b".into()), all, cluster).map_err(|error| error.to_string())
     }
 
     #[test]
@@ -201,14 +178,8 @@ mod tests {
             Stored { name: Name { before, ..stored.name }, ..stored }
         };
         let all = [taken(1, None), taken(2, Some(Before::Upgrade)), taken(3, Some(Before::Restore))];
-        let shelf = Shelf::Local("/b".into());
-        assert_eq!(newest(&shelf, &all, "prod", &|one| shelf.path_of(one)).unwrap(), &all[1]);
-        assert!(
-            newest(&shelf, &all[2..], "prod", &|one| shelf.path_of(one))
-                .unwrap_err()
-                .to_string()
-                .contains("only what a restore replaced")
-        );
+        assert_eq!(newest_of(&all, "prod"), Ok(&all[1]));
+        assert!(newest_of(&all[2..], "prod").unwrap_err().contains("only what a restore replaced"));
         assert!(surplus(&all, &all[0].name, 1).is_empty());
     }
 
@@ -229,19 +200,10 @@ mod tests {
 
     #[test]
     fn the_newest_is_not_guessed_among_clusters_of_one_name() {
-        let (shelf, all) =
-            (Shelf::Local("/b".into()), [stored(1, "prod", "a"), stored(2, "prod", "a"), stored(3, "prod", "b")]);
-        assert_eq!(newest(&shelf, &all[..2], "prod", &|one| shelf.path_of(one)).unwrap(), &all[1]);
-        let several = newest(&shelf, &all, "prod", &|one| shelf.path_of(one)).unwrap_err().to_string();
-        assert!(
-            several.contains("several clusters") && several.contains("-prod-a.backup.age, of 1970-01-03"),
-            "{several}"
-        );
-        assert!(
-            newest(&shelf, &all, "test", &|one| shelf.path_of(one))
-                .unwrap_err()
-                .to_string()
-                .contains("no backup of a cluster named test")
-        );
+        let all = [stored(1, "prod", "a"), stored(2, "prod", "a"), stored(3, "prod", "b")];
+        assert_eq!(newest_of(&all[..2], "prod"), Ok(&all[1]));
+        let error = newest_of(&all, "prod").unwrap_err();
+        assert!(error.contains("several clusters") && error.contains("-prod-a.backup.age, of 1970-01-03"), "{error}");
+        assert!(newest_of(&all, "test").unwrap_err().contains("no backup of a cluster named test"));
     }
 }

@@ -1,8 +1,7 @@
 //! Streams a backup from a master through this machine, a piece at a time.
 
-use super::s3::{Bucket, Upload};
-use super::sealing::Sealed;
-use super::{Contents, Writer, database};
+use super::s3::Upload;
+use super::{Contents, Writer, database, sealing};
 use crate::artifacts::archive::Pending;
 use crate::base::{Problem, Progress};
 use crate::cluster::timers::backups::WITHOUT_KEY;
@@ -11,7 +10,6 @@ use crate::kube::{Kube, etcd};
 use anyhow::{Context, Result, bail, ensure};
 use std::cell::RefCell;
 use std::io::{self, Write};
-use std::path::Path;
 use tokio::io::AsyncWriteExt;
 
 pub enum Sink<'b> {
@@ -20,15 +18,7 @@ pub enum Sink<'b> {
     Object(Upload<'b>),
 }
 
-impl<'b> Sink<'b> {
-    pub fn file(path: &Path) -> Result<Self> {
-        Pending::create(path).map(Self::File)
-    }
-
-    pub fn object(bucket: &'b Bucket, key: String) -> Self {
-        Self::Object(bucket.upload(key))
-    }
-
+impl Sink<'_> {
     async fn write(&mut self, bytes: &[u8]) -> Result<()> {
         match self {
             Self::File(pending) => Ok(pending.file.write_all(bytes)?),
@@ -40,7 +30,7 @@ impl<'b> Sink<'b> {
     /// With `outcome` an error, nothing that looks like a backup is left.
     async fn end(self, outcome: Result<u64>) -> Result<u64> {
         match (self, outcome) {
-            (Self::File(pending), Ok(size)) => pending.finish().map(|()| size),
+            (Self::File(pending), Ok(_)) => pending.finish(),
             (Self::StandardOutput(mut out), Ok(size)) => out.flush().await.context(NOT_WRITTEN).map(|()| size),
             (Self::Object(mut upload), outcome) => {
                 let outcome = match outcome {
@@ -73,25 +63,23 @@ impl Write for Outbox<'_> {
     }
 }
 
-/// Returns the backup's size.
-pub async fn take(
-    kube: &Kube,
-    cluster: &ClusterFacts,
-    recipients: &[String],
-    mut sink: Sink<'_>,
-    progress: Progress,
-) -> Result<u64> {
-    let outcome = stream(kube, cluster, recipients, &mut sink, progress).await;
-    sink.end(outcome).await
+/// The backup that is to be taken.
+pub struct Taking<'a> {
+    pub kube: Kube,
+    pub cluster: &'a ClusterFacts,
+    pub recipients: &'a [String],
+    pub progress: Progress,
 }
 
-async fn stream(
-    kube: &Kube,
-    cluster: &ClusterFacts,
-    recipients: &[String],
-    sink: &mut Sink<'_>,
-    progress: Progress,
-) -> Result<u64> {
+impl Taking<'_> {
+    /// Returns the backup's size.
+    pub async fn write_to(&self, mut sink: Sink<'_>) -> Result<u64> {
+        let outcome = stream(self, &mut sink).await;
+        sink.end(outcome).await
+    }
+}
+
+async fn stream(Taking { kube, cluster, recipients, progress }: &Taking<'_>, sink: &mut Sink<'_>) -> Result<u64> {
     let contents = Contents {
         kubernetes: cluster.version,
         cluster_id: cluster.id.clone(),
@@ -117,7 +105,7 @@ async fn stream(
         progress(size.min(total), Some(total));
         sink.write(&bytes).await.context(NOT_WRITTEN)
     };
-    let mut writer = Writer::new(Sealed::new(Outbox(&outbox), recipients)?, &contents, total)?;
+    let mut writer = Writer::new(sealing::seal(Outbox(&outbox), recipients)?, &contents, total)?;
     let (mut next, mut database) = (Some(first), database::Reader::default());
     while let Some(piece) = next {
         database.add(&piece.bytes);
@@ -128,7 +116,7 @@ async fn stream(
     let archive = writer.finish()?;
     // The archive's end is still in the outbox, so what has been sent opens as no backup.
     database.finish().context("etcd's database on this master is damaged, so no backup was written")?;
-    archive.finish()?;
+    sealing::finish(archive)?;
     send().await?;
     Ok(size)
 }

@@ -2,7 +2,7 @@
 
 use super::session::app::App;
 use super::session::flags::InventoryArg;
-use crate::artifacts::{self, Arch, BundleRequest, write_bundle};
+use crate::artifacts::{self, Arch, BundleRequest, Store, write_bundle};
 use crate::base::{Activity, Failure, InStep, Problem, Version, VersionSpec};
 use crate::cluster::network;
 use crate::cluster::timers::backups;
@@ -17,7 +17,6 @@ use clap::Args;
 use serde_json::{Value, json};
 use std::collections::BTreeSet;
 use std::path::PathBuf;
-use std::sync::Arc;
 
 #[derive(Args)]
 pub struct BundleArgs {
@@ -63,26 +62,19 @@ pub async fn bundle(app: &App, args: &BundleArgs) -> Result<(), Failure> {
         arches: args.arch.clone(),
         images: own.into_iter().flat_map(|own| own.images(&spec)).chain(enforcer).chain(args.image.clone()).collect(),
         os_packages: os_packages(&inventory, &os::DEBIAN).into_iter().collect(),
-        timeout: Timeouts::new(app.global.timeout).step,
     };
-    let activity = Arc::new(Activity::start(&app.events, None, "bundle", "gather files and images", Vec::new()));
-    let noting = Arc::downgrade(&activity);
-    let progress = Arc::new(move |name: &str| {
-        noting.upgrade().map_or_else(artifacts::no_progress, |activity| {
-            activity.note(name);
-            activity.progress()
-        })
-    });
-    let written = write_bundle(&inventory, &request, progress).await;
-    let summary = match Arc::into_inner(activity) {
-        Some(activity) => activity.end(written),
-        None => written,
+    let store = Store::new(&inventory, None, Timeouts::new(app.global.timeout).step).in_step("bundle")?;
+    let activity = Activity::start(&app.events, None, "bundle", "gather files and images", Vec::new());
+    let watch = |name: &str| {
+        activity.note(name);
+        activity.progress()
     };
-    let summary = summary.in_step("bundle")?;
+    let written = write_bundle(&store, &inventory, &request, &watch).await;
+    let summary = activity.end(written).in_step("bundle")?;
 
     summary.warnings.iter().for_each(|warning| app.warn(None, warning));
     if let Value::Object(fields) = json!(summary) {
-        fields.into_iter().filter(|(key, _)| key != "warnings").for_each(|(key, value)| app.field(&key, value));
+        fields.into_iter().for_each(|(key, value)| app.field(&key, value));
     }
     let (path, kubernetes, images) = (summary.path, summary.kubernetes, summary.images.len());
     app.remark(format!("Saved {path}, with Kubernetes {kubernetes} and {images} images."));

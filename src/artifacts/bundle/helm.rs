@@ -37,11 +37,8 @@ impl Helm {
         command.args(["template", "--skip-tests", "--values=values", "--kube-version", &kubernetes.to_string()]);
         command.args(["--namespace", &chart.namespace, "--", &chart.name, "./chart.tgz"]);
         let output = tokio::time::timeout(timeout, command.output()).await??;
-        ensure!(
-            output.status.success(),
-            "{}",
-            String::from_utf8_lossy(&output.stderr).lines().next().unwrap_or("helm failed")
-        );
+        let said = String::from_utf8_lossy(&output.stderr);
+        ensure!(output.status.success(), "{}", said.lines().next().unwrap_or("helm failed"));
         Ok(String::from_utf8_lossy(&output.stdout).into_owned())
     }
 }

@@ -30,12 +30,12 @@ pub async fn ask(kubeadm: &Path, version: Version, timeout: Duration) -> Result<
 }
 
 pub fn look_up(version: Version) -> Result<Defaults> {
-    let same_minor = |since: Version| (since.major, since.minor) == (version.major, version.minor);
-    let row = KUBEADM_TAGS.iter().rfind(|row| same_minor(row.since) && row.since <= version).with_context(|| {
+    let row = KUBEADM_TAGS.iter().rfind(|row| version.major == 1 && row.0 == version.minor && row.1 <= version.patch);
+    let &(_, _, coredns, etcd, pause) = row.with_context(|| {
         format!("kbs does not know the images of Kubernetes {version}; make the bundle on Linux, or use a newer kbs")
     })?;
     let own = OF_THE_RELEASE.map(|name| (name.to_owned(), format!("v{version}")));
-    let others = [("coredns", row.coredns), ("pause", row.pause), ("etcd", row.etcd)];
+    let others = [("coredns", coredns), ("pause", pause), ("etcd", etcd)];
     Ok(own.into_iter().chain(others.map(|(name, tag)| (name.into(), tag.into()))).collect())
 }
 

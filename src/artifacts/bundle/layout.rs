@@ -1,7 +1,8 @@
-//! Writes images as an OCI layout in a tar.
+//! Images as an OCI layout in a tar.
 
 use crate::artifacts::Blob;
-use crate::artifacts::archive::{END, Writer, header, padding};
+use crate::artifacts::archive::{BLOCK, END, Writer, header, padding};
+use crate::artifacts::cache::Cache;
 use crate::artifacts::registry::Image;
 use anyhow::Result;
 use serde_json::json;
@@ -9,7 +10,8 @@ use std::collections::BTreeMap;
 use std::io::Write;
 use tokio::io::AsyncReadExt;
 
-pub async fn write(out: &mut Writer, images: &[Image]) -> Result<()> {
+/// Adds the tar to the bundle, as its entry `name`.
+pub async fn write(out: &mut Writer<impl Write>, name: &str, images: &[Image], cache: &Cache) -> Result<()> {
     let describe = |image: &Image| {
         json!({
             "mediaType": image.media_type,
@@ -23,30 +25,30 @@ pub async fn write(out: &mut Writer, images: &[Image]) -> Result<()> {
         "mediaType": oci_client::manifest::OCI_IMAGE_INDEX_MEDIA_TYPE,
         "manifests": images.iter().map(describe).collect::<Vec<_>>(),
     });
+    let mut files = Vec::new();
     for (name, document) in [("oci-layout", json!({"imageLayoutVersion": "1.0.0"})), ("index.json", index)] {
-        let bytes = serde_json::to_vec(&document)?;
-        let size = bytes.len() as u64;
-        out.write_all(&[header(name, size)?.as_bytes(), &bytes[..], padding(size)].concat())?;
+        files.push((name.to_owned(), cache.put(&serde_json::to_vec(&document)?)?));
     }
-    let mut blobs = BTreeMap::new();
-    for image in images {
-        blobs.extend(image.blobs.iter().chain([&image.manifest]).map(|blob| (&blob.sha256, blob)));
-    }
-    for (sha256, blob) in blobs {
-        out.write_all(header(&format!("blobs/sha256/{sha256}"), blob.size)?.as_bytes())?;
+    let blobs = images.iter().flat_map(|image| image.blobs.iter().chain([&image.manifest]));
+    files.extend(BTreeMap::from_iter(blobs.map(|blob| (format!("blobs/sha256/{}", blob.sha256), blob.clone()))));
+
+    let sizes = files.iter().map(|(_, blob)| blob.size + (BLOCK + padding(blob.size).len()) as u64);
+    out.begin(name, sizes.sum::<u64>() + END.len() as u64)?;
+    for (name, blob) in &files {
+        out.write(header(name, blob.size)?.as_bytes())?;
         copy(blob, out).await?;
-        out.write_all(padding(blob.size))?;
+        out.write(padding(blob.size))?;
     }
-    Ok(out.write_all(&END)?)
+    Ok(out.write(&END)?)
 }
 
 /// Yields between pieces, so that Ctrl-C is heard.
-pub async fn copy(blob: &Blob, out: &mut Writer) -> Result<()> {
+pub async fn copy(blob: &Blob, out: &mut Writer<impl Write>) -> Result<()> {
     let (mut reader, mut buffer, mut copied) = (blob.open().await?, vec![0; 1 << 20], 0);
     while copied < blob.size {
         let count = reader.read(&mut buffer).await?;
         anyhow::ensure!(count > 0, "a file in the cache changed while it was read; run this again");
-        out.write_all(&buffer[..count])?;
+        out.write(&buffer[..count])?;
         copied += count as u64;
     }
     Ok(())

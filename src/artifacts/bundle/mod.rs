@@ -11,13 +11,11 @@ use super::catalog::{shown, without_credentials};
 use super::chart::RemoteChart;
 use super::{Arch, Artifact, Blob};
 use crate::base::{Version, sha256};
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result};
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
 use std::path::Path;
 
-#[cfg(test)]
-pub(super) use write::write_from;
 pub use write::{BundleRequest, BundleSummary, write_bundle};
 
 const FORMAT: Format = Format { kind: "bundle", version: 1 };
@@ -33,7 +31,7 @@ struct Index {
 }
 
 fn file_entry(artifact: &Artifact) -> String {
-    format!("files/{}/{}-{}", artifact.arch, artifact.component.as_str(), artifact.version)
+    format!("files/{}/{}-{}", artifact.arch, artifact.component, artifact.version)
 }
 
 /// Hashed, since a URL may be long or hold a token. A changed password still finds the entry.
@@ -90,12 +88,11 @@ impl Bundle {
     }
 
     fn entry(&self, name: &str, what: &str) -> Result<Blob> {
-        self.entries.get(name).cloned().ok_or_else(|| {
-            anyhow!(
-                "the bundle, made for Kubernetes {} on {}, does not hold {what}; \
-                 run `kbs bundle` again with this inventory, and --arch for each kind of host",
-                self.kubernetes,
-                self.index.arches.join(" and "),
+        let (kubernetes, arches) = (self.kubernetes, self.index.arches.join(" and "));
+        self.entries.get(name).cloned().with_context(|| {
+            format!(
+                "the bundle, made for Kubernetes {kubernetes} on {arches}, does not hold {what}; \
+                 run `kbs bundle` again with this inventory, and --arch for each kind of host"
             )
         })
     }

@@ -2,11 +2,11 @@
 
 use super::helm::Helm;
 use super::{FORMAT, INDEX, Index, chart_entry, file_entry, images_entry, kubeadm, layout, needs, text_entry};
-use crate::artifacts::archive::Writer;
+use crate::artifacts::archive::{Pending, Writer};
 use crate::artifacts::catalog::shown;
 use crate::artifacts::chart::RemoteChart;
-use crate::artifacts::registry::{Image, Source, full_name, parse_reference};
-use crate::artifacts::{Arch, Artifact, Blob, Component, Store, versions};
+use crate::artifacts::registry::{Image, Source, full_name};
+use crate::artifacts::{Arch, Artifact, Blob, Component, Home, Store, versions};
 use crate::base::{Problem, Progress, Version, VersionSpec};
 use crate::inventory::{ChartSource, Inventory, Manifest};
 use anyhow::{Context, Result};
@@ -14,13 +14,11 @@ use futures_util::{StreamExt, TryStreamExt, stream};
 use serde::Serialize;
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
-use std::sync::Arc;
-use std::time::Duration;
 
 const DOWNLOADS_AT_ONCE: usize = 4;
 
 /// Given a download's name, returns what to tell of its progress.
-type Watch = Arc<dyn Fn(&str) -> Progress + Send + Sync>;
+type Watch<'a> = &'a (dyn Fn(&str) -> Progress + Sync);
 
 #[derive(Clone, Debug)]
 pub struct BundleRequest {
@@ -31,7 +29,6 @@ pub struct BundleRequest {
     pub images: Vec<String>,
     /// What the bundle names, but cannot hold.
     pub os_packages: Vec<String>,
-    pub timeout: Duration,
 }
 
 #[derive(Clone, Debug, Default, Serialize)]
@@ -46,23 +43,20 @@ pub struct BundleSummary {
     pub images: BTreeSet<String>,
     pub os_packages: Vec<String>,
     /// What the bundle may lack, and what to do about it.
+    #[serde(skip)]
     pub warnings: Vec<String>,
 }
 
-pub async fn write_bundle(inventory: &Inventory, request: &BundleRequest, progress: Watch) -> Result<BundleSummary> {
-    write_from(&Store::new(inventory, None, request.timeout)?, inventory, request, progress).await
-}
-
-pub async fn write_from(
+pub async fn write_bundle(
     store: &Store,
     inventory: &Inventory,
     request: &BundleRequest,
-    watch: Watch,
+    watch: Watch<'_>,
 ) -> Result<BundleSummary> {
     // Mistakes in the request come to light before any download.
-    let images = request.images.iter().map(|image| Ok(full_name(&parse_reference(image)?)));
-    let images = images.collect::<Result<_>>().map_err(usage)?;
-    let out = Writer::create(&request.path, FORMAT).map_err(usage)?;
+    let usage = |error: anyhow::Error| Problem::usage("bundle", format!("{error:#}"));
+    let images = request.images.iter().map(|image| full_name(image)).collect::<Result<_>>().map_err(usage)?;
+    let out = Pending::create(&request.path).map_err(usage)?;
     let arches = BTreeSet::from_iter(request.arches.iter().copied());
     let summary = BundleSummary {
         path: request.path.display().to_string(),
@@ -72,17 +66,13 @@ pub async fn write_from(
         os_packages: request.os_packages.clone(),
         ..BundleSummary::default()
     };
-    let mut gatherer = Gatherer { store, inventory, watch, summary, entries: BTreeMap::new(), images: BTreeMap::new() };
+    let mut gatherer = Gatherer { store, inventory, watch, summary, entries: BTreeMap::new() };
     gatherer.manifests().await?;
     gatherer.files().await?;
     gatherer.charts().await?;
     gatherer.kubeadm_images().await?;
-    gatherer.pull_images().await?;
-    gatherer.save(out).await.with_context(|| format!("cannot write {}", request.path.display()))
-}
-
-fn usage(error: anyhow::Error) -> Problem {
-    Problem::usage("bundle", format!("{error:#}"))
+    let images = gatherer.pull_images().await?;
+    gatherer.save(out, images).await.with_context(|| format!("cannot write {}", request.path.display()))
 }
 
 async fn together<T>(downloads: Vec<impl Future<Output = Result<T>>>) -> Result<Vec<T>> {
@@ -92,13 +82,16 @@ async fn together<T>(downloads: Vec<impl Future<Output = Result<T>>>) -> Result<
 struct Gatherer<'a> {
     store: &'a Store,
     inventory: &'a Inventory,
-    watch: Watch,
+    watch: Watch<'a>,
     summary: BundleSummary,
     entries: BTreeMap<String, Blob>,
-    images: BTreeMap<Arch, Vec<Image>>,
 }
 
 impl Gatherer<'_> {
+    fn warn(&mut self, message: String) {
+        self.summary.warnings.push(message);
+    }
+
     async fn manifests(&mut self) -> Result<()> {
         for manifest in self.inventory.network.manifest.iter().chain(&self.inventory.manifests).cloned() {
             let (name, text) = match manifest {
@@ -117,9 +110,9 @@ impl Gatherer<'_> {
 
     fn add_images(&mut self, source: &str, manifest: &str) -> Result<()> {
         for image in needs::images_in(manifest)? {
-            match parse_reference(&image) {
-                Ok(reference) => _ = self.summary.images.insert(full_name(&reference)),
-                Err(error) => self.summary.warnings.push(format!("an image in {source} is left out: {error}")),
+            match full_name(&image) {
+                Ok(name) => _ = self.summary.images.insert(name),
+                Err(error) => self.warn(format!("an image in {source} is left out: {error}")),
             }
         }
         Ok(())
@@ -137,9 +130,7 @@ impl Gatherer<'_> {
                 Err(error) => Err(anyhow::anyhow!("Helm cannot run here: {error:#}")),
             };
             if let Err(error) = rendered.and_then(|text| self.add_images(&name, &text)) {
-                self.summary
-                    .warnings
-                    .push(format!("the images of {name} are not known ({error:#}); name each with --image"));
+                self.warn(format!("the images of {name} are not known ({error:#}); name each with --image"));
             }
             if let ChartSource::Remote { repo, chart, version } = &wanted.source {
                 let remote = RemoteChart::new(repo, chart, version);
@@ -173,7 +164,7 @@ impl Gatherer<'_> {
             Ok(defaults) => defaults,
             Err(cause) => {
                 let cause = format!("kubeadm could not be run to list its images ({cause:#})");
-                self.summary.warnings.push(format!(
+                self.warn(format!(
                     "{cause}, so the tags of etcd, CoreDNS and pause come from a table in kbs; \
                      compare them with `kubeadm config images list` on a host"
                 ));
@@ -182,7 +173,7 @@ impl Gatherer<'_> {
         };
         let images = kubeadm::images(&defaults, self.inventory);
         for image in &images {
-            self.summary.images.insert(full_name(&parse_reference(image)?));
+            self.summary.images.insert(full_name(image)?);
         }
         if let Some(version) = kubeadm::etcd_version(&images) {
             self.etcd_tools(version).await;
@@ -202,7 +193,7 @@ impl Gatherer<'_> {
 
     async fn ask_kubeadm(&self) -> Result<kubeadm::Defaults> {
         let blob = self.own_program(Component::Kubeadm, self.summary.kubernetes).await?;
-        let crate::artifacts::Home::Path(path) = &blob.home else { anyhow::bail!("kubeadm is not in the cache") };
+        let Home::Path(path) = &blob.home else { anyhow::bail!("kubeadm is not in the cache") };
         kubeadm::ask(path, self.summary.kubernetes, self.store.timeout).await
     }
 
@@ -212,43 +203,41 @@ impl Gatherer<'_> {
             let artifact = Artifact { component: Component::Etcd, version, arch };
             match self.file(&artifact, None).await {
                 Ok(blob) => self.add_file(&artifact, blob),
-                Err(error) => self
-                    .summary
-                    .warnings
-                    .push(format!("{artifact}, which `kbs restore` may need, is left out: {error:#}")),
+                Err(error) => self.warn(format!("{artifact}, which `kbs restore` may need, is left out: {error:#}")),
             }
         }
     }
 
-    async fn pull_images(&mut self) -> Result<()> {
+    async fn pull_images(&self) -> Result<Vec<(Arch, Vec<Image>)>> {
+        let mut all = Vec::new();
         for &arch in &self.summary.arches {
-            let pulled = together(self.summary.images.iter().map(|name| self.image(name, arch)).collect()).await?;
-            self.images.insert(arch, pulled);
+            all.push((arch, together(self.summary.images.iter().map(|name| self.image(name, arch)).collect()).await?));
         }
-        Ok(())
+        Ok(all)
     }
 
     async fn image(&self, name: &str, arch: Arch) -> Result<Image> {
         let progress = (self.watch)(&format!("{name} for {arch}"));
-        Source::new(self.store, &parse_reference(name)?).await?.image(arch, &progress).await
+        Source::new(self.store, name).await?.image(arch, &progress).await
     }
 
-    async fn save(self, mut out: Writer) -> Result<BundleSummary> {
+    async fn save(self, mut pending: Pending, images: Vec<(Arch, Vec<Image>)>) -> Result<BundleSummary> {
         let index = Index {
             kubernetes: self.summary.kubernetes.to_string(),
             arches: self.summary.arches.iter().map(Arch::to_string).collect(),
             images: self.summary.images.iter().cloned().collect(),
             os_packages: self.summary.os_packages.clone(),
         };
+        let mut out = Writer::new(&mut pending.file, FORMAT)?;
         out.add(INDEX, &serde_json::to_vec_pretty(&index)?)?;
         for (name, blob) in &self.entries {
-            out.begin(name)?;
+            out.begin(name, blob.size)?;
             layout::copy(blob, &mut out).await?;
         }
-        for (&arch, images) in &self.images {
-            out.begin(&images_entry(arch))?;
-            layout::write(&mut out, images).await?;
+        for (arch, images) in images {
+            layout::write(&mut out, &images_entry(arch), &images, self.store.cache().await?).await?;
         }
-        Ok(BundleSummary { size: out.finish()?, ..self.summary })
+        out.finish()?;
+        Ok(BundleSummary { size: pending.finish()?, ..self.summary })
     }
 }

@@ -7,7 +7,7 @@ mod staying;
 pub use staying::Edition;
 
 use super::catalog::shown;
-use super::registry::{NotServed, Source, parse_reference};
+use super::registry::{NotServed, Source};
 use super::{Blob, Store, mirrored, no_progress};
 use crate::base::Version;
 use crate::inventory::{Chart, ChartSource};
@@ -51,31 +51,23 @@ impl Store {
         self.bundle.as_ref().is_some_and(|bundle| bundle.chart(&RemoteChart::new(repo, chart, version)).is_ok())
     }
 
-    async fn package(&self, chart: &Chart) -> Result<Blob> {
-        let pinned = chart.sha256.as_deref();
-        match &chart.source {
+    async fn package(&self, wanted: &Chart) -> Result<Blob> {
+        let remote = match &wanted.source {
+            ChartSource::Remote { repo, chart, version } => RemoteChart::new(repo, chart, version),
             ChartSource::Local(path) => {
                 let packed = pack::pack(path).with_context(|| format!("cannot read the chart {}", path.display()))?;
-                self.cache().await?.put(&packed)
+                return self.cache().await?.put(&packed);
             }
-            ChartSource::Remote { repo, chart, version } => {
-                let remote = RemoteChart::new(repo, chart, version);
-                match &self.bundle {
-                    Some(bundle) => bundle.chart(&remote),
-                    None => self
-                        .remote_chart(remote, pinned)
-                        .await
-                        .with_context(|| format!("cannot get the chart {remote}")),
-                }
-            }
+        };
+        let failed = || format!("cannot get the chart {remote}");
+        match &self.bundle {
+            Some(bundle) => bundle.chart(&remote),
+            None => self.remote_chart(remote, wanted.sha256.as_deref()).await.with_context(failed),
         }
     }
 
-    async fn remote_chart(
-        &self,
-        RemoteChart { repo, chart, version }: RemoteChart<'_>,
-        pinned: Option<&str>,
-    ) -> Result<Blob> {
+    async fn remote_chart(&self, remote: RemoteChart<'_>, pinned: Option<&str>) -> Result<Blob> {
+        let RemoteChart { repo, chart, version } = remote;
         let Some(repo) = repo.map(|repo| repo.trim_end_matches('/')) else {
             return self.chart_at(chart, version, pinned).await;
         };
@@ -99,13 +91,13 @@ impl Store {
         let Some(name) = url.strip_prefix("oci://") else {
             return self.download(&mirrored(url, self.mirror.as_deref()), sha256, &no_progress()).await;
         };
-        let source = Source::new(self, &parse_reference(name)?).await?;
+        let source = Source::new(self, name).await?;
         if name.rsplit('/').next().is_some_and(|last| last.contains(':')) {
             return source.chart().await;
         }
         // A tag cannot hold the `+` of a version, so Helm writes `_`.
         let pull = async |version: &str| {
-            Source::new(self, &parse_reference(&format!("{name}:{}", version.replace('+', "_")))?).await?.chart().await
+            Source::new(self, &format!("{name}:{}", version.replace('+', "_"))).await?.chart().await
         };
         // A login may have the right to pull and not to list. The list only finds a tag that is spelt otherwise.
         let missing = match version.filter(|version| is_exact(version)) {
@@ -115,7 +107,7 @@ impl Store {
             },
             None => None,
         };
-        let tags = source.tags(self).await.map_err(|error| missing.unwrap_or(error))?;
+        let tags = source.tags().await.map_err(|error| missing.unwrap_or(error))?;
         let versions: Vec<_> = tags.iter().map(|tag| tag.replace('_', "+")).collect();
         pull(index::choose(&versions, |version| version, version)?).await
     }

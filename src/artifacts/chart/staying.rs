@@ -48,7 +48,7 @@ impl Store {
             return self.chart(chart).await;
         };
         let stays =
-            || format!("the release {} stays at {}; give it a `version` to change that", chart.name, running.version);
+            format!("the release {} stays at {}; give it a `version` to change that", chart.name, running.version);
         match self.chart(&pinned).await {
             Ok(package) => Ok(package),
             // A checksum names one version by itself.
@@ -57,15 +57,11 @@ impl Store {
             Err(_) if self.has_bundle() => {
                 let package = self.chart(chart).await?;
                 let bundled = Edition::of(&package).with_context(|| format!("cannot read the chart {}", chart.name))?;
-                ensure!(
-                    bundled == *running,
-                    "the bundle holds {}, and {}. Then run `kbs bundle` again",
-                    bundled.version,
-                    stays()
-                );
+                let held = &bundled.version;
+                ensure!(bundled == *running, "the bundle holds {held}, and {stays}. Then run `kbs bundle` again");
                 Ok(package)
             }
-            Err(error) => Err(error.context(stays())),
+            Err(error) => Err(error.context(stays)),
         }
     }
 }
@@ -73,21 +69,18 @@ impl Store {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use std::time::Duration;
+    use crate::artifacts::{archive, cache::Cache};
 
-    #[tokio::test]
-    async fn an_archive_names_its_own_version_and_not_a_subcharts() {
-        let folder = tempfile::tempdir().unwrap();
+    #[test]
+    fn an_archive_names_its_own_version_and_not_a_subcharts() {
         let mut tar = tar::Builder::new(flate2::write::GzEncoder::new(Vec::new(), Default::default()));
         for (path, text) in
             [("web/charts/db/Chart.yaml", "version: 9.0.0"), ("web/Chart.yaml", "name: web\nversion: 1.2.0")]
         {
-            let mut header = crate::artifacts::archive::header("chart", text.len() as u64).unwrap();
+            let mut header = archive::header("chart", text.len() as u64).unwrap();
             tar.append_data(&mut header, path, text.as_bytes()).unwrap();
         }
-        let mut store = Store::new(&Default::default(), None, Duration::ZERO).unwrap();
-        store.cache_folder = Some(folder.path().into());
-        let package = store.cache().await.unwrap().put(&tar.into_inner().unwrap().finish().unwrap()).unwrap();
+        let package = Cache::open(None).unwrap().put(&tar.into_inner().unwrap().finish().unwrap()).unwrap();
         assert_eq!(Edition::of(&package).unwrap(), Edition { name: "web".into(), version: "1.2.0".into() });
     }
 }

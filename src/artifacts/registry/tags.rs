@@ -1,12 +1,12 @@
 //! A repository's tags. oci-client hides the header `Link`, by which a registry names its next page.
 
 use super::Source;
-use crate::artifacts::{Store, http};
+use crate::artifacts::http;
 use anyhow::{Context, Result, ensure};
 use oci_client::RegistryOperation;
 use oci_client::secrets::RegistryAuth;
+use reqwest::Url;
 use reqwest::header::LINK;
-use reqwest::{Client, Url};
 use serde::Deserialize;
 use std::collections::BTreeSet;
 
@@ -22,12 +22,11 @@ fn next_link(header: &str) -> Option<&str> {
 }
 
 impl Source<'_> {
-    pub async fn tags(&self, store: &Store) -> Result<BTreeSet<String>> {
-        self.all_pages(store).await.with_context(|| format!("cannot list its versions at {}", self.host))
+    pub async fn tags(&self) -> Result<BTreeSet<String>> {
+        self.all_pages().await.with_context(|| format!("cannot list its versions at {}", self.host))
     }
 
-    async fn all_pages(&self, store: &Store) -> Result<BTreeSet<String>> {
-        let client = http::client(store.proxy.as_ref(), store.registry.ca.as_deref(), store.timeout)?;
+    async fn all_pages(&self) -> Result<BTreeSet<String>> {
         let (registry, repository) = (self.reference.resolve_registry(), self.reference.repository());
         let mut first = Url::parse(&format!("{}://{registry}/v2/{repository}/tags/list", self.scheme))?;
         first.set_query(self.reference.namespace().map(|origin| format!("ns={origin}")).as_deref());
@@ -36,16 +35,16 @@ impl Source<'_> {
             // Each request carries the login.
             ensure!(url.origin() == first.origin(), "the list goes on at another server; give an exact `version`");
             ensure!(seen.insert(url.clone()), "its pages form a loop; give an exact `version`");
-            let (page, link) = http::retrying(|| self.page(&client, &url)).await?;
+            let (page, link) = http::retrying(|| self.page(&url)).await?;
             tags.extend(page.tags.into_iter().flatten());
             next = link.map(|link| url.join(&link)).transpose().context("the link to its next page is no URL")?;
         }
         Ok(tags)
     }
 
-    async fn page(&self, client: &Client, url: &Url) -> Result<(Page, Option<String>)> {
+    async fn page(&self, url: &Url) -> Result<(Page, Option<String>)> {
         let token = self.client.auth(&self.reference, &self.auth, RegistryOperation::Pull).await;
-        let request = client.get(url.clone());
+        let request = self.store.client().await?.get(url.clone());
         let request = match (token.map_err(|error| self.explain(error))?, &self.auth) {
             (Some(token), _) => request.bearer_auth(token),
             (None, RegistryAuth::Basic(name, password)) => request.basic_auth(name, Some(password)),

@@ -43,11 +43,11 @@ async fn stocked_site(kubeadm: &str) -> Site {
 
 fn request(site: &Site, arches: &[Arch], image: &str) -> BundleRequest {
     let (path, os_packages) = (site.folder.path().join("site.bundle"), vec!["haproxy".into()]);
-    BundleRequest { path, arches: arches.into(), images: vec![image.into()], os_packages, timeout: TIMEOUT }
+    BundleRequest { path, arches: arches.into(), images: vec![image.into()], os_packages }
 }
 
 async fn write(site: &Site, request: &BundleRequest) -> anyhow::Result<BundleSummary> {
-    bundle::write_from(&site.store(), &site.inventory, request, Arc::new(|_| no_progress())).await
+    write_bundle(&site.store(), &site.inventory, request, &|_| no_progress()).await
 }
 
 fn untar(bytes: &[u8]) -> BTreeMap<String, String> {

@@ -34,10 +34,7 @@ async fn a_corrupt_download_is_refused_and_not_kept() {
 async fn a_corrupt_cache_entry_and_a_broken_connection_are_downloaded_again() {
     let site = Site::new().await;
     let path = site.publish(&KUBELET, "kubelet");
-    let crate::artifacts::Home::Path(cached) = site.store().file(&KUBELET, None, no_progress()).await.unwrap().home
-    else {
-        panic!()
-    };
+    let Home::Path(cached) = site.store().file(&KUBELET, None, no_progress()).await.unwrap().home else { panic!() };
     fs::write(cached, "garbage").unwrap();
     site.server.state().cut_once.push(path.clone());
     assert_eq!(read(site.store().file(&KUBELET, None, no_progress()).await).await, b"kubelet");

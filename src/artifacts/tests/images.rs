@@ -1,10 +1,10 @@
 use super::server::{Login, PASSWORD};
 use super::*;
-use crate::artifacts::registry::{Image, Source, parse_reference};
+use crate::artifacts::registry::{Image, Source};
 use crate::inventory::Credentials;
 
 async fn pull(site: &Site, name: &str, arch: Arch) -> anyhow::Result<Image> {
-    Source::new(&site.store(), &parse_reference(name)?).await?.image(arch, &no_progress()).await
+    Source::new(&site.store(), name).await?.image(arch, &no_progress()).await
 }
 
 pub(super) fn log_in(site: &mut Site, host: String, password: &str) {

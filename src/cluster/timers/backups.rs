@@ -24,7 +24,6 @@ use crate::model::{Machine, World};
 use crate::remote::{Script, script};
 use attempt::attempted;
 use schedule::{SCHEDULE, is_asked_for, is_by_default};
-use serde_json::Value;
 
 const TIMER: Timer = Timer { name: "backup", part: "backup-timer", description: "Back up the cluster" };
 /// Notes in kbs's ConfigMap.
@@ -51,6 +50,11 @@ pub const KEYS: [&str; 8] = [
 pub const WITHOUT_KEY: &str = "is not on this master, and a backup without it would not restore. Put it there. If it must \
     stay away, save etcd alone with `etcdctl snapshot save`";
 
+/// What starts the key of each backup under a bucket's `path`.
+pub fn key_prefix(path: &str) -> String {
+    if path.is_empty() { String::new() } else { format!("{path}/") }
+}
+
 fn in_bucket(script: Script, bucket: &str, path: &str, s3: Option<&S3>) -> Script {
     let url = s3.and_then(|s3| reqwest::Url::parse(&s3.endpoint).ok());
     let url = url.as_ref();
@@ -59,7 +63,7 @@ fn in_bucket(script: Script, bucket: &str, path: &str, s3: Option<&S3>) -> Scrip
         .var("s3_scheme", url.map_or("", |url| url.scheme()))
         .var("s3_host", url.map_or("", |url| url.authority()))
         .var("s3_bucket", format!("{}/{bucket}", url.map_or("", |url| url.path().trim_end_matches('/'))))
-        .var("s3_prefix", if path.is_empty() { String::new() } else { format!("{path}/") })
+        .var("s3_prefix", key_prefix(path))
         .var("s3_region", s3.map_or("", |s3| &s3.region))
         .var("access_key", s3.map_or("", |s3| s3.access_key.expose()))
         .var("secret_key", s3.map_or("", |s3| s3.secret_key.expose()))
@@ -110,20 +114,12 @@ pub fn taking(world: &World, machine: &Machine, schedule: &Schedule, place: &Pla
 }
 
 /// Takes the backup that comes before a command. With no `cluster_id`, etcd's data tells it.
-fn saving(
-    world: &World,
-    machine: &Machine,
-    before: Before,
-    cluster_id: &str,
-    version: &str,
-    [cluster, kubelet, proxy, settings]: [Value; 4],
-) -> Script {
+fn saving(world: &World, machine: &Machine, before: Before, cluster_id: &str) -> Script {
     let wanted = Schedule::wanted(world);
-    let schedule = Schedule {
-        recipients: wanted.recipients,
-        own_folder: wanted.own_folder || wanted.to != FOLDER,
-        ..Schedule::default()
-    };
+    let own_folder = wanted.own_folder || wanted.to != FOLDER;
+    let schedule = Schedule { recipients: wanted.recipients, own_folder, ..Schedule::default() };
+    let library = library(world, machine, &schedule, &Place::Folder(FOLDER.into()));
+    let (version, [cluster, kubelet, proxy, settings]) = before::described(world, machine);
     let save = script!("cluster/backups/before")
         .var("before", before.command())
         .flag("is_first", before::is_first_try(world, before))
@@ -135,10 +131,11 @@ fn saving(
         .var("kubelet_config", kubelet)
         .var("proxy_config", proxy)
         .var("settings", settings);
-    let steps = [packing(), script!("kube/snapshot-lib"), script!("kube/shared-paths"), save];
-    steps
-        .into_iter()
-        .fold(library(world, machine, &schedule, &Place::Folder(FOLDER.into())), Script::then)
+    library
+        .then(packing())
+        .then(script!("kube/snapshot-lib"))
+        .then(script!("kube/shared-paths"))
+        .then(save)
         .named("save")
 }
 
@@ -183,10 +180,8 @@ pub fn before_leaving(world: &World, leaving: &[String], staying: &[&Machine]) -
 /// Restored data knows nothing of the backups since. Told of them, no timer takes a new `latest` before its time.
 pub fn notes_after_a_restore(world: &World) -> Vec<(String, String)> {
     let newest = stock::newest(world).filter(|_| Schedule::noted(world.cluster).folder() == Some(FOLDER));
-    newest
-        .into_iter()
-        .flat_map(|(time, master)| [(BY.into(), master.name.clone()), (LAST.into(), time.to_string())])
-        .collect()
+    let Some((time, master)) = newest else { return Vec::new() };
+    vec![(BY.into(), master.name.clone()), (LAST.into(), time.to_string())]
 }
 
 /// Whether kbs's own folders have lost their backups, as with a master that was reinstalled.
@@ -256,7 +251,7 @@ pub fn add(plan: &mut Plan, world: &World, masters: &[Placed], may_reschedule: b
             _ => Vec::from_iter(is_new.then_some(note)),
         };
         let mut end = *last;
-        steps.into_iter().for_each(|step| _ = plan.chain(&mut end, step.after(start)));
+        plan.chain_all(&mut end, steps.into_iter().map(|step| step.after(start)));
         noted = end.filter(|_| is_new && must_work);
     }
     for (machine, last) in prepared {
@@ -268,7 +263,7 @@ pub fn add(plan: &mut Plan, world: &World, masters: &[Placed], may_reschedule: b
         let replaces_one = !wanted.own_folder && machine.facts.is_active(super::UNITS[1]);
         let check = place.as_ref().filter(|_| must_work || replaces_one);
         let check = check.map(|place| library(world, machine, &wanted, place).then(script!("cluster/backups/check")));
-        TIMER.step(machine, job, check).map(|step| plan.add(step.needs(last).needs(noted).after(start)));
+        plan.add_some(TIMER.step(machine, job, check).map(|step| step.after(start)), last.into_iter().chain(noted));
     }
     if start.is_some_and(|start| start + 1 == plan.steps.len()) {
         plan.steps.pop();

@@ -4,7 +4,7 @@ pub mod backups;
 pub mod renewal;
 
 use crate::base::HEADER;
-use crate::graph::converge::gap;
+use crate::graph::converge::converge;
 use crate::graph::{File, Part, Step, template};
 use crate::model::Machine;
 use crate::remote::{Script, script};
@@ -32,17 +32,14 @@ impl Timer {
         let Self { name, part, description } = self;
         let (timer, program) = (format!("kbs-{name}.timer"), format!("/var/lib/kbs/{name}.sh"));
         let files = |Job { script, tick, seconds }: &Job| {
-            let first = tick.min(&60);
+            let (first, units) = (tick.min(&60), format!("/etc/systemd/system/kbs-{name}"));
             vec![
                 File::new(&program, format!("{HEADER}{}", script.text(machine.host))).secret(true),
                 File::new(
-                    format!("/etc/systemd/system/kbs-{name}.service"),
+                    format!("{units}.service"),
                     template!("cluster/timers/job.service", description, program, seconds),
                 ),
-                File::new(
-                    format!("/etc/systemd/system/{timer}"),
-                    template!("cluster/timers/job.timer", description, first, tick),
-                ),
+                File::new(format!("{units}.timer"), template!("cluster/timers/job.timer", description, first, tick)),
             ]
         };
         let part = Part {
@@ -53,7 +50,7 @@ impl Timer {
             fault: job.and_then(|_| machine.facts.unit_fault(&timer)),
             ..Part::default()
         };
-        gap(part, machine.facts, true).map(|gap| Step { diff: None, ..gap.step(machine) })
+        Some(converge(part, machine)?.showing(None))
     }
 }
 

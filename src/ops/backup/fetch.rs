@@ -1,12 +1,12 @@
 //! Finds, fetches and opens the backup that a restore names.
 
-use super::{Location, usage};
+use super::{Location, own_backups, own_shelf, unusable, usage};
 use crate::artifacts::{Blob, Home};
 use crate::backup::sealing::{self, Identities};
-use crate::backup::shelf::{self, Shelf, Stored};
+use crate::backup::shelf::{self, Shelf};
 use crate::backup::{Contents, verify};
 use crate::base::{Activity, Failure, InStep, Problem};
-use crate::cluster::timers::backups::{FOLDER, Name, has_unscheduled_bucket};
+use crate::cluster::timers::backups::{Name, has_unscheduled_bucket};
 use crate::inventory::Place;
 use crate::ops::session::Session;
 use crate::ops::session::app::App;
@@ -15,20 +15,22 @@ use anyhow::Context;
 use std::io::IsTerminal;
 use std::path::{Path, PathBuf};
 
+/// Where the backup is now, and what to call it.
+type Found = (Home, String);
+
 /// The folder and the name in `HOST:/FOLDER/NAME`, as `backup --list` prints it.
 fn on_a_master(path: &Path) -> Option<(String, Name)> {
     let (folder, name) = path.to_str()?.split_once(":/")?.1.rsplit_once('/')?;
     Name::parse(name).filter(|_| !folder.starts_with('/')).map(|name| (format!("/{folder}"), name))
 }
 
-/// Where the backup is now, and what to call it.
-async fn fetched(app: &App, path: &Path) -> Result<(Home, String), Failure> {
+async fn fetched(app: &App, path: &Path) -> Result<Found, Failure> {
     if let Some((folder, name)) = on_a_master(path).filter(|_| !path.exists()) {
         let session = Session::for_backups(app, app.load(&InventoryArg::default())?)?;
         let shelf = Shelf::Masters(&session.fleet, folder);
         let stored = shelf.list().await.in_step("backup")?.into_iter().find(|stored| stored.name == name);
         let stored = stored.ok_or_else(|| usage(format!("{name} is not in {shelf}")))?;
-        return Ok((shelf.fetch(&stored).await.in_step("backup")?, shelf.path_of(&stored)));
+        return Ok((shelf.fetch(&stored).await.in_step("backup")?, stored.path));
     }
     // Before there was `latest`, it named a file.
     let is_latest = path == Path::new("latest") && !path.is_file();
@@ -54,20 +56,14 @@ async fn fetched(app: &App, path: &Path) -> Result<(Home, String), Failure> {
     };
     let shelf = location.shelf(&session)?.ok_or_else(|| usage("that is no folder"))?;
     let is_split = is_latest && has_unscheduled_bucket(&session.inventory().backup);
-    let own = is_split.then(|| Shelf::Masters(&session.fleet, FOLDER.into()));
     let activity = Activity::start(&app.events, None, "fetch", &format!("read the backup from {shelf}"), Vec::new());
-    Ok(activity.end(from_shelf(&session, &location, &shelf, own.as_ref()).await)?)
+    Ok(activity.end(from_shelf(&session, &location, &shelf, is_split).await)?)
 }
 
-/// `own` is kbs's folder, where the scheduled backups may go while `shelf` is a bucket.
-async fn from_shelf(
-    session: &Session<'_>,
-    location: &Location,
-    shelf: &Shelf<'_>,
-    own: Option<&Shelf<'_>>,
-) -> Result<(Home, String), Problem> {
-    let object = match (location, shelf) {
-        (Location::Remote(Place::Bucket { path, .. }), Shelf::Bucket(bucket, ..)) if !path.is_empty() => {
+/// With `is_split`, the scheduled backups may go to kbs's own folder, while `shelf` is a bucket.
+async fn from_shelf(session: &Session<'_>, at: &Location, shelf: &Shelf<'_>, is_split: bool) -> Result<Found, Problem> {
+    let object = match (at, shelf) {
+        (Location::Remote(Place::Bucket { path, .. }), Shelf::Bucket { bucket, .. }) if !path.is_empty() => {
             Some((bucket, path))
         }
         _ => None,
@@ -75,27 +71,20 @@ async fn from_shelf(
     // Reading one object takes no right to list the bucket.
     let is_named = object.is_some_and(|(_, key)| key.rsplit('/').next().and_then(Name::parse).is_some());
     let mut all = if is_named { Vec::new() } else { shelf.list().await.in_step("backup")? };
-    let is_declared =
-        matches!(location, Location::Remote(place) if session.inventory().backup.to.as_ref() == Some(place));
+    let is_declared = matches!(at, Location::Remote(place) if session.inventory().backup.to.as_ref() == Some(place));
     if let Some((bucket, key)) = object.filter(|_| all.is_empty() && !is_declared) {
         return Ok((shelf::download(bucket, key).await.in_step("backup")?, shelf.to_string()));
     }
-    if let Some(own) = own {
-        match own.list().await {
-            Ok(more) => all.extend(more.into_iter().filter(|stored| stored.name.before.is_none())),
-            Err(error) => session.app.warn(None, format!("{own} is left out: {error:#}")),
-        }
+    if is_split {
+        all.extend(own_backups(session).await.into_iter().filter(|stored| stored.name.before.is_none()));
         all.sort();
     }
-    let holder = |stored: &Stored| own.filter(|_| stored.master.is_some()).unwrap_or(shelf);
-    let newest = shelf::newest(shelf, &all, session.inventory().name(), &|stored| holder(stored).path_of(stored));
-    let newest = newest.map_err(|error| usage(format!("{error:#}")))?;
-    let shelf = holder(newest);
-    Ok((shelf.fetch(newest).await.in_step("backup")?, shelf.path_of(newest)))
+    let (newest, own) = (shelf::newest(shelf, &all, session.inventory().name()).map_err(unusable)?, own_shelf(session));
+    let holder = if is_split && newest.master.is_some() { &own } else { shelf };
+    Ok((holder.fetch(newest).await.in_step("backup")?, newest.path.clone()))
 }
 
 pub async fn opened(app: &App, path: &Path, identities: &[PathBuf]) -> Result<(Contents, Blob, String), Failure> {
-    let unusable = |error: anyhow::Error| usage(format!("{error:#}"));
     let identities = Identities::read(identities).map_err(unusable)?;
     let (home, shown) = fetched(app, path).await?;
     app.field("backup", shown.as_str());

@@ -8,12 +8,12 @@ use super::session::app::App;
 use super::session::flags::{Format, InventoryArg};
 use super::session::{Session, git};
 use crate::artifacts::Home;
+use crate::artifacts::archive::Pending;
 use crate::backup::sealing::is_sealed;
 use crate::backup::shelf::{Shelf, Stored, scheduled_folder, surplus};
-use crate::backup::take::{Sink, take};
+use crate::backup::take::{Sink, Taking};
 use crate::base::{Activity, Failure, InStep, Problem, table};
-use crate::cluster::timers::backups::{self, Before, FOLDER, Name, Schedule, short_id};
-use crate::facts::ClusterFacts;
+use crate::cluster::timers::backups::{self, Before, FOLDER, Name, Schedule};
 use crate::inventory::{Place, Role};
 use crate::model::World;
 use anyhow::{Context, Result};
@@ -71,9 +71,7 @@ impl Location {
     pub fn shelf<'s>(&self, session: &'s Session) -> Result<Option<Shelf<'s>>, Problem> {
         match self {
             Self::Folder(folder) => Ok(Some(Shelf::Local(folder.clone()))),
-            Self::Remote(place) => {
-                Shelf::at(&session.fleet, place).map(Some).map_err(|error| usage(format!("{error:#}")))
-            }
+            Self::Remote(place) => Shelf::at(&session.fleet, place).map(Some).map_err(unusable),
             Self::Stream | Self::File(_) => Ok(None),
         }
     }
@@ -81,6 +79,22 @@ impl Location {
 
 pub fn usage(message: impl Into<String>) -> Problem {
     Problem::usage("backup", message)
+}
+
+fn unusable(error: anyhow::Error) -> Problem {
+    usage(format!("{error:#}"))
+}
+
+/// kbs's own folder, which has the backups from before an upgrade wherever the others go.
+fn own_shelf<'s>(session: &'s Session) -> Shelf<'s> {
+    Shelf::Masters(&session.fleet, FOLDER.into())
+}
+
+/// To go beside another shelf's, so a failure is only a warning.
+async fn own_backups(session: &Session<'_>) -> Vec<Stored> {
+    let own = own_shelf(session);
+    let warn = |error: &anyhow::Error| session.app.warn(None, format!("{own} is left out: {error:#}"));
+    own.list().await.inspect_err(warn).unwrap_or_default()
 }
 
 /// Without the identity, only its size tells a backup from an encrypted key or note.
@@ -101,8 +115,9 @@ pub async fn backup(app: &App, args: &BackupArgs) -> Result<(), Failure> {
     if args.list {
         let shelf = shelf.ok_or_else(|| usage("--list takes a folder or s3://BUCKET/PREFIX"))?;
         let is_elsewhere = args.path.is_none() && !matches!(&shelf, Shelf::Masters(_, folder) if folder == FOLDER);
-        return Ok(list(app, &shelf, is_elsewhere.then(|| Shelf::Masters(&session.fleet, FOLDER.into()))).await?);
+        return Ok(list(&session, &shelf, is_elsewhere).await?);
     }
+    let has_recipients = backups::needs_age(session.inventory());
     match &location {
         Location::Stream if app.global.output == Format::Json => {
             Err(usage("-o json and the backup cannot share standard output"))
@@ -110,9 +125,7 @@ pub async fn backup(app: &App, args: &BackupArgs) -> Result<(), Failure> {
         Location::Stream if std::io::stdout().is_terminal() => {
             Err(usage("standard output is a terminal. Send it to a file or a program"))
         }
-        Location::Remote(Place::Bucket { .. })
-            if session.inventory().backup.recipients.as_ref().is_none_or(Vec::is_empty) =>
-        {
+        Location::Remote(Place::Bucket { .. }) if !has_recipients => {
             Err(usage("S3 needs `backup.recipients` in the inventory, since a backup holds every Secret"))
         }
         _ => Ok(()),
@@ -138,8 +151,18 @@ pub async fn backup(app: &App, args: &BackupArgs) -> Result<(), Failure> {
     let host = session.fleet.remotes[cluster.via].name();
     let activity =
         Activity::start(&app.events, Some(host), "backup", "save etcd's snapshot and the cluster's keys", Vec::new());
-    let job = Job { session: &session, world: &world, cluster, schedule: &schedule, activity: &activity };
-    let work = tokio::time::timeout(session.fleet.timeouts.step, job.save(&location, shelf.as_ref()));
+    let kube = session.fleet.kube(cluster.via);
+    let taking = Taking { kube, cluster, recipients: &schedule.recipients, progress: activity.progress() };
+    let work = async {
+        Ok(match (&shelf, &location) {
+            (Some(shelf), _) => shelve(&taking, &world, &schedule, shelf).await.map(|one| (one.path, one.size))?,
+            (_, Location::File(path)) => {
+                (path.display().to_string(), taking.write_to(Sink::File(Pending::create(path)?)).await?)
+            }
+            _ => ("-".into(), taking.write_to(Sink::StandardOutput(tokio::io::stdout())).await?),
+        })
+    };
+    let work = tokio::time::timeout(session.fleet.timeouts.step, work);
     let saved = work.await.context("the snapshot did not arrive in time").flatten();
     let (path, size) = activity.end(saved).in_step("backup")?;
     app.field("path", path.as_str());
@@ -155,86 +178,57 @@ pub async fn backup(app: &App, args: &BackupArgs) -> Result<(), Failure> {
     Ok(())
 }
 
-struct Job<'a> {
-    session: &'a Session<'a>,
-    world: &'a World<'a>,
-    cluster: &'a ClusterFacts,
-    schedule: &'a Schedule,
-    activity: &'a Activity,
-}
-
-impl Job<'_> {
-    /// Returns where the backup is, and its size.
-    async fn save(&self, location: &Location, shelf: Option<&Shelf<'_>>) -> Result<(String, u64)> {
-        let Self { session, world, cluster, schedule, activity } = self;
-        let (kube, master) =
-            (session.fleet.kube(cluster.via), world.machine(cluster.via).context("the master was not reached")?);
-        let into = async |sink| take(&kube, cluster, &schedule.recipients, sink, activity.progress()).await;
-        let name = Name::new(master.facts.time, world.inventory.name(), &cluster.id, !schedule.recipients.is_empty());
-        let Some(shelf) = shelf else {
-            return Ok(match location {
-                Location::File(path) => (path.display().to_string(), into(Sink::file(path)?).await?),
-                _ => ("-".into(), into(Sink::StandardOutput(tokio::io::stdout())).await?),
-            });
-        };
-        let stored = match shelf {
-            Shelf::Local(folder) => {
-                std::fs::create_dir_all(folder).with_context(|| format!("cannot make the folder {shelf}"))?;
-                Stored { size: into(Sink::file(&folder.join(name.to_string()))?).await?, name, master: None }
-            }
-            Shelf::Bucket(bucket, prefix, url) => {
-                let size = into(Sink::object(bucket, format!("{prefix}{name}"))).await?;
-                let declared = &world.inventory.backup;
-                if declared.to.as_ref().is_some_and(|to| to.to_string() == *url) {
-                    // The timers may store elsewhere, with a count and a bound of their own.
-                    if Schedule::noted(world.cluster).folder().is_none() {
-                        kube.note_setting(backups::LAST, &master.facts.time.to_string()).await?;
-                    }
-                    let keep = if schedule.to == *url { schedule.keep } else { declared.keep.unwrap_or(0) };
-                    let all = if keep > 0 { shelf.list().await? } else { Vec::new() };
-                    for old in surplus(&all, &name, keep) {
-                        let failed = || format!("{name} is saved, but the older {old} could not be deleted");
-                        bucket.delete(&format!("{prefix}{old}")).await.with_context(failed)?;
-                    }
+/// Takes the backup under a name of its own.
+async fn shelve(taking: &Taking<'_>, world: &World<'_>, schedule: &Schedule, shelf: &Shelf<'_>) -> Result<Stored> {
+    let Taking { kube, cluster, recipients, .. } = taking;
+    let master = world.machine(cluster.via).context("the master was not reached")?;
+    let name = Name::new(master.facts.time, world.inventory.name(), &cluster.id, !recipients.is_empty());
+    match shelf {
+        Shelf::Local(folder) => {
+            std::fs::create_dir_all(folder).with_context(|| format!("cannot make the folder {shelf}"))?;
+            let size = taking.write_to(Sink::File(Pending::create(&folder.join(name.to_string()))?)).await?;
+            Ok(shelf.stored(name, size, None))
+        }
+        Shelf::Bucket { bucket, prefix, url } => {
+            let size = taking.write_to(Sink::Object(bucket.upload(format!("{prefix}{name}")))).await?;
+            let declared = &world.inventory.backup;
+            if declared.to.as_ref().is_some_and(|to| to.to_string() == *url) {
+                // The timers may store elsewhere, with a count and a bound of their own.
+                if Schedule::noted(world.cluster).folder().is_none() {
+                    kube.note_setting(backups::LAST, &master.facts.time.to_string()).await?;
                 }
-                Stored { name, size, master: None }
+                let keep = if schedule.to == *url { schedule.keep } else { declared.keep.unwrap_or(0) };
+                let all = if keep > 0 { shelf.list().await? } else { Vec::new() };
+                for old in surplus(&all, &name, keep) {
+                    let failed = || format!("{name} is saved, but the older {old} could not be deleted");
+                    bucket.delete(&format!("{prefix}{old}")).await.with_context(failed)?;
+                }
             }
-            Shelf::Masters(_, folder) => {
-                let script = backups::taking(world, master, schedule, &Place::Folder(folder.clone()), false);
-                kube.master().change(&script, &|_| {}).await?;
-                let is_it = |stored: &Stored| {
-                    stored.name.id == short_id(&cluster.id)
-                        && stored.name.before.is_none()
-                        && stored.name.time >= name.time
-                };
-                shelf.list().await?.into_iter().find(is_it).context("the backup is not in its folder")?
-            }
-        };
-        Ok((shelf.path_of(&stored), stored.size))
-    }
-}
-
-/// `own` is kbs's folder, which has the backups from before an upgrade wherever the others go.
-async fn list(app: &App, shelf: &Shelf<'_>, own: Option<Shelf<'_>>) -> Result<(), Problem> {
-    let placed =
-        |shelf: &Shelf, all: Vec<Stored>| Vec::from_iter(all.into_iter().map(|one| (shelf.path_of(&one), one)));
-    let mut all = placed(shelf, shelf.list().await.in_step("backup")?);
-    if let Some(own) = own {
-        match own.list().await {
-            Ok(more) => all.extend(placed(&own, more)),
-            Err(error) => app.warn(None, format!("{own} is left out: {error:#}")),
+            Ok(shelf.stored(name, size, None))
+        }
+        Shelf::Masters(_, folder) => {
+            let script = backups::taking(world, master, schedule, &Place::Folder(folder.clone()), false);
+            kube.master().change(&script, &|_| {}).await?;
+            let is_it = |one: &Stored| one.name.is_periodic_of(&cluster.id) && one.name.time >= name.time;
+            shelf.list().await?.into_iter().find(is_it).context("the backup is not in its folder")
         }
     }
-    all.sort_by(|(_, a), (_, b)| a.cmp(b));
-    let entry = |(path, stored): &(String, Stored)| {
-        let Name { time, cluster, is_sealed, before, .. } = &stored.name;
+}
+
+async fn list(session: &Session<'_>, shelf: &Shelf<'_>, with_own: bool) -> Result<(), Problem> {
+    let (app, mut all) = (session.app, shelf.list().await.in_step("backup")?);
+    if with_own {
+        all.extend(own_backups(session).await);
+        all.sort();
+    }
+    let entry = |Stored { name, size, path, .. }: &Stored| {
         json!({
-            "path": path, "name": stored.name.to_string(), "time": time, "cluster": cluster, "size": stored.size,
-            "encrypted": is_sealed, "before": before.map(Before::command),
+            "path": path, "name": name.to_string(), "time": name.time, "cluster": name.cluster, "size": size,
+            "encrypted": name.is_sealed, "before": name.before.map(Before::command),
         })
     };
     app.field("backups", all.iter().map(entry).collect::<Vec<_>>());
-    let row = |(path, Stored { name, size, .. }): &(String, Stored)| {
+    let row = |Stored { name, size, path, .. }: &Stored| {
         let before = name.before.map_or("-", Before::command);
         vec![name.time.clone(), indicatif::HumanBytes(*size).to_string(), before.into(), path.clone()]
     };

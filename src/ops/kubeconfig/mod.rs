@@ -10,7 +10,7 @@ use super::session::{Session, git};
 use crate::base::{Failure, InStep, Problem, shell_line, shell_word, timestamp, yaml};
 use crate::cluster::security::users::{self, Grant};
 use crate::facts::{API_CERTIFICATE, Certificate, Facts};
-use crate::inventory::{Endpoint, Inventory};
+use crate::inventory::{Endpoint, Host, Inventory, Role};
 use crate::kube::kubeconfig::{ADMIN_CONF, answers, for_operator, with_token};
 use crate::kube::{CONTROL_PLANE, Kube};
 use anyhow::{Context, Result};
@@ -131,10 +131,8 @@ pub async fn build(session: &Session<'_>, facts: &Facts, via: usize, server: Opt
     let tunnel =
         inside.filter(|_| reached.is_none() && server.is_none()).map(|inside| tunnel_line(master.host, &inside));
     let endpoint = reached.unwrap_or(Endpoint { host: "127.0.0.1".into(), port: 6443 });
-    let certified = files
-        .get(API_CERTIFICATE)
-        .and_then(|pem| Certificate::parse(pem.expose()))
-        .is_some_and(|certificate| certificate.covers(&endpoint.host));
+    let certificate = files.get(API_CERTIFICATE).and_then(|pem| Certificate::parse(pem.expose()));
+    let certified = certificate.is_some_and(|certificate| certificate.covers(&endpoint.host));
     let url = server.filter(|url| url.contains("://")).map_or(format!("https://{endpoint}"), Into::into);
     let mut config = for_operator(admin, session.inventory().name(), &url, certified)?;
     id.iter().for_each(|id| entries::mark(&mut config, id));
@@ -151,7 +149,7 @@ pub async fn build(session: &Session<'_>, facts: &Facts, via: usize, server: Opt
     Ok((Entries { config, masters, servers, may_share_ca: session.inventory().certs.is_some() }, tunnel))
 }
 
-fn tunnel_line(host: &crate::inventory::Host, to: &Endpoint) -> String {
+fn tunnel_line(host: &Host, to: &Endpoint) -> String {
     let ssh = &host.settings.ssh;
     let shown = |path: &Option<PathBuf>| path.as_ref().map(|path| path.display().to_string());
     let options = [
@@ -161,12 +159,9 @@ fn tunnel_line(host: &crate::inventory::Host, to: &Endpoint) -> String {
         ("-l", host.user.clone()),
         ("-p", host.port.map(|port| port.to_string())),
     ];
-    let options = options.into_iter().filter_map(|(flag, value)| Some([flag.to_owned(), value?])).flatten();
-    let words = ["ssh", "-N", "-L", &format!("6443:{to}")]
-        .map(String::from)
-        .into_iter()
-        .chain(options)
-        .chain([host.host.clone()]);
+    let mut words = vec!["ssh".into(), "-N".into(), "-L".into(), format!("6443:{to}")];
+    words.extend(options.into_iter().filter_map(|(flag, value)| Some([flag.into(), value?])).flatten());
+    words.push(host.host.clone());
     format!("the API server does not answer from here. The kubeconfig works while this runs:\n{}", shell_line(words))
 }
 
@@ -226,7 +221,7 @@ pub async fn print(app: &App, args: &KubeconfigArgs) -> Result<(), Failure> {
         return Err(Problem::usage("usage", message).into());
     }
     let mut inventory = app.load(&args.source)?;
-    inventory.hosts.retain(|host| host.role == crate::inventory::Role::Master);
+    inventory.hosts.retain(|host| host.role == Role::Master);
     let session = Session::new(app, inventory)?;
     let facts = session.look().await;
     if args.user.is_some() {

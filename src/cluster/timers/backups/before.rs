@@ -2,7 +2,7 @@
 
 use super::attempt::{attempted, tolerate};
 use super::{Before, FOLDER, Name, Schedule, install_age, saving, short_id, stock};
-use crate::base::joined;
+use crate::base::{Version, joined};
 use crate::facts::Key;
 use crate::graph::{Consent, Context, Step, Work};
 use crate::kube::Component;
@@ -32,22 +32,20 @@ impl Work for Save {
             }
             Ok(())
         };
-        match work.await {
-            result if self.is_needed => result,
-            result => {
-                tolerate(cx, result);
-                Ok(())
-            }
+        if self.is_needed {
+            return work.await;
         }
+        tolerate(cx, work.await);
+        Ok(())
     }
 }
 
 /// The version, and the other members of cluster.json that the API would give.
-fn described(world: &World, machine: &Machine) -> (String, [Value; 4]) {
+pub(super) fn described(world: &World, machine: &Machine) -> (Version, [Value; 4]) {
     if let Some(cluster) = world.cluster {
-        let configs = [&cluster.config, &cluster.kubelet_config, &cluster.proxy_config].map(Value::clone);
-        let [config, kubelet, proxy] = configs;
-        return (cluster.version.to_string(), [config, kubelet, proxy, json!(cluster.settings)]);
+        let [config, kubelet, proxy] =
+            [&cluster.config, &cluster.kubelet_config, &cluster.proxy_config].map(Value::clone);
+        return (cluster.version, [config, kubelet, proxy, json!(cluster.settings)]);
     }
     // These only start the first master of a restore. The real ones are in the data.
     let (spec, facts) = (&world.spec, machine.facts);
@@ -59,7 +57,7 @@ fn described(world: &World, machine: &Machine) -> (String, [Value; 4]) {
         }
     }
     let version = facts.api_version().unwrap_or(spec.version);
-    (version.to_string(), [config, spec.kubelet.clone(), spec.proxy.clone(), json!(spec.notes(world.inventory))])
+    (version, [config, spec.kubelet.clone(), spec.proxy.clone(), json!(spec.notes(world.inventory))])
 }
 
 fn erasing<T: std::fmt::Display>(paths: impl IntoIterator<Item = T>) -> Script {
@@ -102,8 +100,7 @@ fn pruning(world: &World, id: &str, source: &str) -> Vec<(usize, Script)> {
 pub fn steps(world: &World, machine: &Machine, before: Before, source: &str, mark: Option<Script>) -> Vec<Step> {
     let recipients = Schedule::wanted(world).recipients;
     let id = stock::cluster_id(world, machine);
-    let (version, parts) = described(world, machine);
-    let script = saving(world, machine, before, id.unwrap_or(""), &version, parts);
+    let script = saving(world, machine, before, id.unwrap_or(""));
     let script = mark.into_iter().fold(script, Script::then);
     let pruning = id.map(|id| pruning(world, id, source)).unwrap_or_default();
     let save = Save { script, pruning, is_needed: before == Before::Upgrade };

@@ -47,14 +47,15 @@ pub fn findings(world: &World, newest: Option<i64>) -> Option<Finding> {
         return Some(Finding::error("Backup", message, "find out what deletes them, and run `kbs backup`"));
     }
     let fix = "fix that, and run `kbs up`, then `kbs backup`. `journalctl -u kbs-backup` on a master has the log";
+    let (to, every) = (&schedule.to, spoken(schedule.every));
     let message = match (is_missed, cluster.noted(ERROR)) {
-        (true, error) => format!(
-            "a backup to {} is due every {}, and {newest}: {}",
-            schedule.to,
-            spoken(schedule.every),
-            error.unwrap_or("no master has said why")
-        ),
-        (false, error) => format!("the last try at a backup to {} failed, and {newest}: {}", schedule.to, error?),
+        (true, error) => {
+            format!(
+                "a backup to {to} is due every {every}, and {newest}: {}",
+                error.unwrap_or("no master has said why")
+            )
+        }
+        (false, error) => format!("the last try at a backup to {to} failed, and {newest}: {}", error?),
     };
     Some(Finding::error_if(is_missed, "Backup", message, fix))
 }
@@ -66,18 +67,14 @@ pub fn exposure(world: &World) -> Option<Finding> {
         return None;
     }
     if schedule.every == 0 {
-        let none = "the cluster has no scheduled backup";
-        return Some(match obstacle(world) {
-            Some(why) => Finding::warning(
-                "Backup",
-                format!("{none}, since kbs can take none: {why}"),
-                "back it up by other means",
-            ),
+        let (why, fix) = match obstacle(world) {
+            Some(why) => (format!(", since kbs can take none: {why}"), "back it up by other means"),
             None if is_by_default(world) && Schedule::wanted(world).every > 0 => {
-                Finding::warning("Backup", none, "run `kbs up`. With no key, it applies `backup: {every: 6h}`")
+                (String::new(), "run `kbs up`. With no key, it applies `backup: {every: 6h}`")
             }
-            None => Finding::warning("Backup", none, "add `backup: {every: 6h}` to the inventory, and run `kbs up`"),
-        });
+            None => (String::new(), "add `backup: {every: 6h}` to the inventory, and run `kbs up`"),
+        };
+        return Some(Finding::warning("Backup", format!("the cluster has no scheduled backup{why}"), fix));
     }
     let folder = schedule.folder()?;
     let mut masters = world.members().filter(|machine| machine.is_master());

@@ -2,9 +2,11 @@
 
 use crate::base::timestamp;
 use std::time::{Duration, UNIX_EPOCH};
+use strum::{EnumIter, IntoEnumIterator, IntoStaticStr};
 
 /// A command that takes a backup before it changes anything.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, EnumIter, IntoStaticStr)]
+#[strum(serialize_all = "lowercase")]
 pub enum Before {
     Upgrade,
     Readdress,
@@ -13,11 +15,7 @@ pub enum Before {
 
 impl Before {
     pub fn command(self) -> &'static str {
-        match self {
-            Self::Upgrade => "upgrade",
-            Self::Readdress => "readdress",
-            Self::Restore => "restore",
-        }
+        self.into()
     }
 }
 
@@ -48,20 +46,19 @@ impl Name {
         let stem = plain.unwrap_or(text).strip_suffix(".backup")?;
         let without =
             |before: Before| Some((stem.strip_suffix(before.command())?.strip_suffix(".before-")?, Some(before)));
-        let (stem, before) =
-            [Before::Upgrade, Before::Readdress, Before::Restore].into_iter().find_map(without).unwrap_or((stem, None));
+        let (stem, before) = Before::iter().find_map(without).unwrap_or((stem, None));
         let (stamp, owner) = stem.split_once('-')?;
         let (cluster, id) = owner.rsplit_once('-')?;
         let [year, month, day, hour, minute, rest] =
             [0..4, 4..6, 6..8, 8..11, 11..13, 13..stamp.len()].map(|at| stamp.get(at));
         let time = format!("{}-{}-{}{}:{}:{}", year?, month?, day?, hour?, minute?, rest?);
-        (stamp.len() == 16 && humantime::parse_rfc3339(&time).is_ok()).then(|| Self {
-            time,
-            cluster: cluster.into(),
-            id: id.into(),
-            before,
-            is_sealed: plain.is_some(),
-        })
+        let is_a_time = stamp.len() == 16 && humantime::parse_rfc3339(&time).is_ok();
+        is_a_time.then(|| Self { time, cluster: cluster.into(), id: id.into(), before, is_sealed: plain.is_some() })
+    }
+
+    /// Whether it is of this cluster, and no command took it before a change.
+    pub fn is_periodic_of(&self, cluster_id: &str) -> bool {
+        self.id == short_id(cluster_id) && self.before.is_none()
     }
 
     /// In seconds since 1970.

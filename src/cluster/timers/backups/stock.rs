@@ -1,6 +1,6 @@
 //! The copies of a cluster that lie on its hosts. The ordinary probe lists them, so that no command has to ask again.
 
-use super::{FOLDER, KEYS, Name, short_id};
+use super::{FOLDER, KEYS, Name};
 use crate::facts::HostFacts;
 use crate::inventory::Role;
 use crate::model::{Machine, World};
@@ -42,10 +42,10 @@ pub fn cluster_id<'a>(world: &World<'a>, machine: &Machine<'a>) -> Option<&'a st
 
 /// The time of the running cluster's newest periodic backup in kbs's own folder, and the master that has it.
 pub fn newest<'w, 'a>(world: &'w World<'a>) -> Option<(i64, &'w Machine<'a>)> {
-    let id = short_id(&world.cluster?.id);
+    let id = &world.cluster?.id;
     let masters = world.machines.iter().filter(|machine| machine.is_master());
     let all = masters.flat_map(|master| backups(master.facts).map(move |name| (name, master)));
-    let own = all.filter(|(name, _)| name.id == id && name.before.is_none());
+    let own = all.filter(|(name, _)| name.is_periodic_of(id));
     own.filter_map(|(name, master)| Some((name.seconds()?, master))).max_by_key(|(time, _)| *time)
 }
 
