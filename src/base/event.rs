@@ -1,11 +1,27 @@
 //! The one channel from work to every display.
 
+use super::Code;
 use super::secret::Secret;
+use serde::Serialize;
 use serde_json::{Map, Value};
 use std::sync::Arc;
 
 /// Tells steps apart across all the rounds of a command.
 pub type TaskId = usize;
+
+/// What the operator should know, though the command goes on.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+pub struct Warning {
+    pub host: Option<String>,
+    pub code: Code,
+    pub message: String,
+}
+
+impl Warning {
+    pub fn new(code: Code, host: Option<&str>, message: impl Into<String>) -> Self {
+        Self { host: host.map(Into::into), code, message: message.into() }
+    }
+}
 
 #[derive(Clone, Debug)]
 pub enum Event {
@@ -47,6 +63,7 @@ pub enum Event {
     /// A line of a result that is too long, or too slow, to wait for its end.
     Output(String),
     Info(String),
+    Warned(Warning),
     Warning {
         host: Option<String>,
         message: String,
@@ -59,6 +76,10 @@ pub enum Event {
 
 pub trait Sink: Send + Sync {
     fn emit(&self, event: Event);
+
+    fn warn_of(&self, code: Code, host: Option<&str>, message: &str) {
+        self.emit(Event::Warned(Warning::new(code, host, message)));
+    }
 
     /// False once standard output is closed, as by `head`.
     fn has_a_reader(&self) -> bool {

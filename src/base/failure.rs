@@ -32,6 +32,22 @@ impl Exit {
     }
 }
 
+/// What kind of thing happened, for a pipeline to act on. docs/reference/codes.md lists them all, and none may change.
+pub type Code = &'static str;
+
+/// For a problem of which no more is known than its class and its step.
+fn usual_code(exit: Exit, step: &str) -> Code {
+    match (exit, step) {
+        (Exit::Usage, "inventory") => "Inventory",
+        (Exit::Usage, "bundle") => "Bundle",
+        (Exit::Usage, _) => "Usage",
+        (Exit::Unreachable, _) => "Unreachable",
+        (Exit::Refused, _) => "StepRefused",
+        (Exit::Interrupted, _) => "Interrupted",
+        _ => "StepFailed",
+    }
+}
+
 /// A place in a file, with the lines around it drawn for a person to read.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 pub struct Location {
@@ -48,6 +64,7 @@ pub struct Problem {
     pub exit: Exit,
     pub host: Option<String>,
     pub step: String,
+    pub code: Code,
     /// The cause, then the next thing to do.
     pub message: String,
     #[serde(flatten)]
@@ -56,7 +73,8 @@ pub struct Problem {
 
 impl Problem {
     pub fn new(exit: Exit, step: &str, message: impl Into<String>) -> Self {
-        Self { exit, host: None, step: step.into(), message: message.into(), location: None }
+        let code = usual_code(exit, step);
+        Self { exit, host: None, step: step.into(), code, message: message.into(), location: None }
     }
 
     pub fn failed(step: &str, message: impl Into<String>) -> Self {
@@ -67,8 +85,21 @@ impl Problem {
         Self::new(Exit::Usage, step, message)
     }
 
-    pub fn refused(step: &str, message: impl Into<String>) -> Self {
-        Self::new(Exit::Refused, step, message)
+    /// Its step is `plan`, unless `during` names another.
+    pub fn refused(code: Code, message: impl Into<String>) -> Self {
+        if !code.starts_with(char::is_uppercase) {
+            // The step, from a caller that has no code yet.
+            return Self::new(Exit::Refused, code, message);
+        }
+        Self::new(Exit::Refused, "plan", message).coded(code)
+    }
+
+    pub fn coded(self, code: Code) -> Self {
+        Self { code, ..self }
+    }
+
+    pub fn during(self, step: &str) -> Self {
+        Self { step: step.into(), ..self }
     }
 
     pub fn on(mut self, host: &str) -> Self {
@@ -76,12 +107,12 @@ impl Problem {
         self
     }
 
-    /// Keeps the class of a `Problem` that travelled inside `error`; anything else is a failed step.
+    /// Keeps the class and code of a `Problem` that travelled inside `error`; anything else is a failed step.
     pub fn from_error(step: &str, error: &anyhow::Error) -> Self {
-        let inner = error.downcast_ref::<Self>();
-        Self {
-            host: inner.and_then(|problem| problem.host.clone()),
-            ..Self::new(inner.map_or(Exit::Failed, |problem| problem.exit), step, format!("{error:#}"))
+        let failed = Self::failed(step, format!("{error:#}"));
+        match error.downcast_ref::<Self>() {
+            Some(inner) => Self { exit: inner.exit, code: inner.code, host: inner.host.clone(), ..failed },
+            None => failed,
         }
     }
 }

@@ -2,7 +2,7 @@
 
 use super::scrub::Scrubber;
 use super::{cause, gather, within};
-use crate::base::{Activity, Event, map_strings};
+use crate::base::{Activity, map_strings};
 use crate::cluster::health::wait::LOG_QUOTE;
 use crate::facts::{ClusterFacts, Facts, Fleet, now};
 use crate::kube::Kube;
@@ -66,7 +66,7 @@ async fn write(fleet: &Fleet, facts: &Facts, findings: &[Finding], path: &Path) 
     if !knows_secrets {
         let message = "the cluster's Secrets could not be read, so the archive leaves out the pods' logs, and the rest was \
                        not searched for their values. Read it before you share it. `kbs logs` shows a pod's log";
-        fleet.events.emit(Event::Warning { host: None, message: message.into() });
+        fleet.events.warn_of("Archive", None, message);
         gaps.push(message.into());
     }
 

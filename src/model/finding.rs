@@ -1,6 +1,6 @@
 //! What a check found.
 
-use crate::base::{Exit, Problem};
+use crate::base::{Code, Exit, Problem, Warning};
 use serde::Serialize;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
@@ -15,6 +15,8 @@ pub struct Finding {
     pub host: Option<String>,
     /// The name that `ignore_checks` takes.
     pub check: &'static str,
+    /// The check's name, and after a dot the cause, where a check finds several that call for different action.
+    pub code: Code,
     pub severity: Severity,
     pub message: String,
     pub fix: String,
@@ -24,10 +26,11 @@ pub struct Finding {
 }
 
 impl Finding {
-    pub fn error(check: &'static str, message: impl Into<String>, fix: impl Into<String>) -> Self {
+    pub fn error(code: Code, message: impl Into<String>, fix: impl Into<String>) -> Self {
         Self {
             host: None,
-            check,
+            check: code.split_once('.').map_or(code, |(check, _)| check),
+            code,
             severity: Severity::Error,
             message: message.into(),
             fix: fix.into(),
@@ -35,20 +38,26 @@ impl Finding {
         }
     }
 
-    pub fn warning(check: &'static str, message: impl Into<String>, fix: impl Into<String>) -> Self {
-        Self { severity: Severity::Warning, ..Self::error(check, message, fix) }
+    pub fn warning(code: Code, message: impl Into<String>, fix: impl Into<String>) -> Self {
+        Self { severity: Severity::Warning, ..Self::error(code, message, fix) }
     }
 
     /// An error when `grave`, and otherwise a warning.
-    pub fn error_if(grave: bool, check: &'static str, message: impl Into<String>, fix: impl Into<String>) -> Self {
-        if grave { Self::error(check, message, fix) } else { Self::warning(check, message, fix) }
+    pub fn error_if(grave: bool, code: Code, message: impl Into<String>, fix: impl Into<String>) -> Self {
+        if grave { Self::error(code, message, fix) } else { Self::warning(code, message, fix) }
     }
 
     pub fn problem(&self, exit: Exit) -> Problem {
-        Problem {
-            host: self.host.clone(),
-            ..Problem::new(exit, self.check, format!("{}\nfix: {}", self.message, self.fix))
-        }
+        self.problem_in(self.check, exit, format!("{}\nfix: {}", self.message, self.fix))
+    }
+
+    /// For a command that has a step and a wording of its own.
+    pub fn problem_in(&self, step: &str, exit: Exit, message: String) -> Problem {
+        Problem { host: self.host.clone(), ..Problem::new(exit, step, message).coded(self.code) }
+    }
+
+    pub fn as_warning(&self) -> Warning {
+        Warning::new(self.code, self.host.as_deref(), self.text())
     }
 
     pub fn text(&self) -> String {

@@ -12,7 +12,7 @@ mod timeline;
 
 pub use text::ending;
 
-use crate::base::{Event, Exit, Outcome, Problem, Sink};
+use crate::base::{Event, Exit, Outcome, Problem, Sink, Warning};
 use console::Color;
 use progress::Progress;
 use screen::Screen;
@@ -106,7 +106,7 @@ impl Reporter {
         document::clean_strings(&mut trace, &|text| self.redact(text));
         if let Err(error) = fs::write(path, format!("{trace}\n")) {
             let message = format!("cannot write the trace to {}: {error}; choose another path", path.display());
-            self.emit(Event::Warning { host: None, message });
+            self.warn_of("Trace", None, &message);
         }
     }
 
@@ -136,9 +136,10 @@ impl Reporter {
         if !outcome.verbatim {
             document::clean_fields(&mut outcome.fields, &clean);
         }
-        let mut warnings =
-            progress.warnings.iter().map(|(host, text)| json!({"host": host, "message": text})).collect();
-        document::clean_strings(&mut warnings, &clean);
+        // A code stays whole, even where a Secret happens to hold the same word.
+        let shown =
+            |one: &Warning| Warning::new(one.code, one.host.as_deref().map(clean).as_deref(), clean(&one.message));
+        let warnings = progress.warnings.iter().map(|warning| json!(shown(warning))).collect();
         format!("{:#}\n", document::document(outcome.fields, warnings, problems, exit))
     }
 }

@@ -6,7 +6,7 @@ use super::screen::Screen;
 use super::text::duration;
 use super::timeline::{Span, Timeline};
 use crate::base::secret::{LineFilter, Redactor, Secret};
-use crate::base::{Event, TaskId, one_line, printable};
+use crate::base::{Event, TaskId, Warning, one_line, printable};
 use console::Color;
 use std::collections::HashMap;
 use std::time::Duration;
@@ -18,9 +18,8 @@ pub struct Progress {
     pub screen: Screen,
     pub board: Board,
     pub timeline: Timeline,
-    /// Each message, after its host.
-    pub warnings: Vec<(Option<String>, String)>,
-    /// How many callers have the terminal to themselves.
+    pub warnings: Vec<Warning>,
+    /// Whether a question has the terminal to itself.
     asking: bool,
     verbosity: Verbosity,
     redactor: Redactor,
@@ -75,10 +74,13 @@ impl Progress {
             Event::Output(line) => self.output(&line),
             Event::Info(text) => self.say(&self.clean(&text)),
             Event::Warning { host, message } => {
-                let place = host.as_ref().map_or_else(String::new, |host| format!("{}: ", self.clean(host)));
-                let text = self.clean(&message).trim_end().replace('\n', "\n  ");
+                self.handle(Event::Warned(Warning { host, code: "Warning", message }), now)
+            }
+            Event::Warned(warning) => {
+                let place = warning.host.as_ref().map_or_else(String::new, |host| format!("{}: ", self.clean(host)));
+                let text = self.clean(&warning.message).trim_end().replace('\n', "\n  ");
                 self.say(&format!("{} {place}{text}", self.screen.paint("warning:", Color::Yellow)));
-                self.warnings.push((host, message));
+                self.warnings.push(warning);
             }
             Event::Asking(asking) => {
                 self.asking = asking;

@@ -45,7 +45,7 @@ fn log_at(verbosity: Verbosity) -> String {
         reporter.emit(Event::Trace { host: "a".into(), text: text.into() });
     }
     reporter.emit(Event::Finished { id: 1, ok: false });
-    for event in [Event::Asking(true), Event::Warning { host: None, message: "careful".into() }, Event::Asking(false)] {
+    for event in [Event::Asking(true), Event::Warned(Warning::new("Swap", None, "careful")), Event::Asking(false)] {
         reporter.emit(event);
     }
     reporter.finish(Outcome::default(), &[Problem::failed("join", "no\nretry").on("a")], Exit::Failed);
@@ -70,7 +70,7 @@ fn verbosity_picks_the_lines() {
 #[test]
 fn json_is_one_redacted_document() {
     let (reporter, stdout, _) = reporter(Options { json: true, timings: true, ..Options::default() });
-    reporter.emit(Event::Warning { host: Some("a".into()), message: "hunter2".into() });
+    reporter.warn_of("Swap", Some("a"), "hunter2");
     let fields = serde_json::from_value(json!({"ok": true, "x": ["hunter2", {"certificateKey": "ab"}]})).unwrap();
     let outcome = Outcome { text: "unused".into(), fields, ..Outcome::default() };
     reporter.finish(outcome, &[Problem::failed("init", "bad hunter2")], Exit::Failed);
@@ -78,8 +78,8 @@ fn json_is_one_redacted_document() {
         serde_json::from_str::<Value>(&stdout.text()).unwrap(),
         json!({
             "schema": 1, "ok": false, "x": ["[redacted]", {"certificateKey": "[redacted]"}],
-            "warnings": [{"host": "a", "message": "[redacted]"}],
-            "errors": [{"host": null, "step": "init", "message": "bad [redacted]"}],
+            "warnings": [{"host": "a", "code": "Swap", "message": "[redacted]"}],
+            "errors": [{"host": null, "step": "init", "code": "StepFailed", "message": "bad [redacted]"}],
         })
     );
 }

@@ -1,14 +1,15 @@
 //! Small pieces of formatting that the displays share.
 
+use crate::base::Warning;
 use std::time::Duration;
 
 /// What a step with no host is shown under.
 pub const CLUSTER: &str = "cluster";
 
 /// The warnings again, since the steps have pushed them out of sight, and what to run next.
-pub fn ending(warnings: &[(Option<String>, String)], next: &[String]) -> String {
+pub fn ending(warnings: &[Warning], next: &[String]) -> String {
     let mut hosts: Vec<(&str, Vec<&str>)> = Vec::new();
-    for (host, message) in warnings {
+    for Warning { host, message, .. } in warnings {
         let first = message.lines().next().unwrap_or("");
         match hosts.iter_mut().find(|(known, _)| *known == first) {
             Some((_, hosts)) => hosts.extend(host.as_deref()),

@@ -206,7 +206,8 @@ fn the_last_screen() {
         Some("https://192.0.2.11:6443"),
         std::time::Duration::from_secs(83),
     );
-    let warnings = ["a", "b"].map(|host| (Some(host.into()), "its clock is not synchronised\nfix: run chrony".into()));
+    let warnings = ["a", "b"]
+        .map(|host| kbs::base::Warning::new("ClockSkew", Some(host), "its clock is not synchronised\nfix: run chrony"));
     let ending = kbs::report::ending(&warnings, &["export KUBECONFIG=prod.kubeconfig".into(), "kbs status".into()]);
     insta::with_settings!({snapshot_path => "../snapshots/cli", prepend_module_to_snapshot => false, omit_expression => true}, {
         insta::assert_snapshot!("last_screen", format!("{screen}\n{ending}"));

@@ -2,7 +2,7 @@
 
 use super::flags::{Global, InventoryArg};
 use crate::base::secret::Secret;
-use crate::base::{Event, Events, Exit, Failure, InStep, Outcome, Problem, shell_word};
+use crate::base::{Code, Event, Events, Exit, Failure, InStep, Outcome, Problem, Warning, shell_word};
 use crate::inventory::{self, Edit, Host, Inventory, Needs, Source};
 use serde_json::Value;
 use std::cell::{Cell, RefCell};
@@ -61,7 +61,15 @@ impl App {
     }
 
     pub fn warn(&self, host: Option<&str>, message: impl Into<String>) {
-        self.events.emit(Event::Warning { host: host.map(Into::into), message: message.into() });
+        self.warn_of("Warning", host, message);
+    }
+
+    pub fn warn_of(&self, code: Code, host: Option<&str>, message: impl Into<String>) {
+        self.mention(Warning::new(code, host, message));
+    }
+
+    pub fn mention(&self, warning: Warning) {
+        self.events.emit(Event::Warned(warning));
     }
 
     /// The command's result, for a person.
