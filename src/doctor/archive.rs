@@ -49,7 +49,7 @@ pub async fn archive(fleet: &Fleet, facts: &Facts, findings: &[Finding], path: &
 async fn write(fleet: &Fleet, facts: &Facts, findings: &[Finding], path: &Path) -> Result<()> {
     let tarball = RefCell::new(Tarball::create(path)?);
     let mut scrubber = Scrubber::default();
-    fleet.inventory.secrets.iter().for_each(|secret| scrubber.conceal(secret));
+    fleet.inventory.secrets.iter().for_each(|secret| scrubber.known.conceal(secret));
     let (mut gaps, mut knows_secrets) = (Vec::new(), false);
     if let Some(cluster) = &facts.cluster {
         let kube = fleet.kube(cluster.via);
@@ -138,13 +138,10 @@ fn host_files(output: &str) -> Files {
         let text = String::from_utf8_lossy(&BASE64_STANDARD.decode(encoded).ok()?).into_owned();
         let content = if name.ends_with(".yaml") {
             // Without its structure, a manifest's environment values cannot be found.
-            match serde_yaml::from_str::<Value>(&text) {
-                Ok(document) => Content::Document(document),
-                Err(error) => {
-                    let line = error.location().map_or(1, |at| at.line());
-                    Content::Log(format!("# Left out, since it is not valid YAML at line {line}.\n"))
-                }
-            }
+            serde_yaml::from_str(&text).map(Content::Document).unwrap_or_else(|error| {
+                let line = error.location().map_or(1, |at| at.line());
+                Content::Log(format!("# Left out, since it is not valid YAML at line {line}.\n"))
+            })
         } else if name.starts_with("files/") {
             Content::Config(text)
         } else {
@@ -167,7 +164,7 @@ fn scrubbed(scrubber: &mut Scrubber, mut files: Files) -> Result<Vec<(String, St
     let finish = |(name, content)| match content {
         Content::Document(mut document) => {
             map_strings(&mut document, &|text| scrubber.text(text));
-            Ok((name, scrubber.known(&serde_yaml::to_string(&document)?)))
+            Ok((name, scrubber.known.redact(&serde_yaml::to_string(&document)?)))
         }
         Content::Config(text) | Content::Log(text) => Ok((name, scrubber.text(&text))),
     };

@@ -22,15 +22,14 @@ use crate::cluster::network::policies::findings as enforcement;
 use crate::cluster::security::encryption;
 use crate::cluster::spread;
 use crate::cluster::timers;
-use crate::facts::{Facts, Fleet, Questions, now};
+use crate::facts::{Facts, Fleet, HostFacts, Questions, now};
 use crate::host::upkeep;
-use crate::inventory::Inventory;
-use crate::kube::webhooks;
-use crate::model::{Finding, World, node_of};
+use crate::inventory::{Host, Inventory};
+use crate::kube::{Node, webhooks};
+use crate::model::{Finding, World, is_foreign, node_of};
 use crate::procedure::journal;
 use crate::remote::script;
 use anyhow::Result;
-use policies::Policies;
 use ports::Errands;
 use std::time::Duration;
 use volumes::backends::Backends;
@@ -69,7 +68,9 @@ pub async fn examine(
 ) -> Vec<Finding> {
     let facts = world.facts;
     let mut found = checkup(fleet, world, backups::newest(fleet, world).await).await;
-    found.extend(hosts(&fleet.inventory, facts));
+    for Member { host, facts, node, .. } in members(world.inventory, facts) {
+        found.extend(machine::findings(facts, node).into_iter().map(|finding| finding.on(&host.host)));
+    }
     found.extend(anonymous::warnings(world.inventory));
     found.extend(timers::backups::exposure(world));
     found.extend(enforcement::warnings(world));
@@ -77,7 +78,7 @@ pub async fn examine(
     found.extend(crate::cluster::settings::hand_edits(world, world.members(), renderings));
     let (wires, (pods, enforced), webhooks) = tokio::join!(
         ports_and_storage(fleet, facts),
-        pods_and_policies(fleet, world, probe_image.unwrap_or(DEFAULT_IMAGE)),
+        policies::with_pods(fleet, world, probe_image.unwrap_or(DEFAULT_IMAGE)),
         dead_webhooks(fleet, facts)
     );
     // A trial outweighs what the names of DaemonSets suggest.
@@ -87,14 +88,20 @@ pub async fn examine(
     found
 }
 
-fn hosts(inventory: &Inventory, facts: &Facts) -> Vec<Finding> {
-    let mut found = Vec::new();
-    for (index, probed) in ports::members(facts) {
+/// A reachable host that has begun to be a node of this cluster.
+struct Member<'a> {
+    index: usize,
+    host: &'a Host,
+    facts: &'a HostFacts,
+    node: Option<&'a Node>,
+}
+
+fn members<'a>(inventory: &'a Inventory, all: &'a Facts) -> impl Iterator<Item = Member<'a>> {
+    all.reached().filter(|(_, facts)| facts.has_cluster_state() && !is_foreign(facts, all)).map(|(index, facts)| {
         let host = &inventory.hosts[index];
-        let node = facts.cluster.as_ref().and_then(|cluster| node_of(host, Some(probed), cluster));
-        found.extend(machine::findings(probed, node).into_iter().map(|finding| finding.on(&host.host)));
-    }
-    found
+        let node = all.cluster.as_ref().and_then(|cluster| node_of(host, Some(facts), cluster));
+        Member { index, host, facts, node }
+    })
 }
 
 async fn dead_webhooks(fleet: &Fleet, facts: &Facts) -> Vec<Finding> {
@@ -105,19 +112,6 @@ async fn dead_webhooks(fleet: &Fleet, facts: &Facts) -> Vec<Finding> {
     }
 }
 
-/// Also says whether a NetworkPolicy was enforced, if that could be seen.
-async fn pods_and_policies(fleet: &Fleet, world: &World<'_>, image: &str) -> (Vec<Finding>, Option<bool>) {
-    let Some(cluster) = world.cluster else { return Default::default() };
-    let policies = Policies::read(&fleet.kube(cluster.via)).await;
-    let (mut found, enforced) =
-        pods::probe(fleet, world.facts, image, policies.as_ref().is_ok_and(Policies::can_be_tried)).await;
-    found.extend(match policies {
-        Ok(policies) => policies.finding(world, enforced),
-        Err(error) => Some(unchecked("network policies", &error)),
-    });
-    (found, enforced)
-}
-
 /// Together, so that each host is asked once.
 async fn ports_and_storage(fleet: &Fleet, facts: &Facts) -> Vec<Finding> {
     let activity = Activity::start(&fleet.events, None, "doctor", "check ports and storage", Vec::new());
@@ -126,7 +120,8 @@ async fn ports_and_storage(fleet: &Fleet, facts: &Facts) -> Vec<Finding> {
     let needed = ports::needed(&fleet.inventory, facts);
     ports::assign(&needed, &mut errands);
 
-    let places = places(&fleet.inventory, facts);
+    let place = |Member { index, host, facts, node }| Some(Place { index, host: &host.host, facts, node: node? });
+    let places: Vec<_> = members(&fleet.inventory, facts).filter_map(place).collect();
     let mut storage = None;
     if let Some(cluster) = &facts.cluster {
         let kube = fleet.kube(cluster.via);
@@ -150,15 +145,6 @@ async fn ports_and_storage(fleet: &Fleet, facts: &Facts) -> Vec<Finding> {
         found.extend(backends.findings(&places, &answers, &secrets));
     }
     activity.end(Ok::<_, ()>(found)).unwrap_or_default()
-}
-
-fn places<'a>(inventory: &'a Inventory, facts: &'a Facts) -> Vec<Place<'a>> {
-    let placed = ports::members(facts).filter_map(|(index, probed)| {
-        let host = &inventory.hosts[index];
-        let node = node_of(host, Some(probed), facts.cluster.as_ref()?)?;
-        Some(Place { index, host: &host.host, facts: probed, node })
-    });
-    placed.collect()
 }
 
 fn unchecked(what: &str, error: &anyhow::Error) -> Finding {

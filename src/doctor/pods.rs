@@ -10,8 +10,8 @@ use crate::kube::Kube;
 use crate::model::{Finding, Owners, node_of, owners, some_of};
 use crate::remote::script;
 use anyhow::{Context, Result};
+use itertools::{Itertools, chain};
 use serde_json::{Value, json};
-use std::cell::Cell;
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 use tokio::time::{Instant, sleep};
@@ -30,9 +30,10 @@ const PATIENCE: Duration = Duration::from_secs(12);
 const LIFETIME_SECONDS: u64 = 180;
 const REQUEST_SECONDS: u64 = 30;
 
-/// With `tries_policy`, also says whether a NetworkPolicy was enforced, if that could be seen.
-pub async fn probe(fleet: &Fleet, facts: &Facts, image: &str, tries_policy: bool) -> (Vec<Finding>, Option<bool>) {
-    let Some(cluster) = &facts.cluster else { return Default::default() };
+/// The findings, and whether a NetworkPolicy was enforced, if that could be seen.
+pub type Verdict = (Vec<Finding>, Option<bool>);
+
+pub async fn probe(fleet: &Fleet, facts: &Facts, cluster: &ClusterFacts, image: &str, tries_policy: bool) -> Verdict {
     let live = live_nodes(&fleet.inventory, facts, cluster);
     if live.is_empty() {
         return (vec![cannot_run("no node is Ready")], None);
@@ -47,13 +48,11 @@ pub async fn probe(fleet: &Fleet, facts: &Facts, image: &str, tries_policy: bool
         name: format!("{LABEL}-{:08x}", getrandom::u32().unwrap_or(std::process::id())),
         image,
         tries_policy,
-        enforced: Cell::new(None),
         start: START.min(fleet.timeouts.wait),
         owners: owners(&fleet.inventory, facts, cluster),
         domain: cluster.kubelet_config["clusterDomain"].as_str().unwrap_or("cluster.local"),
     };
-    let found = probe.run_and_remove(&nodes).await.unwrap_or_else(|error| vec![cannot_run(&cause(&error))]);
-    (activity.end(Ok::<_, ()>(found)).unwrap_or_default(), probe.enforced.get())
+    activity.end(Ok::<_, ()>(probe.run_and_remove(&nodes).await.unwrap_or_else(not_run))).unwrap_or_default()
 }
 
 /// A node stays Ready for a while after it dies, so its host has the last word.
@@ -74,13 +73,16 @@ fn cannot_run(why: &str) -> Finding {
     Finding::warning("Probe", message, "fix that, or name a busybox image that the nodes can pull with --probe-image")
 }
 
+fn not_run(error: anyhow::Error) -> Verdict {
+    (vec![cannot_run(&cause(&error))], None)
+}
+
 struct Probe<'a> {
     kube: Kube,
     /// Of the Job and the Service, and the value of every object's label.
     name: String,
     image: &'a str,
     tries_policy: bool,
-    enforced: Cell<Option<bool>>,
     start: Duration,
     owners: Owners<'a>,
     domain: &'a str,
@@ -90,24 +92,23 @@ struct Probe<'a> {
 type Pods = BTreeMap<String, Value>;
 
 impl Probe<'_> {
-    async fn run_and_remove(&self, nodes: &[&str]) -> Result<Vec<Finding>> {
+    async fn run_and_remove(&self, nodes: &[&str]) -> Result<Verdict> {
         let selector = format!("{LABEL}={}", self.name);
         let sweep = script!("doctor/doctor-sweep").var("namespace", NAMESPACE).var("selector", &selector);
         let sweeper = within(REQUEST_SECONDS, self.kube.master().start(&sweep)).await?;
-        let mut found = self.run(nodes).await.unwrap_or_else(|error| vec![cannot_run(&cause(&error))]);
+        let (mut found, enforced) = self.run(nodes).await.unwrap_or_else(not_run);
         if let Err(error) = within(REQUEST_SECONDS, sweeper.output()).await {
             let fix = format!("wait for them to expire, or run `kubectl -n {NAMESPACE} delete job {}`", self.name);
             found.push(Finding::warning("Probe", format!("probe pods may be left: {}", cause(&error)), fix));
         }
-        Ok(found)
+        Ok((found, enforced))
     }
 
-    async fn run(&self, nodes: &[&str]) -> Result<Vec<Finding>> {
-        let owner = self.create(vec![self.timer()]).await?.pop().context("the API server returned no Job")?;
-        let servers =
-            nodes.iter().enumerate().map(|(number, node)| self.pod(&owner, "server", number, node, json!([])));
-        let closed = self.tries_policy.then(|| self.closed_server(&owner, nodes[0])).into_iter().flatten();
-        let created = self.create(self.plumbing(&owner).into_iter().chain(closed).chain(servers).collect()).await?;
+    async fn run(&self, nodes: &[&str]) -> Result<Verdict> {
+        let owner = self.create(None, [self.timer()]).await?.pop().context("the API server returned no Job")?;
+        let servers = nodes.iter().enumerate().map(|(number, node)| self.pod("server", number, node, json!([])));
+        let closed = self.tries_policy.then(|| self.closed_server(nodes[0])).into_iter().flatten();
+        let created = self.create(Some(&owner), chain!(self.plumbing(), closed, servers)).await?;
         let service = created.iter().find(|object| object["kind"] == "Service").context("no Service was created")?;
         let service = at(&service["spec"]["clusterIP"]);
 
@@ -116,42 +117,40 @@ impl Probe<'_> {
         let closed =
             if self.tries_policy { self.settle("closed", 1, self.start, is_serving).await?.0 } else { Pods::new() };
         let closed = closed.values().next().map(|pod| at(&pod["status"]["podIP"]));
+        if servers.is_empty() {
+            return Ok((Vec::from_iter(self.explain(&stuck).await), None));
+        }
         let ring: Vec<_> = servers.keys().zip(servers.iter().cycle().skip(1)).collect();
         let name = format!("kubernetes.default.svc.{}", self.domain);
-        let mut trials = Vec::new();
-        if !ring.is_empty() {
-            let clients = ring.iter().enumerate().map(|(number, (node, (_, peer)))| {
-                let env = json!([
-                    {"name": "PEER", "value": at(&peer["status"]["podIP"])},
-                    {"name": "SERVICE", "value": service},
-                    {"name": "CLOSED", "value": closed.as_ref().filter(|_| *node == nodes[0])},
-                    {"name": "NAME", "value": name},
-                    {"name": "PATIENCE", "value": PATIENCE.as_secs().to_string()},
-                ]);
-                self.pod(&owner, "client", number, node, env)
-            });
-            self.create(clients.collect()).await?;
-            let has_reported = |pod: &Value| report(pod).contains("peer ");
-            let (clients, late) = self.settle("client", ring.len(), self.start + PATIENCE, has_reported).await?;
-            stuck.extend(late);
-            trials.extend(ring.iter().filter_map(|(node, (peer, _))| {
-                let report = report(clients.get(*node)?).into();
-                Some(Trial {
-                    host: self.owners.of(node).into(),
-                    node: node.to_string(),
-                    peer: peer.to_string(),
-                    report,
-                })
-            }));
-        }
-        self.enforced.set(pod_network::is_enforced(&trials));
+        let clients = ring.iter().enumerate().map(|(number, (node, (_, peer)))| {
+            let env = json!([
+                {"name": "PEER", "value": at(&peer["status"]["podIP"])},
+                {"name": "SERVICE", "value": service},
+                {"name": "CLOSED", "value": closed.as_ref().filter(|_| *node == nodes[0])},
+                {"name": "NAME", "value": name},
+                {"name": "PATIENCE", "value": PATIENCE.as_secs().to_string()},
+            ]);
+            self.pod("client", number, node, env)
+        });
+        self.create(Some(&owner), clients).await?;
+        let has_reported = |pod: &Value| report(pod).contains("peer ");
+        let (clients, late) = self.settle("client", ring.len(), self.start + PATIENCE, has_reported).await?;
+        stuck.extend(late);
+        let trials = ring.iter().filter_map(|(node, (peer, _))| {
+            Some(Trial { host: self.owners.of(node), node, peer, report: report(clients.get(*node)?) })
+        });
+        let trials: Vec<_> = trials.collect();
         let mut found = pod_network::findings(&trials, &name);
         found.extend(self.explain(&stuck).await);
-        Ok(found)
+        Ok((found, pod_network::is_enforced(&trials)))
     }
 
-    async fn create(&self, objects: Vec<Value>) -> Result<Vec<Value>> {
-        let list = json!({"apiVersion": "v1", "kind": "List", "items": objects}).to_string();
+    async fn create(&self, owner: Option<&Value>, objects: impl IntoIterator<Item = Value>) -> Result<Vec<Value>> {
+        let owners = owner.map(
+            |job| json!([{"apiVersion": "batch/v1", "kind": "Job", "name": self.name, "uid": job["metadata"]["uid"]}]),
+        );
+        let objects = objects.into_iter().update(|object| object["metadata"]["ownerReferences"] = json!(owners));
+        let list = json!({"apiVersion": "v1", "kind": "List", "items": objects.collect_vec()}).to_string();
         let arguments = ["create", "--validate=false", "--request-timeout=20s", "-o", "json", "-f", "-"];
         let said = within(REQUEST_SECONDS, self.kube.run(&arguments, &list)).await?;
         let printed = serde_json::Deserializer::from_str(&said).into_iter().collect::<Result<Vec<Value>, _>>()?;
@@ -195,12 +194,8 @@ impl Probe<'_> {
         Some(cannot_run(&format!("on {}: {}", some_of(stuck.keys()), why.trim())).on(self.owners.of(node)))
     }
 
-    fn object(&self, api: &str, kind: &str, name: &str, owner: Option<&Value>, spec: Value) -> Value {
-        let owners = owner.map(
-            |job| json!([{"apiVersion": "batch/v1", "kind": "Job", "name": self.name, "uid": job["metadata"]["uid"]}]),
-        );
-        let metadata =
-            json!({"name": name, "namespace": NAMESPACE, "labels": {LABEL: self.name}, "ownerReferences": owners});
+    fn object(&self, api: &str, kind: &str, name: &str, spec: Value) -> Value {
+        let metadata = json!({"name": name, "namespace": NAMESPACE, "labels": {LABEL: self.name}});
         json!({"apiVersion": api, "kind": kind, "metadata": metadata, "spec": spec})
     }
 
@@ -210,36 +205,33 @@ impl Probe<'_> {
             "parallelism": 0, "activeDeadlineSeconds": LIFETIME_SECONDS, "ttlSecondsAfterFinished": 0,
             "template": {"spec": self.pod_spec(None, json!([]))},
         });
-        self.object("batch/v1", "Job", &self.name, None, spec)
+        self.object("batch/v1", "Job", &self.name, spec)
     }
 
     /// The policy keeps a namespace that denies by default from looking like a broken network.
-    fn plumbing(&self, owner: &Value) -> [Value; 2] {
+    fn plumbing(&self) -> [Value; 2] {
         let service = json!({"selector": {LABEL: self.name, "role": "server"}, "ports": [{"port": PORT}]});
         let policy = json!({
             "podSelector": {"matchLabels": {LABEL: self.name}, "matchExpressions": [{"key": "role", "operator": "NotIn", "values": ["closed"]}]},
             "policyTypes": ["Ingress", "Egress"], "ingress": [{}], "egress": [{}],
         });
         [
-            self.object("v1", "Service", &self.name, Some(owner), service),
-            self.object("networking.k8s.io/v1", "NetworkPolicy", &self.name, Some(owner), policy),
+            self.object("v1", "Service", &self.name, service),
+            self.object("networking.k8s.io/v1", "NetworkPolicy", &self.name, policy),
         ]
     }
 
     /// A server that nothing may reach, after the policy that says so.
-    fn closed_server(&self, owner: &Value, node: &str) -> [Value; 2] {
+    fn closed_server(&self, node: &str) -> [Value; 2] {
         let policy =
             json!({"podSelector": {"matchLabels": {LABEL: self.name, "role": "closed"}}, "policyTypes": ["Ingress"]});
         let name = format!("{}-closed", self.name);
-        [
-            self.object("networking.k8s.io/v1", "NetworkPolicy", &name, Some(owner), policy),
-            self.pod(owner, "closed", 0, node, json!([])),
-        ]
+        [self.object("networking.k8s.io/v1", "NetworkPolicy", &name, policy), self.pod("closed", 0, node, json!([]))]
     }
 
-    fn pod(&self, owner: &Value, role: &str, number: usize, node: &str, env: Value) -> Value {
+    fn pod(&self, role: &str, number: usize, node: &str, env: Value) -> Value {
         let name = format!("{}-{role}-{number}", self.name);
-        let mut pod = self.object("v1", "Pod", &name, Some(owner), self.pod_spec(Some(node), env));
+        let mut pod = self.object("v1", "Pod", &name, self.pod_spec(Some(node), env));
         pod["metadata"]["labels"]["role"] = role.into();
         pod
     }

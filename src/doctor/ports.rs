@@ -1,8 +1,9 @@
 //! Which connections between nodes to try, and what their failures mean.
 
-use crate::facts::{API_MANIFEST, ETCD_MANIFEST, Facts, HostFacts, manifest_flag};
+use super::{Member, members};
+use crate::facts::{ETCD_MANIFEST, Facts};
 use crate::inventory::{Endpoint, Inventory};
-use crate::model::{Finding, is_foreign, node_of, some_of};
+use crate::model::{Finding, some_of};
 use std::collections::{BTreeMap, BTreeSet};
 
 const KUBELET_PORT: u16 = 10250;
@@ -56,24 +57,22 @@ pub struct Port {
 /// Nodes call only masters, and masters call nodes, so the work grows in line with the cluster.
 /// A port that nothing listens on is left out, and so is a host whose address changed: other checks say why.
 pub fn needed(inventory: &Inventory, facts: &Facts) -> Vec<Port> {
-    let members: Vec<_> = members(facts).filter(|(_, host)| host.lost_address().is_none()).collect();
-    let masters: Vec<_> = members.iter().filter(|(_, host)| host.is_control_plane()).map(|(index, _)| *index).collect();
-    let everyone: Vec<_> = members.iter().map(|(index, _)| *index).collect();
+    let members: Vec<_> = members(inventory, facts).filter(|one| one.facts.lost_address().is_none()).collect();
+    let masters: Vec<_> = members.iter().filter(|one| one.facts.is_control_plane()).map(|one| one.index).collect();
+    let everyone: Vec<_> = members.iter().map(|one| one.index).collect();
     let mut ports = Vec::new();
     let mut shared: BTreeMap<(&'static str, String), Vec<usize>> = BTreeMap::new();
-    for &(index, host) in &members {
+    for &Member { index, host: listed, facts: host, node } in &members {
         let mut serves = |what, at: Option<Endpoint>, callers: &[usize]| {
             let Some(at) = at.filter(|at| host.ports.contains(&at.port)) else { return };
             let callers = callers.iter().copied().filter(|caller| *caller != index).collect();
             ports.push(Port { what, target: at.to_string(), owner: Some(index), callers });
         };
-        let etcd = |name| flag(host, ETCD_MANIFEST, name).and_then(endpoint);
+        let etcd = |name| host.etcd_flag(name).and_then(endpoint);
         serves("the API server", host.api_endpoint(), &everyone);
         serves("etcd's peer port", etcd("initial-advertise-peer-urls"), &masters);
         serves("etcd's client port", etcd("advertise-client-urls"), &masters);
 
-        let listed = &inventory.hosts[index];
-        let node = facts.cluster.as_ref().and_then(|cluster| node_of(listed, Some(host), cluster));
         let address = node.and_then(|node| node.addresses.first().copied()).or(listed.address);
         let callers = match index.checked_rem(masters.len()) {
             Some(turn) if members.len() > FEW_NODES => &masters[turn..=turn],
@@ -86,7 +85,7 @@ pub fn needed(inventory: &Inventory, facts: &Facts) -> Vec<Port> {
             calls("the API endpoint", at);
         }
         if !host.files.contains_key(ETCD_MANIFEST) {
-            let servers = flag(host, API_MANIFEST, "etcd-servers").unwrap_or("").split(',').filter_map(endpoint);
+            let servers = host.api_flag("etcd-servers").unwrap_or("").split(',').filter_map(endpoint);
             servers.filter(|at| at.host != "127.0.0.1").for_each(|at| calls("the external etcd", at));
         }
     }
@@ -96,15 +95,6 @@ pub fn needed(inventory: &Inventory, facts: &Facts) -> Vec<Port> {
         }
     }
     ports
-}
-
-/// The reachable hosts that have begun to be nodes of this cluster.
-pub fn members(facts: &Facts) -> impl Iterator<Item = (usize, &HostFacts)> {
-    facts.reached().filter(|(_, host)| host.has_cluster_state() && !is_foreign(host, facts))
-}
-
-fn flag<'a>(master: &'a HostFacts, manifest: &str, name: &str) -> Option<&'a str> {
-    manifest_flag(master.text(manifest)?, name)
 }
 
 fn endpoint(urls: &str) -> Option<Endpoint> {
@@ -145,7 +135,7 @@ pub fn findings(inventory: &Inventory, ports: &[Port], answers: &Answers) -> Vec
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::facts::FileFacts;
+    use crate::facts::{API_MANIFEST, FileFacts, HostFacts};
     use crate::inventory::Host;
     use std::net::Ipv4Addr;
 

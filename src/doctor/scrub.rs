@@ -54,14 +54,11 @@ fn secret_fields<'a>(field: &Regex, text: &'a str) -> Vec<(&'a str, Match<'a>)> 
 
 #[derive(Clone, Default)]
 pub struct Scrubber {
-    redactor: Redactor,
+    /// The values that are known to be secret.
+    pub known: Redactor,
 }
 
 impl Scrubber {
-    pub fn conceal(&mut self, secret: &Secret) {
-        self.redactor.conceal(secret);
-    }
-
     /// Hides a Secret object's values wherever they turn up.
     pub fn conceal_object(&mut self, secret: &Value) {
         let only = match secret["type"].as_str() {
@@ -75,10 +72,10 @@ impl Scrubber {
             match BASE64_STANDARD.decode(encoded).ok().and_then(|bytes| String::from_utf8(bytes).ok()) {
                 Some(value) if matches!(value.trim(), "true" | "false") => {}
                 Some(value) => {
-                    self.conceal(&Secret::new(&*value));
+                    self.known.conceal(&Secret::new(&*value));
                     self.learn(&value);
                 }
-                None => self.conceal(&Secret::new(encoded)),
+                None => self.known.conceal(&Secret::new(encoded)),
             }
         }
     }
@@ -93,16 +90,12 @@ impl Scrubber {
 
     fn remember(&mut self, value: &str) {
         if value.len() >= SHORTEST_LEARNT {
-            self.conceal(&Secret::new(value));
+            self.known.conceal(&Secret::new(value));
         }
     }
 
-    pub fn known(&self, text: &str) -> String {
-        self.redactor.redact(text)
-    }
-
     pub fn text(&self, text: &str) -> String {
-        let mut text = self.known(text);
+        let mut text = self.known.redact(text);
         for field in FIELDS.iter() {
             let (mut shown, mut done) = (String::new(), 0);
             for (_, value) in secret_fields(field, &text) {
@@ -111,15 +104,11 @@ impl Scrubber {
             }
             text = shown + &text[done..];
         }
-        let text = PEM_LINE.replace_all(&text, |found: &Captures| match found[2].contains(char::is_uppercase) {
-            true => format!("{}{REDACTED}", &found[1]),
-            false => found[0].to_owned(),
-        });
-        let hide = |found: &Captures| match found[2].starts_with("KUBELET_") {
-            true => found[0].to_owned(),
-            false => format!("{}{REDACTED}", &found[1]),
-        };
-        UNIT_ENVIRONMENT.replace_all(&text, hide).into_owned()
+        let hide_if =
+            |hides, found: &Captures| if hides { format!("{}{REDACTED}", &found[1]) } else { found[0].into() };
+        let text =
+            PEM_LINE.replace_all(&text, |found: &Captures| hide_if(found[2].contains(char::is_uppercase), found));
+        UNIT_ENVIRONMENT.replace_all(&text, |found: &Captures| hide_if(!found[2].starts_with("KUBELET_"), found)).into()
     }
 
     /// Blanks every environment value and each field that is named like a secret, and learns the latter.

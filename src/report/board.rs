@@ -5,20 +5,15 @@ use super::timeline::Span;
 use crate::base::{TaskId, one_line};
 use console::{Alignment, measure_text_width, pad_str, truncate_str};
 use indicatif::HumanBytes;
-use std::collections::{BTreeMap, HashMap};
+use itertools::Itertools;
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 const BAR_WIDTH: usize = 16;
 
-pub struct Running {
-    pub span: Span,
-    pub note: Option<(Duration, String)>,
-    pub transferred: Option<(u64, Option<u64>)>,
-}
-
 #[derive(Default)]
 pub struct Board {
-    pub running: BTreeMap<TaskId, Running>,
+    pub running: BTreeMap<TaskId, Span>,
     pub planned: usize,
     pub done: usize,
     pub failed: usize,
@@ -31,12 +26,8 @@ impl Board {
         if self.running.is_empty() {
             return Vec::new();
         }
-        let mut by_host: HashMap<Option<&str>, Vec<&Running>> = HashMap::new();
-        for step in self.running.values() {
-            by_host.entry(step.span.host.as_deref()).or_default().push(step);
-        }
-        let since = |steps: &[&Running]| steps.iter().map(|step| step.span.start).min().unwrap_or(now);
-        let mut hosts: Vec<_> = by_host.into_iter().collect();
+        let since = |steps: &[&Span]| steps.iter().map(|step| step.start).min().unwrap_or(now);
+        let mut hosts = Vec::from_iter(self.running.values().into_group_map_by(|step| step.host.as_deref()));
         hosts.sort_by_cached_key(|(host, steps)| (host.is_some(), since(steps), *host));
         // One row is the summary's and one the cursor's.
         let hidden = hosts.len().saturating_sub(height.saturating_sub(2));
@@ -64,8 +55,8 @@ impl Board {
     }
 }
 
-fn activity(steps: &[&Running]) -> String {
-    let mut text = steps.iter().map(|step| step.span.step.as_str()).collect::<Vec<_>>().join(", ");
+fn activity(steps: &[&Span]) -> String {
+    let mut text = steps.iter().map(|step| step.step.as_str()).join(", ");
     let transfers = steps.iter().filter_map(|step| step.transferred);
     let sum = |a: (u64, Option<u64>), b: (u64, Option<u64>)| {
         (a.0.saturating_add(b.0), a.1.zip(b.1).map(|(a, b)| a.saturating_add(b)))
@@ -88,18 +79,16 @@ fn activity(steps: &[&Running]) -> String {
 mod tests {
     use super::*;
 
-    fn running(host: Option<String>, step: &str) -> Running {
-        let (start, end) = (Duration::ZERO, Duration::ZERO);
-        let span = Span { host, step: step.into(), summary: String::new(), start, end, ok: false, waited_for: vec![] };
-        Running { span, note: None, transferred: None }
+    fn running(host: Option<String>, step: &str) -> Span {
+        Span { host, step: step.into(), ..Span::default() }
     }
 
     #[test]
     fn a_host_has_one_line() {
         let mut board = Board { planned: 9, done: 2, failed: 1, ..Board::default() };
-        board.running.insert(0, Running { transferred: Some((5, Some(10))), ..running(Some("a".into()), "upload") });
+        board.running.insert(0, Span { transferred: Some((5, Some(10))), ..running(Some("a".into()), "upload") });
         let note = Some((Duration::ZERO, "waiting\nfor apt".into()));
-        board.running.insert(1, Running { note, ..running(Some("a".into()), "install") });
+        board.running.insert(1, Span { note, ..running(Some("a".into()), "install") });
         board.running.insert(2, running(None, "ready"));
         assert_eq!(
             board.frame(Duration::from_secs(3), 24, 80),

@@ -1,7 +1,7 @@
 //! Follows the events of a run, and says what a person should hear of them.
 
 use super::Verbosity;
-use super::board::{Board, Running};
+use super::board::Board;
 use super::screen::Screen;
 use super::text::duration;
 use super::timeline::{Span, Timeline};
@@ -28,16 +28,8 @@ pub struct Progress {
 
 impl Progress {
     pub fn new(screen: Screen, verbosity: Verbosity) -> Self {
-        Self {
-            screen,
-            board: Board::default(),
-            timeline: Timeline::default(),
-            warnings: Vec::new(),
-            asking: false,
-            verbosity,
-            redactor: Redactor::default(),
-            traces: HashMap::new(),
-        }
+        let (board, timeline, warnings, redactor, traces) = Default::default();
+        Self { screen, board, timeline, warnings, asking: false, verbosity, redactor, traces }
     }
 
     /// Strips first, since an escape sequence in the middle of a secret would hide it from the redactor.
@@ -51,11 +43,11 @@ impl Progress {
             Event::Started { id, host, step, summary, waited_for } => {
                 let [step, summary] = [step, summary].map(|text| one_line(&self.clean(&text)));
                 let host = host.map(|host| one_line(&self.clean(&host)));
-                let span = Span { host, step, summary, start: now, end: now, ok: false, waited_for };
+                let span = Span { host, step, summary, start: now, waited_for, ..Span::default() };
                 if self.is_news(&span) {
                     self.tell(&span, if span.summary.is_empty() { "started" } else { &span.summary });
                 }
-                self.board.running.insert(id, Running { span, note: None, transferred: None });
+                self.board.running.insert(id, span);
             }
             Event::Note { id, text } => self.note(id, self.clean(&text), now),
             Event::Transferred { id, bytes, total } => {
@@ -102,7 +94,7 @@ impl Progress {
     /// Ends the steps that an interrupt cut short, so that the timeline has them.
     pub fn stop(&mut self, now: Duration) {
         for (id, step) in std::mem::take(&mut self.board.running) {
-            self.timeline.record(id, Span { end: now, ..step.span });
+            self.timeline.spans.insert(id, Span { end: now, ..step });
         }
         self.screen.clear();
     }
@@ -110,7 +102,7 @@ impl Progress {
     fn note(&mut self, id: TaskId, text: String, now: Duration) {
         let Some(mut step) = self.board.running.remove(&id) else { return self.say(&text) };
         if self.logs_steps() && step.note.as_ref().is_none_or(|(_, last)| *last != text) {
-            self.tell(&step.span, &text);
+            self.tell(&step, &text);
         }
         step.note = Some((now, text));
         self.board.running.insert(id, step);
@@ -118,13 +110,13 @@ impl Progress {
 
     fn end(&mut self, id: TaskId, ok: bool, now: Duration) {
         let Some(step) = self.board.running.remove(&id) else { return };
-        let span = Span { end: now, ok, ..step.span };
+        let span = Span { end: now, ok, ..step };
         *(if ok { &mut self.board.done } else { &mut self.board.failed }) += 1;
         if self.is_news(&span) || (self.screen.live && !ok) {
             let (word, colour) = if ok { ("done in", Color::Green) } else { ("failed after", Color::Red) };
             self.tell(&span, &format!("{} {}", self.screen.paint(word, colour), duration(span.length())));
         }
-        self.timeline.record(id, span);
+        self.timeline.spans.insert(id, span);
     }
 
     fn trace(&mut self, host: String, text: &str) {

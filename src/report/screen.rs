@@ -22,17 +22,8 @@ pub struct Screen {
 impl Screen {
     pub fn plain(stdout: impl Write + Send + 'static, stderr: impl Write + Send + 'static) -> Self {
         let (stdout, stderr) = (Box::new(stdout), Box::new(stderr));
-        Self {
-            live: false,
-            github: false,
-            closed: false,
-            lost: false,
-            colour: false,
-            stdout,
-            stderr,
-            bar: None,
-            pending: String::new(),
-        }
+        let (live, github, closed, lost, colour) = Default::default();
+        Self { live, github, closed, lost, colour, stdout, stderr, bar: None, pending: String::new() }
     }
 
     pub fn detect() -> Self {

@@ -1,6 +1,7 @@
 //! Small pieces of formatting that the displays share.
 
 use crate::base::Warning;
+use indexmap::IndexMap;
 use std::time::Duration;
 
 /// What a step with no host is shown under.
@@ -8,15 +9,11 @@ pub const CLUSTER: &str = "cluster";
 
 /// The warnings again, since the steps have pushed them out of sight, and what to run next.
 pub fn ending(warnings: &[Warning], next: &[String]) -> String {
-    let mut hosts: Vec<(&str, Vec<&str>)> = Vec::new();
+    let mut hosts: IndexMap<&str, Vec<&str>> = IndexMap::new();
     for Warning { host, message, .. } in warnings {
-        let first = message.lines().next().unwrap_or("");
-        match hosts.iter_mut().find(|(known, _)| *known == first) {
-            Some((_, hosts)) => hosts.extend(host.as_deref()),
-            None => hosts.push((first, host.as_deref().into_iter().collect())),
-        }
+        hosts.entry(message.lines().next().unwrap_or("")).or_default().extend(host.as_deref());
     }
-    let line = |(message, hosts): &(&str, Vec<&str>)| match hosts[..] {
+    let line = |(message, hosts): (&&str, &Vec<&str>)| match hosts[..] {
         [] => format!("  {message}\n"),
         [host] => format!("  {host}: {message}\n"),
         _ => format!("  {} hosts: {message}\n", hosts.len()),

@@ -2,10 +2,13 @@
 
 use super::text::{CLUSTER, duration};
 use crate::base::{TaskId, table};
+use indexmap::IndexMap;
+use itertools::Itertools;
 use serde_json::{Value, json};
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
 use std::time::Duration;
 
+#[derive(Default)]
 pub struct Span {
     pub host: Option<String>,
     pub step: String,
@@ -14,6 +17,9 @@ pub struct Span {
     pub end: Duration,
     pub ok: bool,
     pub waited_for: Vec<TaskId>,
+    /// The last one, after its time.
+    pub note: Option<(Duration, String)>,
+    pub transferred: Option<(u64, Option<u64>)>,
 }
 
 impl Span {
@@ -29,24 +35,18 @@ impl Span {
 /// The steps that have ended, in the order of their ending.
 #[derive(Default)]
 pub struct Timeline {
-    spans: Vec<Span>,
-    positions: HashMap<TaskId, usize>,
+    pub spans: IndexMap<TaskId, Span>,
 }
 
 impl Timeline {
-    pub fn record(&mut self, id: TaskId, span: Span) {
-        self.positions.insert(id, self.spans.len());
-        self.spans.push(span);
-    }
-
     fn critical_path(&self) -> Vec<&Span> {
         let mut path = Vec::new();
         let mut next = self.spans.len().checked_sub(1);
         while let Some(at) = next {
             let span = &self.spans[at];
             path.push(span);
-            let waited = span.waited_for.iter().filter_map(|id| self.positions.get(id).copied());
-            let latest_before = || self.spans[..at].partition_point(|other| other.end <= span.start).checked_sub(1);
+            let waited = span.waited_for.iter().filter_map(|id| self.spans.get_index_of(id));
+            let latest_before = || self.spans[..at].partition_point(|_, other| other.end <= span.start).checked_sub(1);
             next = waited.filter(|&other| other < at).max().or_else(latest_before);
         }
         path.reverse();
@@ -72,10 +72,7 @@ impl Timeline {
 
     /// Chrome's trace format, with a process for each host and a thread for each lane.
     pub fn trace(&self) -> Value {
-        let mut hosts: BTreeMap<Option<&str>, Vec<&Span>> = BTreeMap::new();
-        for span in &self.spans {
-            hosts.entry(span.host.as_deref()).or_default().push(span);
-        }
+        let hosts = BTreeMap::from_iter(self.spans.values().into_group_map_by(|span| span.host.as_deref()));
         let micros = |time: Duration| time.as_micros() as u64;
         let (mut events, mut threads) = (Vec::new(), hosts.len());
         for (pid, (host, mut spans)) in (1..).zip(hosts) {
@@ -121,7 +118,7 @@ mod tests {
         ] {
             let (start, end) = (Duration::from_secs(start), Duration::from_secs(end));
             let (host, step) = (Some(host.into()), step.into());
-            timeline.record(id, Span { host, step, summary: String::new(), start, end, ok: true, waited_for });
+            timeline.spans.insert(id, Span { host, step, start, end, ok: true, waited_for, ..Span::default() });
         }
         timeline
     }

@@ -50,11 +50,8 @@ impl Backends {
             all.add_servers(user, NFS, spec["nfs"]["server"].as_str());
             let portals = items(&spec["iscsi"]["portals"]).map(text).chain(spec["iscsi"]["targetPortal"].as_str());
             all.add_servers(user, ISCSI, portals);
-            all.add_servers(
-                user,
-                CEPH,
-                ["rbd", "cephfs"].iter().flat_map(|key| items(&spec[key]["monitors"])).map(text),
-            );
+            let monitors = ["rbd", "cephfs"].iter().flat_map(|key| items(&spec[key]["monitors"]));
+            all.add_servers(user, CEPH, monitors.map(text));
             let mut secret = &spec["rbd"]["secretRef"];
             let mut keys = BUILT_IN_KEYS;
             if text(&spec["csi"]["driver"]).ends_with("rbd.csi.ceph.com") {
@@ -138,13 +135,11 @@ impl Backends {
     pub fn findings(&self, places: &[Place], answers: &Answers, known: &SecretKeys) -> Vec<Finding> {
         let mut found = self.faults.clone();
         for ((secret, wanted), users) in &self.secrets {
-            let fault = match known.get(secret) {
-                None => continue,
-                Some(None) => "does not exist".into(),
-                Some(Some(keys)) => match wanted.iter().find(|key| !keys.contains(**key)) {
-                    Some(key) => format!("has no key \"{key}\""),
-                    None => continue,
-                },
+            let Some(keys) = known.get(secret) else { continue };
+            let fault = match keys.as_ref().map(|keys| wanted.iter().find(|key| !keys.contains(**key))) {
+                None => "does not exist".into(),
+                Some(Some(key)) => format!("has no key \"{key}\""),
+                Some(None) => continue,
             };
             let message = format!("the Secret {}/{} of {} {fault}", secret.namespace, secret.name, some_of(users));
             let fix =

@@ -3,8 +3,8 @@
 use super::matching::{BETA_CLASS, class_of, misfit};
 use super::{Objects, annotation, full_name, items, name, text};
 use crate::model::{Finding, some_of};
+use k8s_openapi::jiff::Timestamp;
 use serde_json::Value;
-use std::time::UNIX_EPOCH;
 
 const ALPHA_CLASS: &str = "volume.alpha.kubernetes.io/storage-class";
 const NO_PROVISIONER: &str = "kubernetes.io/no-provisioner";
@@ -76,12 +76,8 @@ impl Claim<'_> {
         if waits && self.pods.is_empty() {
             return None;
         }
-        let mut peers: Vec<_> = self
-            .objects
-            .volumes
-            .iter()
-            .filter(|volume| class_of(volume).unwrap_or("") == wanted.unwrap_or(""))
-            .collect();
+        let is_peer = |volume: &&Value| class_of(volume).unwrap_or("") == wanted.unwrap_or("");
+        let mut peers: Vec<_> = self.objects.volumes.iter().filter(is_peer).collect();
         // Free volumes explain more than taken ones.
         peers.sort_by_key(|volume| volume["spec"]["claimRef"].is_object());
         let Some(misfits) = peers.iter().map(|volume| misfit(self.object, volume)).collect::<Option<Vec<_>>>() else {
@@ -180,12 +176,9 @@ impl Claim<'_> {
 
     /// Counted from the claim or its newest pod, whichever came last.
     fn is_late(&self) -> bool {
-        let created = |object: &Value| {
-            let time = humantime::parse_rfc3339(text(&object["metadata"]["creationTimestamp"])).ok()?;
-            Some(time.duration_since(UNIX_EPOCH).ok()?.as_secs().cast_signed())
-        };
+        let created = |object: &Value| text(&object["metadata"]["creationTimestamp"]).parse::<Timestamp>().ok();
         let newest = self.pods.iter().copied().chain([self.object]).filter_map(created).max();
-        newest.is_none_or(|created| self.now - created > GRACE)
+        newest.is_none_or(|created| self.now - created.as_second() > GRACE)
     }
 
     fn old_annotation(&self, stuck: bool) -> Option<Finding> {

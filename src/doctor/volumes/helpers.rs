@@ -2,6 +2,7 @@
 
 use super::matching::allows;
 use super::{Objects, Place, Source, full_name, text};
+use crate::base::one_line;
 use crate::doctor::machine::section;
 use crate::model::{Finding, some_of};
 use std::collections::{BTreeMap, BTreeSet};
@@ -140,8 +141,7 @@ pub fn findings(objects: &Objects, places: &[Place]) -> Vec<Finding> {
 fn failed_mounts(objects: &Objects, places: &[Place]) -> Vec<Finding> {
     let stuck = objects.pods.iter().filter(|pod| pod["status"]["phase"] == "Pending").filter_map(|pod| {
         let said = objects.warning(pod, &["FailedMount", "FailedAttachVolume", "FailedMapVolume"])?;
-        let said = said.split_whitespace().collect::<Vec<_>>().join(" ");
-        let message = format!("pod {} cannot mount a volume: {said}", full_name(pod));
+        let message = format!("pod {} cannot mount a volume: {}", full_name(pod), one_line(said));
         let place = places.iter().find(|place| pod["spec"]["nodeName"] == place.node.name);
         let finding = Finding::warning("VolumeMount", message, "fix what the kubelet names; it tries again by itself");
         Some(Finding { host: place.map(|place| place.host.into()), ..finding })

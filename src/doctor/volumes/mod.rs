@@ -8,8 +8,7 @@ mod matching;
 #[cfg(test)]
 mod tests;
 
-use crate::base::Version;
-use crate::base::items;
+use crate::base::{Version, items};
 use crate::facts::HostFacts;
 use crate::kube::Node;
 use serde_json::Value;
@@ -105,11 +104,11 @@ fn name(object: &Value) -> &str {
     text(&object["metadata"]["name"])
 }
 
-fn namespace(object: &Value) -> &str {
+pub fn namespace(object: &Value) -> &str {
     text(&object["metadata"]["namespace"])
 }
 
-fn full_name(object: &Value) -> String {
+pub fn full_name(object: &Value) -> String {
     format!("{}/{}", namespace(object), name(object))
 }
 
