@@ -90,6 +90,10 @@ impl Ran {
         assert_eq!((&document["schema"], &document["ok"]), (&json!(1), &json!(self.code == 0)));
         assert!(document["warnings"].is_array());
         assert_eq!(document["errors"].is_array(), self.code != 0);
+        for one in ["warnings", "errors", "findings"].iter().filter_map(|key| document[key].as_array()).flatten() {
+            let code = format!("`{}`", one["code"].as_str().unwrap());
+            assert!(include_str!("../docs/reference/codes.md").contains(&code), "{one}");
+        }
         document
     }
 }
@@ -175,7 +179,7 @@ fn an_unknown_key_shows_its_line_a_caret_and_the_nearest_key() {
     );
     assert_eq!(
         desk.run("validate -o json").exits(2).json()["errors"],
-        json!([{"host": null, "step": "inventory", "message": message, "file": "inventory.yaml", "line": 2, "column": 1}])
+        json!([{"host": null, "step": "inventory", "code": "Inventory", "message": message, "file": "inventory.yaml", "line": 2, "column": 1}])
     );
 }
 

@@ -66,7 +66,7 @@ impl Work for VetSurvivor {
         let mut found = self.found.take();
         let own = found.remove(&cx.index());
         let others: Vec<_> = found.iter().map(|(index, data)| (cx.run.fleet.remotes[*index].name(), data)).collect();
-        let refusal = |why: String| Problem::refused("", format!("{why}. Nothing was changed"));
+        let refusal = |why: String| Problem::refused("RestoreSource", format!("{why}. Nothing was changed"));
         survivor_obstacle(own.as_ref(), &others).map_or(Ok(()), |why| Err(refusal(why)))?;
         let Some(own) = own else { return Ok(()) };
         cx.activity.note(&format!("using revision {}, from {}", own.revision, own.folder));

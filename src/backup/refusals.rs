@@ -38,10 +38,10 @@ pub fn of_hosts(plan: &mut Plan, world: &World, source: &Source, force: bool) ->
             Standing::Member if world.cluster.is_some() && same_id => {}
             _ if agrees && !disowned && (same_id || !machine.is_member()) => {}
             // The advice to erase is only for the very cluster that the inventory means.
-            Standing::Member | Standing::Outside if matches!(source, Source::Backup(..)) => {
-                problems.push(machine.refusal(format!("{ANOTHER}. To erase that cluster first, run `kbs down`")))
-            }
-            _ => problems.push(machine.refusal(format!("{ANOTHER}. Take it out of this inventory"))),
+            Standing::Member | Standing::Outside if matches!(source, Source::Backup(..)) => problems.push(
+                machine.refusal("OtherCluster", format!("{ANOTHER}. To erase that cluster first, run `kbs down`")),
+            ),
+            _ => problems.push(machine.refusal("OtherCluster", format!("{ANOTHER}. Take it out of this inventory"))),
         }
         let moved = upkeep::moved(world, machine).filter(|_| !force).map(|moved| Finding {
             fix: format!("{}. If that cannot work until the data is restored, pass --force", moved.fix),
@@ -51,9 +51,12 @@ pub fn of_hosts(plan: &mut Plan, world: &World, source: &Source, force: bool) ->
         problems.extend(obstacles.map(|finding| finding.on(&machine.host.host).problem(Exit::Refused)));
         let other_minor = machine.facts.api_version().filter(|running| running.minor != world.spec.version.minor);
         if let (Source::Backup(Contents { kubernetes, .. }, _), Some(running)) = (source, other_minor) {
-            problems.push(machine.refusal(format!(
-                "it runs {running}, and the backup is of {kubernetes}. Run `kbs down --keep-backups`, then restore"
-            )));
+            problems.push(machine.refusal(
+                "UnfitBackup",
+                format!(
+                    "it runs {running}, and the backup is of {kubernetes}. Run `kbs down --keep-backups`, then restore"
+                ),
+            ));
         }
     }
     let absent = world.absent.iter().filter(|(index, ..)| world.inventory.hosts[*index].role == Role::Master);
@@ -62,10 +65,14 @@ pub fn of_hosts(plan: &mut Plan, world: &World, source: &Source, force: bool) ->
         world.unlisted().into_iter().filter(|node| node.role() == Role::Master).map(|node| node.name.as_str());
     for master in absent.chain(unlisted) {
         if force {
-            plan.warn(Some(master), "was not stopped. Keep this host off until it is wiped: it holds the old data");
+            plan.warn(
+                "MasterAway",
+                Some(master),
+                "was not stopped. Keep this host off until it is wiped: it holds the old data",
+            );
         } else {
             let message = "this master cannot be stopped, and could return with a quorum of its own. Keep it off, and pass --force";
-            problems.push(Problem::refused("plan", message).on(master));
+            problems.push(Problem::refused("MasterAway", message).on(master));
         }
     }
     problems
@@ -79,13 +86,13 @@ pub fn of_joins(world: &World, source: &Source, kept: Option<&Machine>) -> Vec<P
     };
     let joining: Vec<_> = world.machines.iter().filter(joins).collect();
     let errors = preflight::findings(world, &joining, &[]).into_iter().filter(|one| one.severity == Severity::Error);
-    let problem = |one: Finding| Problem { host: one.host.clone(), ..Problem::new(one.exit, "preflight", one.text()) };
+    let problem = |one: Finding| one.problem_in("preflight", one.exit, one.text());
     let mut problems: Vec<_> = errors.map(problem).collect();
     if let (Source::Backup(contents, _), None) = (source, kept) {
         let own = kubeadm::own_files(world.inventory);
         let lacking = contents.lacking().find(|path| own.iter().all(|(given, _)| given != path));
         let message = |path| format!("the backup lacks {path}, so no control plane can be built from it. Use another");
-        problems.extend(lacking.map(|path| Problem::refused("plan", message(path))));
+        problems.extend(lacking.map(|path| Problem::refused("UnfitBackup", message(path))));
     }
     problems
 }
@@ -104,7 +111,7 @@ pub fn of_keys(world: &World, source: &Source, kept: Option<&Machine>) -> Vec<Pr
         Source::Backup(contents, _) => {
             let ca = contents.files.get(CA_CERTIFICATE).filter(|_| world.members().next().is_none());
             let authority = ca.and_then(|ca| keys::of_authority(world.inventory, ca.expose()));
-            problems.extend(authority.map(|why| Problem::refused("plan", why)));
+            problems.extend(authority.map(|why| Problem::refused("Unchangeable", why)));
             problems.extend(up::of_inventory(world, &described(contents), &stays));
         }
         Source::Survivor(..) => problems.extend(match world.cluster {

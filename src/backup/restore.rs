@@ -181,7 +181,7 @@ fn beside_a_majority(world: &World, seed: &Machine, source: &Source) -> Option<R
             healthy.map(|member| member.label().to_owned()).join(", ")
         ),
     };
-    Some(Err(seed.refusal(why)))
+    Some(Err(seed.refusal("RestoreSource", why)))
 }
 
 /// `command` is the one that would finish this restore, should it be cut off.
@@ -197,7 +197,7 @@ pub fn plan(world: &World, source: &Source, force: bool, command: &str) -> Resul
     };
     let Some(seed) = seed else {
         let message = "there is no master to restore on: it must be listed under `masters`, and be reachable";
-        let reason = Problem::refused("plan", message);
+        let reason = Problem::refused("MasterAway", message);
         return Err(Failure(world.absent.iter().map(|(_, why, _)| (*why).clone()).chain([reason]).collect()));
     };
     let mut problems = refusals::of_hosts(&mut plan, world, source, force);

@@ -3,7 +3,7 @@
 use super::s3::Bucket;
 use super::sealing::{NO_ROOM, temporary_file};
 use crate::artifacts::Home;
-use crate::base::{Event, Exit, Problem};
+use crate::base::{Exit, Problem};
 use crate::cluster::timers::backups::{self, Before, Name};
 use crate::facts::Fleet;
 use crate::inventory::{Place, Role};
@@ -150,7 +150,7 @@ async fn listings(fleet: &Fleet, folder: &str) -> Result<Vec<(usize, String)>> {
     let ask = async |index: usize| {
         let warn = |error: &anyhow::Error| {
             let message = format!("its backups are left out, and may be newer: {error:#}");
-            fleet.events.emit(Event::Warning { host: Some(fleet.remotes[index].name().into()), message });
+            fleet.events.warn("BackupsUnread", Some(fleet.remotes[index].name()), &message);
         };
         Some((index, fleet.remotes[index].read(&script).await.inspect_err(warn).ok()?))
     };

@@ -90,7 +90,7 @@ async fn stream(Taking { kube, cluster, recipients, progress }: &Taking<'_>, sin
         files: kube.shared_files().await?,
     };
     if let Some(path) = contents.lacking().next() {
-        bail!(Problem::refused("", format!("{path} {WITHOUT_KEY}")));
+        bail!(Problem::refused("UnfitBackup", format!("{path} {WITHOUT_KEY}")));
     }
     let mut snapshot = etcd::Snapshot::start(kube.master()).await?;
     let first = snapshot.next().await?.context("etcd sent no snapshot")?;

@@ -63,11 +63,7 @@ pub enum Event {
     /// A line of a result that is too long, or too slow, to wait for its end.
     Output(String),
     Info(String),
-    Warned(Warning),
-    Warning {
-        host: Option<String>,
-        message: String,
-    },
+    Warning(Warning),
     /// Whether the operator is being asked something, which the live display must not draw over.
     Asking(bool),
     /// A value to keep out of all later output.
@@ -77,8 +73,8 @@ pub enum Event {
 pub trait Sink: Send + Sync {
     fn emit(&self, event: Event);
 
-    fn warn_of(&self, code: Code, host: Option<&str>, message: &str) {
-        self.emit(Event::Warned(Warning::new(code, host, message)));
+    fn warn(&self, code: Code, host: Option<&str>, message: &str) {
+        self.emit(Event::Warning(Warning::new(code, host, message)));
     }
 
     /// False once standard output is closed, as by `head`.

@@ -87,10 +87,6 @@ impl Problem {
 
     /// Its step is `plan`, unless `during` names another.
     pub fn refused(code: Code, message: impl Into<String>) -> Self {
-        if !code.starts_with(char::is_uppercase) {
-            // The step, from a caller that has no code yet.
-            return Self::new(Exit::Refused, code, message);
-        }
         Self::new(Exit::Refused, "plan", message).coded(code)
     }
 

@@ -29,9 +29,9 @@ pub fn validate(app: &App, source: &InventoryArg) -> Result<(), Failure> {
         inventory.version.map_or(crate::artifacts::KUBERNETES.to_string(), |version| version.to_string()),
     );
     for finding in crate::cluster::control_plane::anonymous::warnings(&inventory) {
-        app.warn(None, finding.text());
+        app.mention(finding.as_warning());
     }
-    inventory.warnings().into_iter().for_each(|warning| app.warn(None, warning));
+    inventory.warnings().into_iter().for_each(|warning| app.warn("DoubtfulInventory", None, warning));
     let masters = inventory.hosts.iter().filter(|host| host.role == Role::Master).count();
     app.remark(format!("The inventory is valid. Masters: {masters}. Workers: {}.", inventory.hosts.len() - masters));
     Ok(())
@@ -56,7 +56,7 @@ pub async fn new(app: &App, args: &NewArgs) -> Result<(), Failure> {
         (.., Some(host)) => discover(app, host).await?,
         _ => Imported { text: inventory::starter(), notes: Vec::new() },
     };
-    notes.into_iter().for_each(|note| app.warn(None, note));
+    notes.into_iter().for_each(|note| app.warn("Import", None, note));
     app.print_verbatim("inventory", text);
     Ok(())
 }

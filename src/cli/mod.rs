@@ -109,6 +109,6 @@ async fn run(app: &App, command: &Command) -> Result<Exit, Failure> {
         if !app.must_restart.take() {
             return result;
         }
-        app.warn(None, "the inventory changed before the lock was taken, so kbs reads it again");
+        app.warn("InventoryChanged", None, "the inventory changed before the lock was taken, so kbs reads it again");
     }
 }

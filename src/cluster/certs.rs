@@ -28,9 +28,11 @@ pub fn plan(world: &World, scope: &Scope) -> Result<Plan, Failure> {
     for (index, why, _) in world.absent.iter().filter(|(index, ..)| scope.covers(*index)) {
         match world.inventory.hosts[*index].role {
             crate::inventory::Role::Master => plan.problems.push((*why).clone()),
-            crate::inventory::Role::Worker => {
-                plan.warn(why.host.as_deref(), "cannot be reached, so its kubelet's certificate was not checked")
-            }
+            crate::inventory::Role::Worker => plan.warn(
+                "Unreachable",
+                why.host.as_deref(),
+                "cannot be reached, so its kubelet's certificate was not checked",
+            ),
         }
     }
 
@@ -43,7 +45,7 @@ pub fn plan(world: &World, scope: &Scope) -> Result<Plan, Failure> {
     let obstacle = quorum::restart_obstacle(&members).filter(|_| !ordered.is_empty() && !is_rescue);
     // No wait for health could end.
     let mut problems = world.unreadable();
-    problems.extend(obstacle.map(|why| Problem::refused("plan", why)));
+    problems.extend(obstacle.map(|why| Problem::refused("Quorum", why)));
     Failure::unless_empty(problems)?;
     // Restarting a member of an etcd that is already short of one would cost the quorum, so the sick go first.
     ordered.sort_by_key(|machine| machine.facts.etcd_healthy);

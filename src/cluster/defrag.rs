@@ -11,14 +11,18 @@ pub fn plan(world: &World) -> Result<Plan, Failure> {
     let members = world.etcd();
     if members.is_empty() {
         let message = "this cluster's etcd is external. Run `etcdctl defrag` on its members";
-        return Err(Problem::refused("plan", message).into());
+        return Err(Problem::refused("ExternalEtcd", message).into());
     }
     if let Some(why) = quorum::restart_obstacle(&members) {
-        return Err(Problem::refused("plan", why).into());
+        return Err(Problem::refused("Quorum", why).into());
     }
     let (mut plan, mut last) = (Plan { via: cluster.via, ..Plan::default() }, None);
     for member in members.iter().filter(|member| !member.healthy) {
-        plan.warn(None, format!("the etcd member {} is not healthy, and is not defragmented", member.label()));
+        plan.warn(
+            "EtcdMember",
+            None,
+            format!("the etcd member {} is not healthy, and is not defragmented", member.label()),
+        );
     }
     for step in purge(world).into_iter().chain(disarm(world)).chain([Gate::last(world, &[]).briefly().step()]) {
         plan.chain(&mut last, step);

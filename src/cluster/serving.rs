@@ -1,7 +1,7 @@
 //! Approves kubelets' requests for a serving certificate, for listed nodes and their own names only.
 
 use super::Placed;
-use crate::base::{Event, joined};
+use crate::base::joined;
 use crate::facts::Certificate;
 use crate::graph::{Context, Step, StepId, Work, retry};
 use crate::model::World;
@@ -114,7 +114,7 @@ impl Work for ApproveServing {
                 let message = format!(
                     "the certificate request {name} is not approved: it is not from a listed node, or asks for names that are not the node's"
                 );
-                cx.run.fleet.events.emit(Event::Warning { host: None, message });
+                cx.warn_of_cluster("CertificateRequest", message);
             }
         }
         Ok(())

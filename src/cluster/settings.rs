@@ -115,7 +115,7 @@ fn control_planes(
         let rendering = match renderings.get(&machine.index) {
             Some(Err(why)) if control_plane::is_behind(world, machine, zeros(world, cluster)) => {
                 let message = format!("the changed settings are not applied, since kubeadm refuses them: {why}");
-                return Err(Problem::failed("plan", message).on(&machine.host.host));
+                return Err(Problem::failed("plan", message).coded("KubeadmSettings").on(&machine.host.host));
             }
             found => found.and_then(|rendering| rendering.as_ref().ok()),
         };
@@ -123,7 +123,7 @@ fn control_planes(
         if let Some(why) =
             quorum::restart_obstacle(&world.etcd()).filter(|_| change.restarts.contains(&Component::Etcd))
         {
-            return Err(Problem::refused("plan", format!("the changed settings are not applied: {why}")));
+            return Err(Problem::refused("Quorum", format!("the changed settings are not applied: {why}")));
         }
         change.step.needs.extend(*mended);
         changes.push(change);
@@ -186,9 +186,11 @@ pub fn roll_out(
     }
     match upload(world, cluster) {
         Some(step) if whole => _ = roll.add(plan, world, step),
-        Some(_) => {
-            plan.warn(None, "kubeadm's ConfigMaps keep their old settings until `kbs up` has reached every master")
-        }
+        Some(_) => plan.warn(
+            "PartlyApplied",
+            None,
+            "kubeadm's ConfigMaps keep their old settings until `kbs up` has reached every master",
+        ),
         None => {}
     }
     // kubeadm patches the configuration that it reads from the cluster, so this comes after the upload.

@@ -66,7 +66,7 @@ async fn write(fleet: &Fleet, facts: &Facts, findings: &[Finding], path: &Path) 
     if !knows_secrets {
         let message = "the cluster's Secrets could not be read, so the archive leaves out the pods' logs, and the rest was \
                        not searched for their values. Read it before you share it. `kbs logs` shows a pod's log";
-        fleet.events.warn_of("Archive", None, message);
+        fleet.events.warn("Archive", None, message);
         gaps.push(message.into());
     }
 

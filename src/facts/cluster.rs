@@ -99,7 +99,7 @@ pub async fn probe(master: &Kube, via: usize) -> Result<ClusterFacts> {
 
 /// An answer that no other master and no wait would improve.
 fn unreadable(message: String) -> anyhow::Error {
-    Problem::refused("probe", message).into()
+    Problem::refused("ClusterUnreadable", message).during("probe").into()
 }
 
 /// Null where the ConfigMap or its key is not there.

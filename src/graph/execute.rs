@@ -2,7 +2,7 @@
 
 use super::{Ended, Plan, Step, StepId, Task, run_graph};
 use crate::artifacts::Store;
-use crate::base::{Activity, Event, Failure, Problem, TaskId};
+use crate::base::{Activity, Code, Event, Failure, Problem, TaskId};
 use crate::facts::{ClusterFacts, Facts, Fleet, HostFacts};
 use crate::kube::{Kube, Node, Watch};
 use crate::remote::{Remote, Script};
@@ -73,12 +73,12 @@ impl Context<'_> {
     }
 
     /// About the step's host.
-    pub fn warn(&self, message: String) {
-        self.run.fleet.events.emit(Event::Warning { host: Some(self.remote().name().into()), message });
+    pub fn warn(&self, code: Code, message: String) {
+        self.run.fleet.events.warn(code, Some(self.remote().name()), &message);
     }
 
-    pub fn warn_of_cluster(&self, message: String) {
-        self.run.fleet.events.emit(Event::Warning { host: None, message });
+    pub fn warn_of_cluster(&self, code: Code, message: String) {
+        self.run.fleet.events.warn(code, None, &message);
     }
 
     /// As it was before the plan's first step.

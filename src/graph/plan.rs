@@ -2,7 +2,7 @@
 
 use super::Consent;
 use super::execute::{AnyWork, Work};
-use crate::base::{Exit, Failure, Problem};
+use crate::base::{Code, Exit, Failure, Problem, Warning};
 use crate::model::{Finding, Severity, World};
 use crate::remote::Script;
 use std::any::Any;
@@ -21,7 +21,7 @@ pub struct Plan {
     pub outage: Option<std::time::Duration>,
     /// Whether it exists to bring a majority of the masters back or to end the cluster, so that it cannot ask for one.
     pub without_majority: bool,
-    pub warnings: Vec<(Option<String>, String)>,
+    pub warnings: Vec<Warning>,
     /// What makes the command fail although the steps can run.
     pub problems: Vec<Problem>,
 }
@@ -152,8 +152,8 @@ impl Plan {
         if steps.len() > 1 { Some(self.add(Step::barrier().needs(steps))) } else { steps.first().copied() }
     }
 
-    pub fn warn(&mut self, host: Option<&str>, message: impl Into<String>) {
-        self.warnings.push((host.map(Into::into), message.into()));
+    pub fn warn(&mut self, code: Code, host: Option<&str>, message: impl Into<String>) {
+        self.warnings.push(Warning::new(code, host, message));
     }
 
     pub fn consent(&self) -> impl Iterator<Item = &Consent> {
@@ -162,7 +162,7 @@ impl Plan {
 
     /// A finding that does not stop the plan.
     pub fn mention(&mut self, finding: Finding) {
-        self.warn(finding.host.as_deref(), finding.text());
+        self.warnings.push(finding.as_warning());
     }
 
     /// Mentions the warnings among `findings`, and returns the errors as refusals.

@@ -74,7 +74,7 @@ impl Question {
         });
         match joined(faults.flatten(), "\n") {
             faults if faults.is_empty() => Ok(()),
-            faults => Err(Problem::refused("fields", faults)),
+            faults => Err(Problem::refused("UnknownField", faults).during("fields")),
         }
     }
 

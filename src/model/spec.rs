@@ -323,7 +323,7 @@ impl Spec {
             let can_move = what == "the API endpoint" && has_an_address && !self.uses_balancer();
             let or = if can_move { ", or move it with `kbs readdress`" } else { "" };
             let change = format!("it is {running}, and the inventory says {wanted}. Put it back or leave it out{or}");
-            Problem::refused("plan", format!("{what} cannot change in a running cluster: {change}"))
+            Problem::refused("Unchangeable", format!("{what} cannot change in a running cluster: {change}"))
         };
         fixed.into_iter().filter(|(_, running, wanted)| running != wanted).map(refusal).collect()
     }

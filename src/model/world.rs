@@ -7,7 +7,7 @@ use super::spec::Spec;
 use super::standing::{self, Standing};
 use super::{address, proxy, quorum, restoring};
 use crate::artifacts::Arch;
-use crate::base::{Exit, Problem, Version};
+use crate::base::{Code, Exit, Problem, Version};
 use crate::facts::{ClusterFacts, Condition, Facts, HostFacts};
 use crate::inventory::{Host, Inventory, Role, Settings};
 use crate::kube::Node;
@@ -112,12 +112,12 @@ impl Machine<'_> {
         self.remembered.socket.is_none() && (self.is_own() || runs_it && self.facts.programs.contains_key("containerd"))
     }
 
-    pub fn refusal(&self, message: impl Into<String>) -> Problem {
-        Problem::refused("plan", message).on(&self.host.host)
+    pub fn refusal(&self, code: Code, message: impl Into<String>) -> Problem {
+        Problem::refused(code, message).on(&self.host.host)
     }
 
     pub fn foreign_refusal(&self) -> Option<Problem> {
-        Some(self.refusal(self.estrangement.as_deref()?))
+        Some(self.refusal("OtherCluster", self.estrangement.as_deref()?))
     }
 }
 
@@ -243,16 +243,19 @@ impl<'a> World<'a> {
                 let advice = self.facts.advice_on_silence();
                 problems.push(Problem {
                     host: silence.host.clone(),
-                    ..Problem::refused("plan", format!("{}\n{advice}", self.facts.complaint(silence)))
+                    ..Problem::refused("Cluster", format!("{}\n{advice}", self.facts.complaint(silence)))
                 });
             } else if let Some(advice) = standing::kinship::advice_on_lost_masters(self.inventory, self.facts) {
                 let message =
                     format!("a listed node has a cluster, and no listed master that answers holds it. {advice}");
                 // An unreachable master keeps its own exit code.
                 let exit = problems.first().map_or(Exit::Failed, |problem| problem.exit);
-                problems.push(Problem::new(exit, "plan", message));
+                problems.push(Problem::new(exit, "plan", message).coded("Cluster"));
             } else if problems.is_empty() {
-                problems.push(Problem::failed("plan", "no listed master belongs to a cluster. Run `kbs up` first"));
+                problems.push(
+                    Problem::failed("plan", "no listed master belongs to a cluster. Run `kbs up` first")
+                        .coded("Cluster"),
+                );
             }
             problems
         })

@@ -72,7 +72,7 @@ pub async fn bundle(app: &App, args: &BundleArgs) -> Result<(), Failure> {
     let written = write_bundle(&store, &inventory, &request, &watch).await;
     let summary = activity.end(written).in_step("bundle")?;
 
-    summary.warnings.iter().for_each(|warning| app.warn(None, warning));
+    summary.warnings.iter().for_each(|warning| app.warn("BundleGap", None, warning));
     if let Value::Object(fields) = json!(summary) {
         fields.into_iter().for_each(|(key, value)| app.field(&key, value));
     }

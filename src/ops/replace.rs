@@ -78,7 +78,7 @@ pub async fn replace(app: &App, args: &ReplaceArgs) -> Result<(), Failure> {
             .is_some_and(|new| new.is_member())
             && remove::unlisted(&world, &args.old).is_gone()
         {
-            app.warn(None, format!("{} is already gone, and {} is a member", args.old, typed.host));
+            app.warn("AlreadyGone", None, format!("{} is already gone, and {} is a member", args.old, typed.host));
             return Ok(());
         }
         return Err(usage(format!("`{}` is not in the inventory", args.old)));

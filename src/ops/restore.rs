@@ -116,12 +116,13 @@ pub async fn restore(app: &App, args: &RestoreArgs) -> Result<(), Failure> {
 
     let world = session.world(&driver.facts);
     for machine in world.machines.iter().filter(|machine| upkeep::moved(&world, machine).is_some()) {
-        app.warn(Some(&machine.host.host), "is left out, since it has moved. Run `kbs readdress`");
+        app.warn("AddressChanged", Some(&machine.host.host), "is left out, since it has moved. Run `kbs readdress`");
     }
     let grants = users::all(&session.fleet.kube(driver.via())).await.in_step("users")?;
     if forgets_revocations && !grants.is_empty() {
         let names = some_of(grants.iter().map(|grant| &grant.name).dedup());
         app.warn(
+            "RevokedUser",
             None,
             format!("the backup's users have their access again: {names}. Revoke those whom you had revoked since"),
         );

@@ -109,7 +109,7 @@ pub async fn status(app: &App, source: &InventoryArg, limit: &Limit) -> Result<(
     let mut findings = crate::doctor::checkup(&session.fleet, &world, backup).await;
     findings.retain(|finding| is_shown(finding.host.as_deref()));
     for finding in findings.iter().filter(|finding| finding.severity == Severity::Warning) {
-        app.warn(finding.host.as_deref(), finding.text());
+        app.mention(finding.as_warning());
     }
     Failure::unless_empty(problems(&findings))
 }

@@ -77,20 +77,22 @@ pub async fn plan(app: &App, args: &UpArgs, check: bool) -> Result<Exit, Failure
     let (facts, limit) = (session.survey(&|_| false).await?, |world: &World| args.limit.scope(&session, world));
     for (index, host) in facts.reached().filter(|(_, host)| !host.busy.is_empty()) {
         let message = format!("another run is at work here ({}), so this plan may not last", host.busy.join(", "));
-        app.warn(Some(&session.inventory().hosts[index].host), message);
+        app.warn("Busy", Some(&session.inventory().hosts[index].host), message);
     }
     let mut driver = Driver::new(&session, &up, facts, &limit);
     let shown = session.drive(&mut driver).await;
     let has_changes = driver.plans.iter().any(|plan| plan.changes().next().is_some());
     match driver.plan_of("converge") {
-        None if has_changes => {
-            app.warn(None, "a master is down, or a change was cut off. `up` fixes that first, and then plans the rest")
-        }
+        None if has_changes => app.warn(
+            "Unfinished",
+            None,
+            "a master is down, or a change was cut off. `up` fixes that first, and then plans the rest",
+        ),
         // A fault that no change accounts for would otherwise hide behind "No changes".
         Some(plan) if !has_changes => {
             for finding in wait::explained(&session.fleet, Some(plan.via), session.world(&driver.facts).health()).await
             {
-                app.warn(finding.host.as_deref(), finding.text());
+                app.mention(finding.as_warning());
             }
         }
         _ => {}

@@ -163,12 +163,12 @@ async fn version_to_install(look: &Look<'_>, request: &Request) -> Result<(Versi
         // `upgrade` needs what was cut off to be finished first.
         let is_finishing = restored::seed(world).is_some() || world.machines.iter().any(is_half_joined);
         if !request.joins_only && !request.takes_any_version && !is_finishing {
-            return Err(Problem::refused("plan", message));
+            return Err(Problem::refused("NeedsUpgrade", message));
         }
-        plan.warn(None, message);
+        plan.warn("NeedsUpgrade", None, message);
     }
     for node in world.nodes().filter(|node| node.version.is_some_and(|own| own != running)) {
-        plan.warn(None, format!("{} does not run {running}. `kbs upgrade` brings it there", node.name));
+        plan.warn("NeedsUpgrade", None, format!("{} does not run {running}. `kbs upgrade` brings it there", node.name));
     }
     Ok((running, plan))
 }

@@ -106,7 +106,7 @@ impl Upgrade {
         };
         let mut plan = hops::check(&worlds, &request, &answers, strict)?;
         for why in unchecked {
-            plan.warn(why.host.as_deref(), format!("its disks and APIs were not checked: {why}"));
+            plan.warn("Probe", why.host.as_deref(), format!("its disks and APIs were not checked: {why}"));
         }
         plan.add(Step::barrier().asking(later_consent(look).await?));
         Ok(plan)

@@ -73,7 +73,8 @@ impl ClusterLock {
                 outcome = attempt(&master, deadline.saturating_duration_since(Instant::now())).await?;
             }
             let held = |holder| format!("the cluster is locked by {holder}. Wait for that run, or pass --wait-lock 5m");
-            let (process, _) = outcome.map_err(|holder| Problem::refused("lock", held(holder)).on(master.name()))?;
+            let (process, _) =
+                outcome.map_err(|holder| Problem::refused("Locked", held(holder)).during("lock").on(master.name()))?;
             note(&self.state, &master, true);
             self.taken.insert(seat(&master.host), login.machine_id);
             self.keepers.spawn(keep(process, master, self.state.clone()));

@@ -147,7 +147,8 @@ impl Remote {
                 None => error.throttled && attempts < THROTTLED_ATTEMPTS,
             };
             if !again {
-                return Err(Problem::new(Exit::Unreachable, "connect", error.message).on(self.name()));
+                let code = if error.may_pass { "Unreachable" } else { "Login" };
+                return Err(Problem::new(Exit::Unreachable, "connect", error.message).coded(code).on(self.name()));
             }
             if attempts == 3 && deadline.is_some() {
                 let notice = format!("{}: no answer yet, trying until the timeout", self.name());

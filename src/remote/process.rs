@@ -116,6 +116,7 @@ fn unbegun(said: &str, sudo: &Sudo, host: &str) -> Problem {
         return lost(host);
     }
     Problem::new(Exit::Unreachable, "connect", LoginError::from_sudo(said, matches!(sudo, Sudo::Password(_))).message)
+        .coded("Login")
         .on(host)
 }
 

@@ -106,7 +106,7 @@ impl Reporter {
         document::clean_strings(&mut trace, &|text| self.redact(text));
         if let Err(error) = fs::write(path, format!("{trace}\n")) {
             let message = format!("cannot write the trace to {}: {error}; choose another path", path.display());
-            self.warn_of("Trace", None, &message);
+            self.warn("Trace", None, &message);
         }
     }
 

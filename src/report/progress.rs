@@ -65,10 +65,7 @@ impl Progress {
             Event::Trace { .. } => {}
             Event::Output(line) => self.output(&line),
             Event::Info(text) => self.say(&self.clean(&text)),
-            Event::Warning { host, message } => {
-                self.handle(Event::Warned(Warning { host, code: "Warning", message }), now)
-            }
-            Event::Warned(warning) => {
+            Event::Warning(warning) => {
                 let place = warning.host.as_ref().map_or_else(String::new, |host| format!("{}: ", self.clean(host)));
                 let text = self.clean(&warning.message).trim_end().replace('\n', "\n  ");
                 self.say(&format!("{} {place}{text}", self.screen.paint("warning:", Color::Yellow)));

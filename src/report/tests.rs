@@ -45,7 +45,7 @@ fn log_at(verbosity: Verbosity) -> String {
         reporter.emit(Event::Trace { host: "a".into(), text: text.into() });
     }
     reporter.emit(Event::Finished { id: 1, ok: false });
-    for event in [Event::Asking(true), Event::Warned(Warning::new("Swap", None, "careful")), Event::Asking(false)] {
+    for event in [Event::Asking(true), Event::Warning(Warning::new("Swap", None, "careful")), Event::Asking(false)] {
         reporter.emit(event);
     }
     reporter.finish(Outcome::default(), &[Problem::failed("join", "no\nretry").on("a")], Exit::Failed);
@@ -70,7 +70,7 @@ fn verbosity_picks_the_lines() {
 #[test]
 fn json_is_one_redacted_document() {
     let (reporter, stdout, _) = reporter(Options { json: true, timings: true, ..Options::default() });
-    reporter.warn_of("Swap", Some("a"), "hunter2");
+    reporter.warn("Swap", Some("a"), "hunter2");
     let fields = serde_json::from_value(json!({"ok": true, "x": ["hunter2", {"certificateKey": "ab"}]})).unwrap();
     let outcome = Outcome { text: "unused".into(), fields, ..Outcome::default() };
     reporter.finish(outcome, &[Problem::failed("init", "bad hunter2")], Exit::Failed);

@@ -30,7 +30,7 @@ fn refused(result: Result<Plan, Failure>, exit: Exit, words: &str) {
 }
 
 fn warns(plan: &Plan, words: &str) -> bool {
-    plan.warnings.iter().any(|(_, message)| message.contains(words))
+    plan.warnings.iter().any(|warning| warning.message.contains(words))
 }
 
 fn script(step: &Step) -> Option<&Script> {

@@ -119,7 +119,7 @@ pub fn outline(plan: &Plan) -> String {
         let diff = step.diff.iter().flat_map(|diff| diff.lines()).filter(|_| !is_new(step)).map(Into::into);
         consent.chain(values).chain(diff).for_each(|line| writeln!(text, "      {line}").unwrap());
     }
-    plan.warnings.iter().for_each(|(host, message)| writeln!(text, "warning: {host:?}: {message}").unwrap());
+    plan.warnings.iter().for_each(|one| writeln!(text, "warning: {:?}: {}", one.host, one.message).unwrap());
     plan.problems.iter().for_each(|problem| writeln!(text, "error: {:?}: {problem}", problem.host).unwrap());
     text
 }

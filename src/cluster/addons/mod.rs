@@ -202,7 +202,7 @@ pub fn consent(world: &World, request: &Request) -> Vec<Consent> {
 
 pub fn apply(plan: &mut Plan, world: &World, request: &Request, api: Option<StepId>) -> Option<StepId> {
     let (notes, review) = (notes(world), request.review);
-    review.warnings.iter().for_each(|warning| plan.warn(None, warning));
+    review.warnings.iter().for_each(|warning| plan.warn("AddOnUncompared", None, warning));
     plan.problems.extend(review.problem.clone());
     let (network, others): (Vec<_>, Vec<_>) = request.addons.iter().partition(|addon| addon.is_of_network());
     let brings_images = world.setting.bundled && request.addons.iter().any(|addon| addon.has_changed(notes));
@@ -242,7 +242,7 @@ pub fn apply(plan: &mut Plan, world: &World, request: &Request, api: Option<Step
     class::step(world, notes, applies || brings_classes && !request.joins_only)
         .map(|step| plan.chain(&mut last, step.needs(api)));
 
-    review.retired.warnings(request.prunes).into_iter().for_each(|warning| plan.warn(None, warning));
+    review.retired.warnings(request.prunes).into_iter().for_each(|warning| plan.warn("AddOnRetired", None, warning));
     if let Some(step) = review.retired.step().filter(|_| request.prunes) {
         // Both write the ledger.
         let latest = plan.steps.len().checked_sub(1).filter(|_| applies);

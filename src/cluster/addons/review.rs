@@ -9,7 +9,7 @@ use super::release::{Release, render};
 use super::{Addon, Content, Notes, Request, class, crds, diff, drift, notes, volumes};
 use crate::artifacts::Store;
 use crate::base::merge::{Zeros, differences, equivalent};
-use crate::base::{Exit, Problem, one_line};
+use crate::base::{Problem, one_line};
 use crate::graph::{Consent, Step, retry};
 use crate::inventory::Chart;
 use crate::kube::Kube;
@@ -95,7 +95,7 @@ pub async fn review(kube: &Kube, store: &Store, world: &World<'_>, request: &Req
     let attempt = async || compare(kube, store, world, request.addons, volumes.as_ref()).await;
     let review = retry(Duration::from_secs(5), attempt).await.unwrap_or_else(|error| {
         let message = format!("cannot compare the add-ons with the cluster: {error:#}");
-        Review { problem: Some(Problem::new(Exit::Failed, "manifests", message)), ..Review::default() }
+        Review { problem: Some(Problem::failed("manifests", message).coded("AddOnUncompared")), ..Review::default() }
     });
     match request.joins_only {
         // A join reads no other add-on, so all of them would seem retired.

@@ -231,7 +231,7 @@ impl Work for Settle {
             if missing.is_empty() {
                 for text in homeless {
                     let message = format!("{text}. {name} stays cordoned, as it was before");
-                    cx.warn(message);
+                    cx.warn("NoRoom", message);
                 }
                 let forget = json!({"metadata": {"annotations": {EVICTED: null}}});
                 return retry(cx.patience(), async || kube.patch(&["node", name], &forget).await).await;

@@ -164,7 +164,7 @@ impl Waiter<'_> {
     }
 
     fn warn(&self, finding: Finding) {
-        self.cx.run.fleet.events.emit(Event::Warning { message: finding.text(), host: finding.host });
+        self.cx.run.fleet.events.emit(Event::Warning(finding.as_warning()));
     }
 
     /// Of the nodes that the command did not touch.
@@ -177,7 +177,7 @@ impl Waiter<'_> {
         let names: Vec<_> = names.into_iter().filter(|name| !is_fixed(name)).collect();
         if !names.is_empty() {
             let message = format!("these other nodes were not healthy: {}", some_of(names));
-            self.warn(Finding::warning("", message, "`kbs status` says why"));
+            self.warn(Finding::warning("OtherNodes", message, "`kbs status` says why"));
         }
     }
 }

@@ -67,7 +67,7 @@ pub fn reset(world: &World, machine: &Machine, depth: Depth, summary: &str) -> S
 pub fn mention_what_stays(plan: &mut Plan, world: &World, machine: &Machine) {
     let unclaimed = remains::unclaimed(machine.facts).filter(|_| machine.is_bare());
     for message in remains::staying(world, machine).into_iter().chain(unclaimed) {
-        plan.warn(Some(&machine.host.host), message);
+        plan.warn("DataStays", Some(&machine.host.host), message);
     }
 }
 
@@ -119,7 +119,8 @@ impl Work for RemoveMember {
             let Some(current) = members.iter().find(|other| other.id == member.id) else { return Ok(false) };
             match quorum::removal_obstacle(&members, current) {
                 Some(why) => {
-                    Err(Problem::refused("", format!("cannot remove the etcd member {}: {why}", member.label())).into())
+                    Err(Problem::refused("Quorum", format!("cannot remove the etcd member {}: {why}", member.label()))
+                        .into())
                 }
                 None => Ok(true),
             }

@@ -23,7 +23,7 @@ pub fn plan(world: &World, force: bool) -> Result<Plan, Failure> {
     let mut problems: Vec<_> = strangers.filter_map(Machine::foreign_refusal).collect();
     for (_, why, _) in &world.absent {
         if force {
-            plan.warn(why.host.as_deref(), "cannot be reached, and was not reset");
+            plan.warn("Unreachable", why.host.as_deref(), "cannot be reached, and was not reset");
         } else {
             problems.push(crate::base::Problem {
                 message: format!("{}\nPass --force to reset the other hosts without it", why.message),
@@ -41,7 +41,7 @@ pub fn plan(world: &World, force: bool) -> Result<Plan, Failure> {
             "these nodes are not in the inventory, and are not reset: {}",
             joined(world.unlisted().iter().map(|node| &node.name), ", ")
         );
-        plan.warn(None, message);
+        plan.warn("Unlisted", None, message);
     }
     // Masters go last, so that a run which is cut off can still tell whose the other hosts are.
     let resets: Vec<_> =

@@ -53,7 +53,7 @@ impl Clearer {
         world: &World,
         machine: &Machine,
     ) -> Result<(Option<StepId>, Option<StepId>), Problem> {
-        claim_on(world, machine).map_or(Ok(()), |why| Err(machine.refusal(why)))?;
+        claim_on(world, machine).map_or(Ok(()), |why| Err(machine.refusal("Duplicate", why)))?;
         let at_its_address = |member: &Member| member.address().is_some_and(|address| machine.facts.holds(address));
         let leftovers: Vec<_> = self
             .members
@@ -65,10 +65,10 @@ impl Clearer {
         for member in &leftovers {
             if member.healthy && !at_its_address(member) {
                 let message = format!("a live master is already named {}. Set another `nodename`", member.name);
-                return Err(machine.refusal(message));
+                return Err(machine.refusal("Duplicate", message));
             }
             let removed = self.remove_member(plan, Some(machine.index), member, Some(machine), last);
-            last = Some(removed.map_err(|why| machine.refusal(why))?);
+            last = Some(removed.map_err(|why| machine.refusal("Quorum", why))?);
         }
         let why = if machine.standing == Standing::Outside {
             "set etcd's old data aside and reset"
@@ -85,7 +85,7 @@ impl Clearer {
                 && !node.addresses.iter().any(|address| machine.facts.holds(*address))
             {
                 let message = format!("a live node is already named {}. Set another `nodename`", node.name);
-                return Err(machine.refusal(message));
+                return Err(machine.refusal("Duplicate", message));
             }
             plan.chain(&mut last, destroy::delete_node(Some(machine.index), node, Some(machine)));
         }

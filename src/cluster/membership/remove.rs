@@ -142,7 +142,7 @@ impl Target<'_, '_> {
 
     /// What forbids removing it, apart from the quorum.
     pub fn obstacle(&self, world: &World, removal: Removal) -> Option<Problem> {
-        let refuse = |message: String| Some(Problem::refused("plan", message).on(self.label(world)));
+        let refuse = |message: String| Some(Problem::refused("Removal", message).on(self.label(world)));
         let is_endpoint = |text: &str| {
             let by_address =
                 text.parse().is_ok_and(|address| self.node.is_some_and(|node| node.addresses.contains(&address)));
@@ -191,10 +191,10 @@ pub fn prunable<'w, 'a>(
             "--prune logs in to no unlisted host, so it cannot reset the live master {0}. Run `kbs drain {0}`",
             target.name
         );
-        problems.push(Problem::refused("plan", message));
+        problems.push(Problem::refused("Prune", message));
     }
     if !targets.is_empty() && world.absent.iter().any(|(_, _, node)| node.is_none()) {
-        problems.push(Problem::refused("plan", "a listed host that cannot be reached may be one of the nodes to prune. Set its `nodename`, or bring it back"));
+        problems.push(Problem::refused("Prune", "a listed host that cannot be reached may be one of the nodes to prune. Set its `nodename`, or bring it back"));
     }
     for role in [Role::Master, Role::Worker] {
         let going = targets.iter().filter(|target| target.is_master() == (role == Role::Master)).count();
@@ -205,7 +205,7 @@ pub fn prunable<'w, 'a>(
                 "--prune would remove {going} of {all} {}s, which is more than half. Name them to `kbs drain`",
                 role.as_str()
             );
-            problems.push(Problem::refused("plan", message));
+            problems.push(Problem::refused("Prune", message));
         }
     }
     Failure::unless_empty(problems).map(|()| targets)
@@ -216,7 +216,7 @@ pub fn dead_members(plan: &mut Plan, clearer: &mut Clearer, targets: &[Target]) 
         if let Some(member) = target.member.as_ref().filter(|member| !member.healthy) {
             clearer
                 .remove_member(plan, target.index, member, None, None)
-                .map_err(|why| Problem::refused("plan", why).on(&target.name))?;
+                .map_err(|why| Problem::refused("Quorum", why).on(&target.name))?;
         }
     }
     Ok(())
@@ -248,7 +248,11 @@ pub fn take_out(
         target.machine.inspect(|machine| destroy::mention_what_stays(plan, world, machine));
         if target.is_gone() && reset.is_none() {
             let hint = if target.index.is_none() { world.nearest_name(label) } else { String::new() };
-            plan.warn(Some(label), format!("is not in the cluster, so there is nothing to remove{hint}"));
+            plan.warn(
+                "AlreadyGone",
+                Some(label),
+                format!("is not in the cluster, so there is nothing to remove{hint}"),
+            );
             continue;
         }
         let stranded = target
@@ -259,20 +263,22 @@ pub fn take_out(
         if stranded.clone().next().is_some() {
             let message =
                 format!("the data in {} stays on this host, where no pod can reach it", joined(stranded, ", "));
-            plan.warn(Some(label), message);
+            plan.warn("DataStays", Some(label), message);
         }
         evict(plan, world, target, removal, &mut last);
         if let Some(member) =
             target.member.as_ref().filter(|member| clearer.members.iter().any(|left| left.id == member.id))
         {
             let removed = clearer.remove_member(plan, target.index, member, None, last);
-            last = Some(removed.map_err(|why| Problem::refused("plan", why).on(label))?);
+            last = Some(removed.map_err(|why| Problem::refused("Quorum", why).on(label))?);
         }
         match reset {
             Some(step) => _ = plan.chain(&mut last, step),
-            None if target.machine.is_none() => {
-                plan.warn(Some(label), "is not reset. Keep it off or reinstall it, or its kubelet registers again")
-            }
+            None if target.machine.is_none() => plan.warn(
+                "NotReset",
+                Some(label),
+                "is not reset. Keep it off or reinstall it, or its kubelet registers again",
+            ),
             None => {}
         }
         target.deletion().map(|step| plan.chain(&mut last, step));
@@ -305,7 +311,7 @@ pub fn plan(world: &World, targets: &[Target], removal: Removal, keep: bool) -> 
         for target in targets {
             if target.node.is_none() || target.dead {
                 let message = format!("{} is not a running node, so its pods cannot be evicted", target.name);
-                return Err(Problem::refused("plan", message).into());
+                return Err(Problem::refused("NotANode", message).into());
             }
             evict(&mut plan, world, target, removal, &mut last);
         }
@@ -324,7 +330,7 @@ pub fn plan(world: &World, targets: &[Target], removal: Removal, keep: bool) -> 
     if targets.iter().any(|target| target.index == Some(cluster.via)) {
         let none = || {
             let message = "no other healthy master would be left. Add one first, or end the cluster with `kbs down`";
-            Problem::refused("plan", message)
+            Problem::refused("LastMaster", message)
         };
         plan.via = staying
             .iter()
@@ -348,7 +354,7 @@ pub fn plan(world: &World, targets: &[Target], removal: Removal, keep: bool) -> 
     for (_, why, _) in
         world.absent.iter().filter(|(index, ..)| targets.iter().all(|target| target.index != Some(*index)))
     {
-        plan.warn(why.host.as_deref(), "cannot be reached; the next `kbs up` catches it up");
+        plan.warn("Unreachable", why.host.as_deref(), "cannot be reached; the next `kbs up` catches it up");
     }
     Ok(plan)
 }

@@ -67,7 +67,7 @@ pub fn objects(world: &World) -> Result<Plan, Failure> {
 pub fn network(world: &World, all: bool) -> Result<Plan, Failure> {
     let ((mut plan, moves), mut roll) = (unfinished(world)?, Roll::default().without_gates());
     for (_, why, _) in &world.absent {
-        plan.warn(why.host.as_deref(), "cannot be reached. Once it is back, run `kbs readdress` again");
+        plan.warn("Unreachable", why.host.as_deref(), "cannot be reached. Once it is back, run `kbs readdress` again");
         plan.problems.extend(all.then(|| (*why).clone()));
     }
     let members = world.members().filter(|machine| machine.facts.lost_address().is_none());

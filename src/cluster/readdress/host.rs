@@ -57,7 +57,8 @@ pub fn refusal(one: &Move) -> Option<Problem> {
     let (facts, names_an_old_one) = (one.machine.facts, |text: &str| text::replaced(text, &one.pairs) != text);
     let is_editable = FLAG_FILES.iter().any(|path| facts.text(path).is_some_and(|text| text.contains("--node-ip")));
     let message = "its kubelet gets --node-ip from a file that kbs does not know. `systemctl cat kubelet` shows it. Correct it there";
-    (facts.kubelet_flag("node-ip").is_some_and(names_an_old_one) && !is_editable).then(|| one.machine.refusal(message))
+    (facts.kubelet_flag("node-ip").is_some_and(names_an_old_one) && !is_editable)
+        .then(|| one.machine.refusal("HandEdit", message))
 }
 
 /// `None` where all of that is in effect already.

@@ -82,7 +82,7 @@ fn out_of_reach(world: &World, masters: &[&Move], servers: &Servers) -> Option<P
     };
     let key = if world.inventory.api.vip.is_some() { "api.vip" } else { "api.external" };
     let message = format!("`{key}` cannot move this cluster to {asked}: {why}. Put it back or leave it out");
-    Some(Problem::refused("plan", message))
+    Some(Problem::refused("Unchangeable", message))
 }
 
 fn refusals(world: &World, moves: &[Move], masters: &[&Move], servers: &Servers) -> Vec<Problem> {
@@ -93,23 +93,24 @@ fn refusals(world: &World, moves: &[Move], masters: &[&Move], servers: &Servers)
     let mut members = world.etcd();
     if members.iter().any(|member| member.healthy && is_moving(&member.name)) {
         members.iter_mut().for_each(|member| member.healthy |= is_moving(&member.name));
-        problems.extend(quorum::restart_obstacle(&members).map(|why| Problem::refused("plan", why)));
+        problems.extend(quorum::restart_obstacle(&members).map(|why| Problem::refused("Quorum", why)));
     }
     problems.extend(
-        world.cluster.and_then(|cluster| keys::of_api(world, cluster)).map(|why| Problem::refused("plan", why)),
+        world.cluster.and_then(|cluster| keys::of_api(world, cluster)).map(|why| Problem::refused("Unchangeable", why)),
     );
     for one in masters {
         let facts = one.machine.facts;
         if peers::needs_detours(masters) && one.pairs.is_empty() && facts.lost_address().is_some() {
-            problems.push(
-                one.machine
-                    .refusal("its address has changed too, and etcd has no quorum. Move every master in one run"),
-            );
+            problems.push(one.machine.refusal(
+                "Quorum",
+                "its address has changed too, and etcd has no quorum. Move every master in one run",
+            ));
         }
         if world.inventory.api.vip.is_some() && host::repointing(one, servers).is_some() && !balancer::has_vip(facts) {
-            problems.push(
-                one.machine.refusal("kbs runs no floating address here. Write the API's new address as `api.external`"),
-            );
+            problems.push(one.machine.refusal(
+                "Endpoint",
+                "kbs runs no floating address here. Write the API's new address as `api.external`",
+            ));
         }
     }
     problems

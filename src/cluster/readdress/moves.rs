@@ -44,12 +44,13 @@ impl<'w, 'a> Move<'w, 'a> {
         for &old in current.iter().filter(is_due).filter(|_| named.covers(machine.index)) {
             let advice = "Set `address`, or check `network.nodes`";
             let new = address::wanted(world, machine, old).ok_or_else(|| {
-                machine.refusal(format!("the inventory gives it no address in place of {old}. {advice}"))
+                machine.refusal("Address", format!("the inventory gives it no address in place of {old}. {advice}"))
             })?;
             if !facts.holds(new) {
-                return Err(
-                    machine.refusal(format!("{new} is on none of its interfaces. Give the host that address first"))
-                );
+                return Err(machine.refusal(
+                    "Address",
+                    format!("{new} is on none of its interfaces. Give the host that address first"),
+                ));
             }
             pairs.insert(old, new);
         }
@@ -122,7 +123,7 @@ impl<'w, 'a> Move<'w, 'a> {
         ];
         let strays = upkeep::stray_manifests(machine.facts).into_iter();
         let strays = strays.map(|finding| finding.on(&machine.host.host).problem(Exit::Refused));
-        reasons.into_iter().flatten().map(|why| machine.refusal(why)).chain(strays).collect()
+        reasons.into_iter().flatten().map(|why| machine.refusal("Address", why)).chain(strays).collect()
     }
 }
 
@@ -136,12 +137,9 @@ pub fn all<'w, 'a>(world: &'w World<'a>, named: &Scope) -> Result<Vec<Move<'w, '
         let is_named = named.0.is_some() && named.covers(machine.index);
         match Move::of(world, machine, named, any_is_cut_off) {
             _ if !upkeep::is_settled(machine) => {
-                problems.extend(
-                    machine
-                        .foreign_refusal()
-                        .filter(|_| named.covers(machine.index))
-                        .or_else(|| is_named.then(|| machine.refusal("is no node of the cluster. `kbs up` joins it"))),
-                );
+                problems.extend(machine.foreign_refusal().filter(|_| named.covers(machine.index)).or_else(|| {
+                    is_named.then(|| machine.refusal("NotANode", "is no node of the cluster. `kbs up` joins it"))
+                }));
             }
             Ok(one) => moves.push(one),
             Err(problem) => problems.push(problem),
@@ -156,9 +154,9 @@ pub fn all<'w, 'a>(world: &'w World<'a>, named: &Scope) -> Result<Vec<Move<'w, '
         let mut clashes = holders.iter().filter(|(name, _)| **name != one.machine.name);
         let clash =
             clashes.find_map(|(name, theirs)| Some((name, one.pairs.values().find(|new| theirs.contains(new))?)));
-        problems.extend(
-            clash.map(|(name, new)| one.machine.refusal(format!("{name} has {new} too. Move both in one run"))),
-        );
+        problems.extend(clash.map(|(name, new)| {
+            one.machine.refusal("Duplicate", format!("{name} has {new} too. Move both in one run"))
+        }));
     }
     // Without every master, no one knows that the others are a majority.
     let a_master_moves = moves.iter().any(|one| one.machine.is_master() && !one.pairs.is_empty());

@@ -33,7 +33,9 @@ fn kept(machine: &Machine) -> String {
 pub fn questions(world: &World, nodes: &[&Machine], patch: bool) -> Result<BTreeMap<usize, Script>, Failure> {
     let is_sealed = |machine: &&&Machine| machine.facts.usr_read_only && os::family(machine.facts).updater.is_none();
     let refusal = "its /usr is read-only, so kbs cannot update it. Update it yourself, and leave out --patch";
-    Failure::unless_empty(nodes.iter().filter(|_| patch).filter(is_sealed).map(|one| one.refusal(refusal)).collect())?;
+    Failure::unless_empty(
+        nodes.iter().filter(|_| patch).filter(is_sealed).map(|one| one.refusal("ReadOnlyHost", refusal)).collect(),
+    )?;
     let question = |machine: &&Machine| {
         let script = script!("cluster/reboot/updates").var("kept", kept(machine)).flag("patch", patch);
         (machine.index, install::with_manager(world, script.behind(script!("cluster/reboot/reboot-lib"))))

@@ -52,7 +52,7 @@ pub fn nodes<'w, 'a>(plan: &mut Plan, world: &'w World<'a>, scope: &Scope) -> Re
         problems.extend(obstacles.map(|finding| finding.on(&machine.host.host).problem(Exit::Refused)));
         match machine.standing {
             Standing::Member | Standing::Outside if machine.node.is_some() => nodes.push(machine),
-            _ => plan.warn(Some(&machine.host.host), "is no node of the cluster, and is passed over"),
+            _ => plan.warn("NotANode", Some(&machine.host.host), "is no node of the cluster, and is passed over"),
         }
     }
     nodes.sort_by_key(|machine| Component::CONTROL_PLANE.map(|one| !is_sick(world, &machine.name, one)));
@@ -78,7 +78,7 @@ pub fn all(
     work: impl Fn(&Machine) -> Vec<Step>,
 ) -> Result<(), Problem> {
     if let Some(why) = quorum_obstacle(world, nodes, |machine| !work(machine).is_empty()) {
-        return Err(Problem::refused("plan", why));
+        return Err(Problem::refused("Quorum", why));
     }
     let excusing = |nodes: &[_], excused: &dyn Fn(&str, Component) -> bool| {
         let faults = world.faults().iter().filter(|(node, component)| excused(node, *component));

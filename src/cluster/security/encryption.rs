@@ -83,7 +83,7 @@ enum Obstacle {
 impl<'w, 'a> Server<'w, 'a> {
     fn of(machine: &'w Machine<'a>, pod: Value, reading: &Reading) -> Result<Self, Obstacle> {
         let (facts, path) = (machine.facts, machine.facts.api_flag(ENCRYPTION_FLAG));
-        let refusal = |why: &str| machine.refusal(format!("{} {why}", path.unwrap_or(API_MANIFEST)));
+        let refusal = |why: &str| machine.refusal("EncryptionKeys", format!("{} {why}", path.unwrap_or(API_MANIFEST)));
         let elaborate = "has a KMS or covers more than Secrets, so kbs does not change it. Declare it in `files` and \
                          `kubeadm.cluster`, and change it there";
         let keys = match path.map(|_| reading.file.as_ref().map(|file| keys::parse(file.expose()))) {
@@ -145,7 +145,7 @@ fn known_keys(cluster: &ClusterFacts, servers: &[Server]) -> Result<Vec<Key>, Pr
         let name = twice.name();
         let message =
             format!("the masters have different keys named {name}. Give all the file that can read the Secrets");
-        return Err(Problem::refused("plan", message));
+        return Err(Problem::refused("EncryptionKeys", message));
     }
     let in_use = cluster.noted(ENCRYPTED_WITH).filter(|name| *name != Key::Identity.name());
     let is_lost = in_use.is_some_and(|name| known.iter().all(|key| key.name() != name));
@@ -154,7 +154,7 @@ fn known_keys(cluster: &ClusterFacts, servers: &[Server]) -> Result<Vec<Key>, Pr
             "no master has the key that Secrets are encrypted with. Restart no API server, and put {ENCRYPTION_CONFIG} \
              back; a backup has it in cluster.json"
         );
-        return Err(Problem::refused("plan", message));
+        return Err(Problem::refused("EncryptionKeys", message));
     }
     Ok(known)
 }
@@ -198,7 +198,7 @@ fn rotation_obstacle(world: &World) -> Option<String> {
 pub fn plan(world: &World, readings: &Readings, request: &Request) -> Result<Plan, Problem> {
     let mut plan = Plan { via: world.cluster.map_or(0, |cluster| cluster.via), ..Plan::default() };
     if let Some(why) = rotation_obstacle(world).filter(|_| request.rotate) {
-        return Err(Problem::refused("plan", why));
+        return Err(Problem::refused("EncryptionKeys", why));
     }
     let Some((cluster, any)) = world.cluster.zip(readings.values().next()) else { return Ok(plan) };
     let on = world.inventory.security.encrypt_secrets != Some(false);
@@ -211,8 +211,9 @@ pub fn plan(world: &World, readings: &Readings, request: &Request) -> Result<Pla
         Err(Obstacle::Elaborate(problem) | Obstacle::Refusal(problem)) => return Err(problem),
     };
     let without_pod = masters(world).find(|machine| pod(machine).is_none());
-    let without_pod = without_pod
-        .map(|machine| machine.refusal("its API server's manifest cannot be read. `kbs up` writes it again"));
+    let without_pod = without_pod.map(|machine| {
+        machine.refusal("EncryptionKeys", "its API server's manifest cannot be read. `kbs up` writes it again")
+    });
     // The keys that it has may be the only ones, so nothing is judged until the main round has mended it.
     if let Some(problem) = without_pod {
         let is_due = request.rotate || !on || cluster.noted(ENCRYPTED_WITH).is_none() || !world.spec.encrypts();
@@ -258,7 +259,7 @@ pub fn plan(world: &World, readings: &Readings, request: &Request) -> Result<Pla
              member. List each master and bring it back, or drain it. Then run the command again, with no --limit",
             joined(left_out, ", ")
         );
-        return Err(Problem::refused("plan", message));
+        return Err(Problem::refused("EncryptionKeys", message));
     }
     let decrypts = !on && !is_rewritten && known.iter().any(|key| *key != Key::Identity);
     let consent = decrypts
@@ -318,7 +319,7 @@ pub fn lack(world: &World) -> Option<Finding> {
         }
     };
     (is_plain && declared != Some(false) && !has_own_keys(world.inventory))
-        .then(|| Finding::warning("Encryption", "Secrets are not encrypted in etcd", fix))
+        .then(|| Finding::warning("Encryption.Off", "Secrets are not encrypted in etcd", fix))
 }
 
 /// The masters whose keys open Secrets in an external etcd, which outlives them.
@@ -349,5 +350,5 @@ pub fn handover_refusal(world: &World) -> Option<Problem> {
     let is_patched = patch_of_keys(world.inventory).is_some_and(|text| !text.contains(ENCRYPTION_CONFIG));
     let is_replaced = !world.spec.encrypts() || is_patched && masters(world).any(reads_kbss);
     (has_own_keys(world.inventory) && is_replaced && !masters(world).all(names_it))
-        .then(|| Problem::refused("plan", message))
+        .then(|| Problem::refused("EncryptionKeys", message))
 }

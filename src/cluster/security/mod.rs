@@ -37,6 +37,7 @@ pub fn refusals(plan: &mut Plan, world: &World, may_change: &dyn Fn(usize) -> bo
     {
         problems.extend((!world.inventory.external_cloud).then(|| {
             machine.refusal(
+                "Cloud",
                 "its cloud controller gives it names that kbs cannot vouch for. Add `cloud: external` to the inventory",
             )
         }));
@@ -46,6 +47,7 @@ pub fn refusals(plan: &mut Plan, world: &World, may_change: &dyn Fn(usize) -> bo
     let others: Vec<_> = world.nodes().map(|node| &node.name).filter(|name| !reached.contains(name)).collect();
     if !others.is_empty() {
         plan.warn(
+            "PartlyApplied",
             None,
             format!("`kubectl logs` and `exec` fail on {} until `kbs up` has reached them", some_of(others)),
         );
@@ -63,9 +65,12 @@ fn second_audit_mount(world: &World, machine: &Machine) -> Option<Problem> {
     let name = mount["name"].as_str().filter(|name| *name != AUDIT_LOG_VOLUME)?;
     let declared = world.inventory.kubeadm.cluster.get("apiServer").map(|server| &server["extraVolumes"]);
     declared.into_iter().flat_map(items).all(|volume| volume["name"] != name).then(|| {
-        machine.refusal(format!(
-            "its API server already mounts {AUDIT_LOG_FOLDER}, by hand. To use kbs's mount instead, add \
+        machine.refusal(
+            "HandEdit",
+            format!(
+                "its API server already mounts {AUDIT_LOG_FOLDER}, by hand. To use kbs's mount instead, add \
              {{name: {name}, value: null}} to kubeadm.cluster.apiServer.extraVolumes"
-        ))
+            ),
+        )
     })
 }

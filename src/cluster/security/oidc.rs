@@ -1,11 +1,11 @@
 //! Tries the OIDC issuer from a master, since an API server starts just as well with one that it cannot use.
 
-use crate::base::sha256;
+use crate::base::{Problem, sha256};
 use crate::graph::{Context, Step, Work};
 use crate::inventory::security::{OIDC_CA, Oidc};
 use crate::model::{Machine, World};
 use crate::remote::script;
-use anyhow::{Context as _, Result, ensure};
+use anyhow::{Result, ensure};
 use serde_json::Value;
 
 const CHECK: &str = "OIDC";
@@ -31,12 +31,17 @@ impl Work for Discover {
         let url = format!("{}/.well-known/openid-configuration", issuer.trim_end_matches('/'));
         let script = script!("cluster/security/discover").var("url", &url).var("ca", ca.as_deref().unwrap_or(""));
         let advice = format!("Fix `security.oidc`, or if the issuer starts later, add {CHECK} to ignore_checks");
+        let fault = |message: String| Problem::failed("", message).coded(CHECK);
         let answer = cx.remote().read(&script).await;
         let answer =
-            answer.map_err(|error| anyhow::anyhow!("the issuer does not answer at {url}: {error:#}\n{advice}"))?;
+            answer.map_err(|error| fault(format!("the issuer does not answer at {url}: {error:#}\n{advice}")))?;
         let document: Value = serde_json::from_str(&answer).unwrap_or_default();
-        let named = document["issuer"].as_str().with_context(|| format!("{url} is no discovery document. {advice}"))?;
-        ensure!(named == issuer, "the issuer calls itself {named}. Write exactly that in `security.oidc.issuer`");
+        let named =
+            document["issuer"].as_str().ok_or_else(|| fault(format!("{url} is no discovery document. {advice}")))?;
+        ensure!(
+            named == issuer,
+            fault(format!("the issuer calls itself {named}. Write exactly that in `security.oidc.issuer`"))
+        );
         Ok(())
     }
 }

@@ -1,6 +1,6 @@
 //! What a running cluster needs before Pod Security gets a new default.
 
-use crate::base::{Event, Problem, sha256};
+use crate::base::{Problem, sha256};
 use crate::graph::{Context, Plan, Step, Work};
 use crate::inventory::security::{ADMISSION_FILE, ADMISSION_FLAG, SYSTEM_NAMESPACES};
 use crate::model::{Machine, World, some_of};
@@ -17,12 +17,12 @@ pub fn refusal(plan: &mut Plan, world: &World) -> Option<Problem> {
     if security.own_admission {
         let message =
             format!("the inventory sets --{ADMISSION_FLAG}, so Pod Security's defaults are those of that file");
-        level.iter().for_each(|_| plan.warn(None, &message));
+        level.iter().for_each(|_| plan.warn("PodSecurity", None, &message));
         return None;
     }
     world.members().find_map(|machine| {
         let path = machine.facts.api_flag(ADMISSION_FLAG).filter(|path| *path != ADMISSION_FILE)?;
-        Some(machine.refusal(format!(
+        Some(machine.refusal("HandEdit", format!(
             "its API server reads {path}, which `security` would replace. To keep it, set {ADMISSION_FLAG} to that path \
              under kubeadm.cluster.apiServer.extraArgs. To drop it, set the flag to null there for one `kbs up`"
         )))
@@ -66,7 +66,7 @@ impl Work for Survey {
                 some_of(&names),
                 self.level
             );
-            cx.run.fleet.events.emit(Event::Warning { host: None, message });
+            cx.warn_of_cluster("PodSecurity", message);
         }
         Ok(())
     }

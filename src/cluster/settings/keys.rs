@@ -143,7 +143,13 @@ fn fixed_for_life(world: &World, machine: &Machine) -> Vec<Problem> {
     ];
     let advice = |change| format!("this node {change}. {}", way_out(world, machine));
     let moved = upkeep::misaddressed(world, machine).map(|finding| format!("{}. {}", finding.message, finding.fix));
-    changes.into_iter().flatten().map(advice).chain(moved).map(|message| machine.refusal(message)).collect()
+    changes
+        .into_iter()
+        .flatten()
+        .map(advice)
+        .chain(moved)
+        .map(|message| machine.refusal("Unchangeable", message))
+        .collect()
 }
 
 /// What even a join must agree with. `covers` picks the hosts that may change.
@@ -158,11 +164,13 @@ pub fn fixed(world: &World, cluster: &ClusterFacts, covers: &dyn Fn(usize) -> bo
 pub fn of_hosts(world: &World, covers: &dyn Fn(usize) -> bool) -> Vec<Problem> {
     let authorities = world.members().filter(|one| one.is_master()).filter_map(|one| one.facts.text(CA_CERTIFICATE));
     let authority = authorities.filter_map(|running| of_authority(world.inventory, running)).next();
-    let mut problems = Vec::from_iter(authority.map(|why| Problem::refused("plan", why)));
+    let mut problems = Vec::from_iter(authority.map(|why| Problem::refused("Unchangeable", why)));
     for machine in world.members().filter(|machine| covers(machine.index)) {
         let login = if machine.is_master() { of_etcd_login(world.inventory, machine) } else { Vec::new() };
         let own = login.into_iter().chain(of_socket(world, machine)).chain(kubelet::obstacle(world, machine));
-        problems.extend(fixed_for_life(world, machine).into_iter().chain(own.map(|why| machine.refusal(why))));
+        problems.extend(
+            fixed_for_life(world, machine).into_iter().chain(own.map(|why| machine.refusal("Unchangeable", why))),
+        );
         problems.extend(containerd::refusals(world, machine));
     }
     problems
@@ -172,9 +180,11 @@ pub fn of_hosts(world: &World, covers: &dyn Fn(usize) -> bool) -> Vec<Problem> {
 pub fn unchangeable(world: &World, cluster: &ClusterFacts, covers: &dyn Fn(usize) -> bool) -> Vec<Problem> {
     let whole = [of_init(world, cluster), of_api(world, cluster)].into_iter().flatten();
     let mut problems = [world.spec.refusals(world.inventory, cluster), of_hosts(world, covers)].concat();
-    problems.extend(whole.chain(of_network(world, cluster)).map(|why| Problem::refused("plan", why)));
+    problems.extend(whole.chain(of_network(world, cluster)).map(|why| Problem::refused("Unchangeable", why)));
     let covered = world.members().filter(|machine| covers(machine.index));
-    problems.extend(covered.filter_map(|machine| Some(machine.refusal(of_cloud(world, cluster, machine)?))));
+    problems.extend(
+        covered.filter_map(|machine| Some(machine.refusal("Unchangeable", of_cloud(world, cluster, machine)?))),
+    );
     problems
 }
 

@@ -159,7 +159,7 @@ pub fn refusal(world: &World) -> Option<Problem> {
         }
         _ => return None,
     };
-    Some(Problem::refused("plan", why))
+    Some(Problem::refused("BackupSchedule", why))
 }
 
 /// A backup that nothing but `status` depends on.
@@ -202,6 +202,7 @@ pub fn add(plan: &mut Plan, world: &World, masters: &[Placed], may_reschedule: b
     if place.is_none() && wanted.every > 0 {
         for (machine, _) in masters.iter().filter(|(machine, _)| machine.facts.unit_fault(super::UNITS[1]).is_some()) {
             plan.warn(
+                "BackupSchedule",
                 Some(&machine.host.host),
                 "takes no part in the scheduled backups until the inventory has `backup.to`",
             );
@@ -213,7 +214,7 @@ pub fn add(plan: &mut Plan, world: &World, masters: &[Placed], may_reschedule: b
     }
     if matches!(place, Some(Place::Bucket { .. })) && declared.s3.as_ref().is_some_and(|s3| s3.session_token.is_some())
     {
-        plan.warn(None, TEMPORARY_LOGIN);
+        plan.warn("TemporaryLogin", None, TEMPORARY_LOGIN);
     }
     // What the operator asked for must work, and is proved by a backup before it replaces the old schedule.
     // The default fails no `up`, and adds no time to it: it goes beside the wait for health.

@@ -79,9 +79,9 @@ pub fn plan(world: &World, request: &Request) -> Result<Plan, Failure> {
         let names = joined(world.unlisted().iter().map(|node| &node.name), ", ");
         let message =
             format!("these nodes are not in the inventory: {names}. `kbs up --prune` or `kbs drain` removes them");
-        plan.warn(None, message);
+        plan.warn("Unlisted", None, message);
     }
-    network::unapplied(world).into_iter().for_each(|message| plan.warn(None, message));
+    network::unapplied(world).into_iter().for_each(|message| plan.warn("NotApplied", None, message));
     let leaving: Vec<_> = pruned.iter().map(|target| target.name.clone()).collect();
     let mut clearer = Clearer { members: world.etcd(), last: None };
     let balancer = world.spec.uses_balancer().then(|| balancer::config(&world.api_servers(&joining, &leaving)));
@@ -247,13 +247,13 @@ fn join_all<'w, 'a>(
 
     let masters = ready_to_join.iter().any(|(machine, _)| machine.is_master());
     if masters {
-        clearer.stuck_learners(plan).map_err(|why| Problem::refused("plan", why))?;
+        clearer.stuck_learners(plan).map_err(|why| Problem::refused("Quorum", why))?;
         if let Some(dead) = clearer.members.iter().find(|member| !member.healthy) {
             let message = format!(
                 "etcd takes no new member while {0} is down. Bring it back, or remove it with `kbs drain {0} --force`",
                 dead.label()
             );
-            return Err(Problem::refused("plan", message).into());
+            return Err(Problem::refused("Quorum", message).into());
         }
     }
     let invitation = Invitation::default();

@@ -27,9 +27,15 @@ pub(super) fn refusals(plan: &mut Plan, world: &World, request: &Request, joinin
         .filter_map(Machine::foreign_refusal)
         .collect();
     for message in world.inventory.contradictions(world.spec.version) {
-        if fresh { problems.push(Problem::usage("inventory", message)) } else { plan.warn(None, message) }
+        if fresh {
+            problems.push(Problem::usage("inventory", message))
+        } else {
+            plan.warn("DoubtfulInventory", None, message)
+        }
     }
-    problems.extend(network::unfit_release(world.inventory).filter(|_| fresh).map(|why| Problem::refused("plan", why)));
+    problems.extend(
+        network::unfit_release(world.inventory).filter(|_| fresh).map(|why| Problem::refused("NetworkRelease", why)),
+    );
     let is_master = |index: usize| world.inventory.hosts[index].role == Role::Master;
     if !fresh || request.joins_only {
         problems.extend(world.running().err().unwrap_or_default());
@@ -44,7 +50,7 @@ pub(super) fn refusals(plan: &mut Plan, world: &World, request: &Request, joinin
         let said = problems[..earlier].contains(why);
         if fresh && is_master(*index) && joining.iter().any(|machine| machine.is_master()) {
             let message = "this master may hold a running cluster, so kbs starts no new one. Bring it back, or take it out of the inventory";
-            problems.push(Problem::refused("plan", message).on(&world.inventory.hosts[*index].host));
+            problems.push(Problem::refused("MasterAway", message).on(&world.inventory.hosts[*index].host));
         }
         match request.covers(*index) {
             _ if said => {}
@@ -52,7 +58,9 @@ pub(super) fn refusals(plan: &mut Plan, world: &World, request: &Request, joinin
                 problems.push((*why).clone())
             }
             true => plan.problems.push((*why).clone()),
-            false => plan.warn(why.host.as_deref(), "cannot be reached; the next `kbs up` catches it up"),
+            false => {
+                plan.warn("Unreachable", why.host.as_deref(), "cannot be reached; the next `kbs up` catches it up")
+            }
         }
     }
     anonymous::warnings(world.inventory).into_iter().for_each(|finding| plan.mention(finding));
@@ -79,7 +87,7 @@ pub(super) fn refusals(plan: &mut Plan, world: &World, request: &Request, joinin
             problems.extend(of_inventory(world, cluster, &covers));
             for machine in world.members().filter(|machine| covers(machine.index)) {
                 let kept = keys::for_upgrade(machine).into_iter().filter(|(_, is_kbss)| !is_kbss);
-                kept.for_each(|(message, _)| plan.warn(Some(&machine.host.host), message));
+                kept.for_each(|(message, _)| plan.warn("NeedsUpgrade", Some(&machine.host.host), message));
             }
         }
         for machine in joining {
@@ -92,11 +100,11 @@ pub(super) fn refusals(plan: &mut Plan, world: &World, request: &Request, joinin
             }
         }
         if world.spec.endpoint.is_none() && joining.iter().any(|machine| machine.is_master()) {
-            problems.push(Problem::refused("plan", NO_ENDPOINT));
+            problems.push(Problem::refused("Endpoint", NO_ENDPOINT));
         }
     }
     if fresh {
-        problems.extend(network::policies::refusal(world).map(|why| Problem::refused("plan", why)));
+        problems.extend(network::policies::refusal(world).map(|why| Problem::refused("NetworkPolicy", why)));
     }
     if !request.joins_only {
         problems.extend(
@@ -111,10 +119,8 @@ pub(super) fn refusals(plan: &mut Plan, world: &World, request: &Request, joinin
     for finding in preflight::findings(world, joining, &members).into_iter().chain(of_network) {
         let message = format!("{} [{}]\n{}", finding.message, finding.check, finding.fix);
         match finding.severity {
-            Severity::Warning => plan.warn(finding.host.as_deref(), message),
-            Severity::Error => {
-                problems.push(Problem { host: finding.host, ..Problem::new(finding.exit, "preflight", message) })
-            }
+            Severity::Warning => plan.warn(finding.code, finding.host.as_deref(), message),
+            Severity::Error => problems.push(finding.problem_in("preflight", finding.exit, message)),
         }
     }
     for machine in members.iter().filter(|_| !request.joins_only) {
@@ -136,7 +142,7 @@ pub fn of_inventory(world: &World, cluster: &ClusterFacts, covers: &dyn Fn(usize
     for machine in world.members().filter(|machine| covers(machine.index)) {
         // A runtime that was there before kbs is kept, whatever `runtime` names for other hosts.
         let due = keys::for_upgrade(machine).into_iter().filter(|(_, is_kbss)| *is_kbss);
-        problems.extend(due.map(|(message, _)| machine.refusal(message)));
+        problems.extend(due.map(|(message, _)| machine.refusal("NeedsUpgrade", message)));
     }
     problems
 }
@@ -154,7 +160,7 @@ fn closed_by_limit(world: &World, request: &Request, joining: &[&Machine]) -> Ve
     };
     let message =
         "its firewall would keep the new nodes out. Add it to --limit, or use `kbs add-worker` or `kbs add-master`";
-    left_out.filter(is_closed).map(|machine| machine.refusal(message)).collect()
+    left_out.filter(is_closed).map(|machine| machine.refusal("Firewall", message)).collect()
 }
 
 const NO_ENDPOINT: &str = "this cluster has no controlPlaneEndpoint, so it cannot take another master. To give it one: put a name or \

@@ -43,12 +43,14 @@ fn refusals(last: &World, request: &Request) -> Vec<Problem> {
     let left_behind = too_old.filter(|node| !is_chosen(&node.name)).map(|node| {
         let message =
             format!("the kubelet of {} is left behind, and would be too old for {target}. Upgrade it too", node.name);
-        Problem::refused("plan", message)
+        Problem::refused("VersionSkew", message)
     });
     let by_hand =
         involved(last, request).into_iter().filter(|one| one.settings.install.method == InstallMethod::Preinstalled);
     left_behind
-        .chain(by_hand.map(|one| one.refusal("`install.auto` is false, so upgrade one minor at a time")))
+        .chain(
+            by_hand.map(|one| one.refusal("InstallMethod", "`install.auto` is false, so upgrade one minor at a time")),
+        )
         .collect()
 }
 

@@ -211,7 +211,7 @@ pub fn plan(world: &World, request: &Request, renderings: &Renderings) -> Result
     }
     Failure::unless_empty(super::security::refusals(&mut plan, world, &|_| true))?;
     for node in world.unlisted() {
-        plan.warn(None, format!("{} is not in the inventory, and is not upgraded", node.name));
+        plan.warn("Unlisted", None, format!("{} is not in the inventory, and is not upgraded", node.name));
     }
 
     let unfit = work.iter().flat_map(|work| fitness::of_host(world, work.machine)).collect();

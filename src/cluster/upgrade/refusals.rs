@@ -42,7 +42,7 @@ pub fn refusals(world: &World, cluster: &ClusterFacts, request: &Request) -> Vec
     let kubelets = || world.nodes().filter_map(|node| node.version);
     let (oldest, newest) = (servers().min().unwrap_or(target), servers().chain(kubelets()).max().unwrap_or(target));
     let mut problems: Vec<_> = skew_obstacle(oldest, newest, kubelets().min().unwrap_or(target), target)
-        .map(|why| Problem::refused("plan", why))
+        .map(|why| Problem::refused("VersionSkew", why))
         .into_iter()
         .collect();
     let is_involved = |index: usize| request.scope.covers(index) || world.inventory.hosts[index].role == Role::Master;
@@ -57,31 +57,34 @@ pub fn refusals(world: &World, cluster: &ClusterFacts, request: &Request) -> Vec
             && !request.scope.covers(machine.index)
             && machine.facts.api_version() != Some(target);
         problems.extend(match machine.node {
-            _ if takes_the_kubelet_along => Some(machine.refusal("its `install.script` replaces the kubelet too. Add `masters` to --limit")),
-            _ if !machine.is_member() => machine.foreign_refusal().or_else(|| Some(machine.refusal("is not a healthy member. Run `kbs up` at the running version first, or take it out of the inventory"))),
-            _ if preinstalled => Some(machine.refusal(format!("`install.auto` is false, so put kubeadm, kubelet and kubectl {target} on it first"))),
+            _ if takes_the_kubelet_along => Some(machine.refusal("InstallMethod", "its `install.script` replaces the kubelet too. Add `masters` to --limit")),
+            _ if !machine.is_member() => machine.foreign_refusal().or_else(|| Some(machine.refusal("NotANode", "is not a healthy member. Run `kbs up` at the running version first, or take it out of the inventory"))),
+            _ if preinstalled => Some(machine.refusal("InstallMethod", format!("`install.auto` is false, so put kubeadm, kubelet and kubectl {target} on it first"))),
             Some(node) if node.ready || is_midway(machine) => None,
-            _ => Some(machine.refusal("is not Ready. Fix it first; `kbs doctor` looks for the cause")),
+            _ => Some(machine.refusal("NodeReady", "is not Ready. Fix it first; `kbs doctor` looks for the cause")),
         });
     }
     let chosen = world.members().filter(|machine| request.scope.covers(machine.index));
     for machine in chosen.filter(|machine| machine.node.is_some_and(|node| node.version != Some(target))) {
         let edits = kubelet::edits(world, machine);
         problems.extend((!edits.is_empty() && !is_midway(machine)).then(|| {
-            machine.refusal(format!(
-                "{KUBELET_CONFIG} has settings that were made by hand, which kubeadm would drop: {}\n\
+            machine.refusal(
+                "HandEdit",
+                format!(
+                    "{KUBELET_CONFIG} has settings that were made by hand, which kubeadm would drop: {}\n\
                  Add them under kubeadm.kubelet or kubeadm.patches in the inventory",
-                edits.join(", ")
-            ))
+                    edits.join(", ")
+                ),
+            )
         }));
     }
     let unlisted_masters = world.unlisted().into_iter().filter(|node| node.role() == Role::Master);
     problems.extend(unlisted_masters.map(|node| {
-        Problem::refused("plan", format!("the master {} is not in the inventory. List it or drain it", node.name))
+        Problem::refused("Unlisted", format!("the master {} is not in the inventory. List it or drain it", node.name))
     }));
     let sick = cluster.etcd.iter().filter(|member| !member.healthy);
     problems.extend(
-        sick.map(|member| Problem::refused("plan", format!("the etcd member {} is not healthy", member.label()))),
+        sick.map(|member| Problem::refused("EtcdMember", format!("the etcd member {} is not healthy", member.label()))),
     );
     problems
 }
@@ -99,7 +102,7 @@ pub fn refuse_repointing(world: &World, cluster: &ClusterFacts) -> Option<Proble
         "kube-proxy calls the API at {server}, and kubeadm's upgrade would point it at {new}. If that is wanted, set \
          `server: https://{new}` with `kubectl -n kube-system edit configmap kube-proxy`. If not, upgrade with the tool that set it"
     );
-    Some(Problem::refused("plan", message))
+    Some(Problem::refused("Endpoint", message))
 }
 
 /// Whether a part of a manifest that differs from kubeadm's can only have been set by hand.
@@ -116,7 +119,7 @@ pub fn refuse_hand_edits(plan: &mut Plan, world: &World, machine: &Machine, rend
         Some(Ok(rendering)) => control_plane::compare(world, machine, Some(rendering)),
         Some(Err(why)) => {
             let message = format!("kubeadm refuses the settings: {why}");
-            return vec![Problem::failed("plan", message).on(&machine.host.host)];
+            return vec![Problem::failed("plan", message).coded("KubeadmSettings").on(&machine.host.host)];
         }
         None => Vec::new(),
     };
@@ -125,7 +128,7 @@ pub fn refuse_hand_edits(plan: &mut Plan, world: &World, machine: &Machine, rend
         let (added, path, key) =
             (comparison.added_by_hand(), comparison.component.manifest(), comparison.component.key());
         if !added.is_empty() {
-            problems.push(machine.refusal(format!(
+            problems.push(machine.refusal("HandEdit", format!(
                 "{path} has settings that were made by hand, which kubeadm would drop: {}\n\
                  Add them to extraArgs, extraEnvs or extraVolumes under kubeadm.cluster.{key} in the inventory, or set them to null there",
                 joined(added, ", ")
@@ -138,7 +141,7 @@ pub fn refuse_hand_edits(plan: &mut Plan, world: &World, machine: &Machine, rend
         });
         let fields = joined(fields, ", ");
         if !fields.is_empty() {
-            problems.push(machine.refusal(format!(
+            problems.push(machine.refusal("HandEdit", format!(
                 "{path} has settings that were made by hand, which kubeadm would drop: {fields}\n\
                  Add them to a file {}.yaml in the folder of kubeadm.patches in the inventory, or undo them in the manifest",
                 comparison.component.name()
@@ -146,7 +149,7 @@ pub fn refuse_hand_edits(plan: &mut Plan, world: &World, machine: &Machine, rend
         } else if same_release && comparison.added_by_hand().is_empty() {
             let edits = joined(comparison.merged.kept.iter().map(|(setting, _)| setting), ", ");
             let message = format!("the upgrade undoes these edits to {path}: {edits}. kubeadm.patches would keep them");
-            plan.warn(Some(&machine.host.host), message);
+            plan.warn("HandEdit", Some(&machine.host.host), message);
         }
     }
     problems

@@ -150,7 +150,7 @@ pub fn refusals(world: &World, machine: &Machine) -> Vec<Problem> {
             way_out(world, machine)
         ));
     }
-    found.into_iter().map(|why| machine.refusal(why)).collect()
+    found.into_iter().map(|why| machine.refusal("RuntimeConfig", why)).collect()
 }
 
 fn way_out(world: &World, machine: &Machine) -> String {

@@ -59,7 +59,7 @@ impl Name {
              If `{asked}` is another cluster, list its own hosts. If you mean `{own}`, put that name back, or rename it \
              with `kbs up --rename-cluster`"
         );
-        Some(Problem::refused("plan", message))
+        Some(Problem::refused("ClusterName", message))
     }
 }
 

@@ -93,7 +93,7 @@ fn own_shelf<'s>(session: &'s Session) -> Shelf<'s> {
 /// To go beside another shelf's, so a failure is only a warning.
 async fn own_backups(session: &Session<'_>) -> Vec<Stored> {
     let own = own_shelf(session);
-    let warn = |error: &anyhow::Error| session.app.warn(None, format!("{own} is left out: {error:#}"));
+    let warn = |error: &anyhow::Error| session.app.warn("BackupsUnread", None, format!("{own} is left out: {error:#}"));
     own.list().await.inspect_err(warn).unwrap_or_default()
 }
 
@@ -136,7 +136,7 @@ pub async fn backup(app: &App, args: &BackupArgs) -> Result<(), Failure> {
     let world = session.world(&facts);
     let cluster = world.running().map_err(Failure)?;
     if cluster.etcd.is_empty() {
-        return Err(Problem::refused("backup", backups::EXTERNAL_ETCD).into());
+        return Err(Problem::refused("ExternalEtcd", backups::EXTERNAL_ETCD).during("backup").into());
     }
     let schedule = Schedule::wanted(&world);
     let is_encrypted = !schedule.recipients.is_empty();

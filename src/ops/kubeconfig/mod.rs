@@ -66,7 +66,11 @@ async fn for_user(app: &App, kube: &Kube, admin: Value, args: &KubeconfigArgs) -
     let wanted = Grant { name, role, namespace: args.namespace.clone(), expires: timestamp(end) };
     let (token, grant) = users::issue(kube, wanted, life).await?;
     if grant.expires < timestamp(end - life / 4) {
-        app.warn(None, format!("the API server limits a token's life, so this one ends at {}", grant.expires));
+        app.warn(
+            "TokenLife",
+            None,
+            format!("the API server limits a token's life, so this one ends at {}", grant.expires),
+        );
     }
     app.field("user", serde_json::json!(grant));
     Ok(with_token(admin, &grant.name, grant.namespace.as_deref(), token.expose()))
@@ -85,7 +89,8 @@ pub fn destination(inventory: &Inventory, given: &KubeconfigPath) -> Result<Path
     }
     file::read(&path).map_err(|why| {
         let advice = "Move it away, or give --kubeconfig another path";
-        Problem::refused("kubeconfig", format!("kbs does not overwrite {}: {why}. {advice}", path.display()))
+        Problem::refused("Kubeconfig", format!("kbs does not overwrite {}: {why}. {advice}", path.display()))
+            .during("kubeconfig")
     })?;
     Ok(path)
 }
@@ -172,14 +177,18 @@ pub async fn write(session: &Session<'_>, facts: &Facts, via: usize, path: &Path
 
 pub fn keep(session: &Session<'_>, (ours, tunnel): Built, asked: &Path) -> Result<String, Problem> {
     let app = session.app;
-    tunnel.into_iter().for_each(|line| app.warn(None, line));
+    tunnel.into_iter().for_each(|line| app.warn("Tunnel", None, line));
     let advice = |path: &Path| format!("cannot write {}; `kbs kubeconfig` prints it", path.display());
     let path = match asked == usual_path(session.inventory()) {
         true => file::own_path(asked, &ours).with_context(|| advice(asked)).in_step("kubeconfig")?,
         false => asked.into(),
     };
     if path != asked && !path.exists() {
-        app.warn(None, format!("{} is another cluster's, so this one's is {}", asked.display(), path.display()));
+        app.warn(
+            "Kubeconfig",
+            None,
+            format!("{} is another cluster's, so this one's is {}", asked.display(), path.display()),
+        );
     }
     let context = file::add(&path, &ours).with_context(|| advice(&path)).in_step("kubeconfig")?;
     app.field("kubeconfig", path.display().to_string());
@@ -208,7 +217,7 @@ pub fn forget(session: &Session<'_>, facts: &Facts) {
     for path in file::only_of(&usual_path(session.inventory()), id) {
         match std::fs::remove_file(&path) {
             Ok(()) => session.app.remark(format!("Removed {}.", path.display())),
-            Err(why) => session.app.warn(None, format!("cannot remove {}: {why}", path.display())),
+            Err(why) => session.app.warn("Kubeconfig", None, format!("cannot remove {}: {why}", path.display())),
         }
     }
 }
@@ -229,14 +238,16 @@ pub async fn print(app: &App, args: &KubeconfigArgs) -> Result<(), Failure> {
     }
     let via = session.world(&facts).running().map_err(Failure)?.via;
     let (mut ours, tunnel) = build(&session, &facts, via, args.server.as_deref()).await.in_step("kubeconfig")?;
-    tunnel.into_iter().for_each(|line| app.warn(None, line));
+    tunnel.into_iter().for_each(|line| app.warn("Tunnel", None, line));
     ours.config = for_user(app, &session.fleet.kube(via), ours.config, args).await.in_step("kubeconfig")?;
     if !args.merge {
         app.print_verbatim("kubeconfig", yaml(&ours.added_to(&Value::Null).in_step("kubeconfig")?));
         return Ok(());
     }
     let path = std::env::home_dir().context("set HOME").in_step("kubeconfig")?.join(".kube/config");
-    let refusal = |why| Problem::refused("kubeconfig", format!("cannot merge into {}: {why}", path.display()));
+    let refusal = |why| {
+        Problem::refused("Kubeconfig", format!("cannot merge into {}: {why}", path.display())).during("kubeconfig")
+    };
     let existing = file::read(&path).map_err(refusal)?;
     let ours = ours.named_for(&existing);
     let both = ours.added_to(&existing).map_err(refusal)?;

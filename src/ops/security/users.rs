@@ -66,7 +66,11 @@ async fn revoke(
     let tell = async |index: usize| {
         let remote = &session.fleet.remotes[index];
         if let Err(error) = remote.change(&note, &|_| {}).await {
-            app.warn(Some(remote.name()), format!("could not note it, so a restore may bring {name} back: {error:#}"));
+            app.warn(
+                "RevokedUser",
+                Some(remote.name()),
+                format!("could not note it, so a restore may bring {name} back: {error:#}"),
+            );
         }
     };
     session.fleet.each(world.members().map(|machine| machine.index), tell).await;

@@ -60,16 +60,12 @@ impl App {
         }
     }
 
-    pub fn warn(&self, host: Option<&str>, message: impl Into<String>) {
-        self.warn_of("Warning", host, message);
-    }
-
-    pub fn warn_of(&self, code: Code, host: Option<&str>, message: impl Into<String>) {
+    pub fn warn(&self, code: Code, host: Option<&str>, message: impl Into<String>) {
         self.mention(Warning::new(code, host, message));
     }
 
     pub fn mention(&self, warning: Warning) {
-        self.events.emit(Event::Warned(warning));
+        self.events.emit(Event::Warning(warning));
     }
 
     /// The command's result, for a person.
@@ -162,7 +158,11 @@ impl App {
     /// The lock's last holder may have edited the inventory, and `--prune` would remove the node that it added.
     pub fn ensure_inventory_is_current(&self) -> Result<(), Problem> {
         self.must_restart.set(self.last_read.borrow().as_ref().is_some_and(Source::is_stale));
-        if self.must_restart.get() { Err(Problem::refused("lock", "the inventory has changed")) } else { Ok(()) }
+        if self.must_restart.get() {
+            Err(Problem::refused("InventoryChanged", "the inventory has changed").during("lock"))
+        } else {
+            Ok(())
+        }
     }
 
     /// The inventory with `--ignore-checks` added, and its secrets hidden from all output.
@@ -254,9 +254,10 @@ impl App {
         let cluster = self.cluster.borrow().clone();
         if !std::io::stdin().is_terminal() || !std::io::stderr().is_terminal() {
             return Err(Problem::refused(
-                "consent",
+                "Consent",
                 format!("in the cluster {cluster}, this would:\n{listed}Pass -y to agree"),
-            ));
+            )
+            .during("consent"));
         }
         // On a thread, so that the lock's heartbeat and Ctrl-C go on while the operator thinks.
         let events = self.events.clone();
@@ -268,7 +269,7 @@ impl App {
         };
         match tokio::task::spawn_blocking(ask).await.in_step("consent")?.trim().to_lowercase().as_str() {
             "y" | "yes" => Ok(()),
-            _ => Err(Problem::refused("consent", "nothing was changed")),
+            _ => Err(Problem::refused("Consent", "nothing was changed").during("consent")),
         }
     }
 }

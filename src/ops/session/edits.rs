@@ -13,9 +13,9 @@ impl App {
         };
         let message = format!("{why:#}\n{}", joined(edits.iter().map(Edit::by_hand), "\n"));
         if source.is_stale() {
-            return Err(Problem::failed("inventory", message));
+            return Err(Problem::failed("inventory", message).coded("InventoryChanged"));
         }
-        self.warn(None, message);
+        self.warn("InventoryNotSaved", None, message);
         Ok(())
     }
 }

@@ -12,6 +12,7 @@ pub fn warn_unless_ignored(app: &App, path: &Path) {
     // It exits with 128 outside a repository.
     if git.output().is_ok_and(|output| output.status.code() == Some(1)) {
         app.warn(
+            "GitIgnore",
             None,
             format!(
                 "{} holds the cluster's keys, and Git does not ignore it. Add it to .gitignore, or keep it elsewhere",

@@ -73,7 +73,7 @@ impl<'a> Session<'a> {
             let hosts = budget.hosts;
             let message =
                 format!("--parallel is lowered to {hosts}, to fit in {open_files} open files. Raise `ulimit -n`");
-            app.warn(None, message);
+            app.warn("OpenFiles", None, message);
         }
         let uploads = store.has_bundle() || inventory.hosts.iter().any(|host| host.settings.install.upload);
         let traffic = if uploads { Traffic::LargeFiles } else { traffic };
@@ -165,7 +165,7 @@ impl<'a> Session<'a> {
     }
 
     fn warn(&self, plan: &Plan) {
-        plan.warnings.iter().for_each(|(host, message)| self.app.warn(host.as_deref(), message));
+        plan.warnings.iter().for_each(|warning| self.app.mention(warning.clone()));
     }
 
     /// Lists the plan's changes by host, with their diffs.
@@ -204,9 +204,12 @@ impl<'a> Session<'a> {
         let electorate = if exempt { Electorate::anyone() } else { Electorate::of(&self.world(facts)) };
         let held = self.lock.lock().await.as_ref().map(ClusterLock::held).unwrap_or_default();
         match electorate.lock_obstacle(&held) {
-            Some(why) => {
-                Err(Failure([Problem::refused("lock", why)].into_iter().chain(plan.problems.clone()).collect()))
-            }
+            Some(why) => Err(Failure(
+                [Problem::refused("LockMajority", why).during("lock")]
+                    .into_iter()
+                    .chain(plan.problems.clone())
+                    .collect(),
+            )),
             None => Ok(electorate),
         }
     }
@@ -234,7 +237,7 @@ impl<'a> Session<'a> {
             let _paused = pause.lock().await;
             if plan.stand_ins.is_some() {
                 if plan.outage.is_none() {
-                    self.app.warn(None, "the lock was lost, so no step starts until kbs has it again");
+                    self.app.warn("LockLost", None, "the lock was lost, so no step starts until kbs has it again");
                 }
                 let patience = self.fleet.timeouts.wait + plan.outage.unwrap_or_default();
                 match tokio::time::timeout(patience, lock.retaken(enough)).await {
@@ -245,7 +248,7 @@ impl<'a> Session<'a> {
             }
             break "the connection to too many masters was lost, and the lock with it";
         };
-        Problem::new(Exit::Unreachable, "lock", format!("{why}. Run the command again"))
+        Problem::new(Exit::Unreachable, "lock", format!("{why}. Run the command again")).coded("LockLost")
     }
 
     /// The only way to run a step.

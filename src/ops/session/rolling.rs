@@ -38,6 +38,10 @@ impl<'a> Session<'a> {
             let objections = replacements::objections(&kube, &tried).await.in_step("plan")?;
             refused.extend(objections.into_iter().filter(|objection| objection.verdict == Verdict::Refused));
         }
-        if refused.is_empty() { Ok(lost) } else { Err(Problem::refused("plan", replacements::advice(&refused))) }
+        if refused.is_empty() {
+            Ok(lost)
+        } else {
+            Err(Problem::refused("ReplacementPods", replacements::advice(&refused)))
+        }
     }
 }

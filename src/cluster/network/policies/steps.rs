@@ -39,7 +39,7 @@ pub fn add(
             "the bundle lacks {POLICY_ENFORCER}, so NetworkPolicies will not be enforced\n\
              add `{TURN_ON}` to the inventory, run `kbs bundle` again, and give `kbs up` the new bundle"
         );
-        (!world.spec.policies && !is_declined(world)).then(|| plan.warn(None, message));
+        (!world.spec.policies && !is_declined(world)).then(|| plan.warn("NetworkPolicy", None, message));
     }
     let asked = world.cluster.filter(|_| world.spec.policies && !joins_only);
     let note = asked.and_then(|cluster| notes::note(cluster, "note that policies are enforced", &[(POLICIES, "true")]));
@@ -51,7 +51,11 @@ fn enforce(plan: &mut Plan, world: &World, covered: &[Placed], applied: Option<S
         covered.iter().partition(|(machine, _)| Seen::on(machine.facts).kernel_cannot());
     if !unable.is_empty() {
         let names = some_of(unable.iter().map(|(machine, _)| &machine.name));
-        plan.warn(None, format!("NetworkPolicies are not enforced on {names}: the kernel {NO_QUEUE}\n{GET_QUEUE}"));
+        plan.warn(
+            "NetworkPolicy",
+            None,
+            format!("NetworkPolicies are not enforced on {names}: the kernel {NO_QUEUE}\n{GET_QUEUE}"),
+        );
     }
     // The default must not fail a site that cannot pull one more image, until a policy depends on it.
     let is_required =
@@ -125,7 +129,7 @@ impl Work for AwaitEnforcer {
                 if self.is_required {
                     bail!(message);
                 }
-                cx.warn(message);
+                cx.warn("NetworkPolicy", message);
                 return Ok(());
             }
             sleep(Duration::from_millis(500).max(began.elapsed() / 10)).await;
@@ -159,7 +163,7 @@ impl Work for ClearThrough {
         if let Err(error) = cx.kube().run(&["-n", NAMESPACE, "exec", &self.0, "--", "nft", &commands], "").await {
             let message =
                 format!("the nftables table {TABLE} stays until the next boot, and blocks nothing: {error:#}");
-            cx.warn(message);
+            cx.warn("Leftover", message);
         }
         Ok(())
     }

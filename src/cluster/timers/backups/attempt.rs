@@ -16,7 +16,7 @@ pub struct Attempt {
 /// Returns what went wrong, once that has been shown.
 pub(super) fn tolerate(cx: &Context, result: Result<()>) -> Option<String> {
     let why = format!("{:#}", result.err()?);
-    cx.warn(format!("kbs goes on, though it could not {}: {why}", cx.step.summary));
+    cx.warn("BackupSchedule", format!("kbs goes on, though it could not {}: {why}", cx.step.summary));
     Some(why)
 }
 

@@ -74,7 +74,7 @@ pub fn exposure(world: &World) -> Option<Finding> {
             }
             None => (String::new(), "add `backup: {every: 6h}` to the inventory, and run `kbs up`"),
         };
-        return Some(Finding::warning("Backup", format!("the cluster has no scheduled backup{why}"), fix));
+        return Some(Finding::warning("Backup.Unscheduled", format!("the cluster has no scheduled backup{why}"), fix));
     }
     let folder = schedule.folder()?;
     let mut masters = world.members().filter(|machine| machine.is_master());
@@ -82,10 +82,10 @@ pub fn exposure(world: &World) -> Option<Finding> {
         if has_unscheduled_bucket(declared) {
             let message = format!("the scheduled backups lie on the masters, in {folder}, and are lost with them");
             let fix = "add `every: 6h` to `backup` in the inventory, and run `kbs up`, which gives the masters the S3 login";
-            return Finding::warning("Backup", message, fix);
+            return Finding::warning("Backup.OnMasters", message, fix);
         }
         let fix = "add `backup: {to: s3://BUCKET/PREFIX, every: 6h, recipients: [AGE_PUBLIC_KEY], s3: {endpoint: URL, \
             access_key: KEY, secret_key: SECRET}}` to the inventory, or name a network mount in `backup.to`, and run `kbs up`";
-        Finding::warning("Backup", format!("all backups lie on the masters, in {folder}, and are lost with them"), fix)
+        Finding::warning("Backup.OnMasters", format!("all backups lie on the masters, in {folder}, and are lost with them"), fix)
     })
 }
