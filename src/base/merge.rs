@@ -1,5 +1,6 @@
 //! Lays the inventory's settings over what kbs generates, or over what runs.
 
+use humantime::parse_duration;
 use itertools::Itertools;
 use serde_json::{Map, Value};
 
@@ -51,13 +52,11 @@ pub fn stacked(under: &Value, over: &Map<String, Value>) -> Map<String, Value> {
 fn by_name(base: &Value, wanted: &[Value]) -> Vec<Value> {
     let mut result = base.as_array().cloned().unwrap_or_default();
     for item in wanted {
-        let same_name = |other: &&Value| other["name"] == item["name"];
-        let at = result.iter().position(|other| same_name(&other)).unwrap_or(result.len());
-        result.retain(|other| !same_name(&other));
-        result.splice(
-            at..at,
-            wanted.iter().filter(same_name).filter(|entry| entry.get("value") != Some(&Value::Null)).cloned(),
-        );
+        let same_name = |other: &Value| other["name"] == item["name"];
+        let at = result.iter().position(same_name).unwrap_or(result.len());
+        let entries = wanted.iter().filter(|entry| same_name(entry) && entry.get("value") != Some(&Value::Null));
+        result.retain(|other| !same_name(other));
+        result.splice(at..at, entries.cloned());
     }
     result
 }
@@ -80,7 +79,7 @@ pub fn equivalent(a: &Value, b: &Value, zeros: Zeros) -> bool {
         }
         (Value::Null, other) | (other, Value::Null) => is_empty(other, zeros),
         (Value::Number(x), Value::Number(y)) => x.as_f64() == y.as_f64(),
-        (Value::String(x), Value::String(y)) => x == y || duration(x).is_some_and(|x| Some(x) == duration(y)),
+        (Value::String(x), Value::String(y)) => x == y || parse_duration(x).is_ok_and(|x| Ok(x) == parse_duration(y)),
         _ => a == b,
     }
 }
@@ -94,10 +93,6 @@ pub fn differences(a: &Value, b: &Value, zeros: Zeros) -> Vec<String> {
         inner => inner.iter().map(|path| format!("{key}.{path}")).collect(),
     };
     differing.flat_map(paths).collect()
-}
-
-fn duration(text: &str) -> Option<std::time::Duration> {
-    humantime::parse_duration(text).ok()
 }
 
 fn is_empty(value: &Value, zeros: Zeros) -> bool {

@@ -93,13 +93,9 @@ impl Snapshot {
     }
 
     pub async fn next(&mut self) -> Result<Option<Piece>> {
-        let Some(process) = &mut self.process else { return Ok(None) };
-        let Some(line) = process.next_line().await else {
-            if let Some(process) = self.process.take() {
-                process.output().await?;
-            }
-            return Ok(None);
-        };
+        let Some(mut process) = self.process.take() else { return Ok(None) };
+        let Some(line) = process.next_line().await else { return process.output().await.map(|_| None) };
+        self.process = Some(process);
         let answer: serde_json::Value = serde_json::from_str(&line).context("etcd's snapshot arrived incomplete")?;
         let (piece, error) = (&answer["result"], answer.get("error").unwrap_or(&answer));
         let encoded = piece["blob"].as_str().with_context(|| format!("etcd gives no snapshot: {error}"))?;

@@ -86,9 +86,8 @@ impl Catalog {
                 for resource in items(&version["resources"]) {
                     let (plural, namespaced) = (text(&resource["resource"]), resource["scope"] == "Namespaced");
                     let kind = catalog.kinds.entry((name.clone(), text(&resource["responseKind"]["kind"])));
-                    kind.or_insert(Served { versions: Vec::new(), plural, namespaced })
-                        .versions
-                        .push(text(&version["version"]));
+                    let served = kind.or_insert(Served { versions: Vec::new(), plural, namespaced });
+                    served.versions.push(text(&version["version"]));
                 }
             }
         }

@@ -1,7 +1,5 @@
 //! How much may be open at once, under the process's limit on open files.
 
-use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
-
 /// For the runtime, downloads, the lock's sessions and the watch on nodes.
 const SPARE_FILES: usize = 64;
 /// A master process's input, and the handle that waits for it.
@@ -11,8 +9,6 @@ const FILES_PER_SESSION: usize = 8;
 const FILES_PER_IDLE_SHELL: usize = 4;
 /// Each is an `ssh` process with its own memory, so a higher limit keeps no more.
 const MOST_KEPT: usize = 100;
-/// macOS reports no hard limit, yet refuses a soft one above this.
-const LIMIT_WHERE_UNLIMITED: u64 = 10_240;
 const HIGHEST_LIMIT: u64 = 65_536;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -41,14 +37,9 @@ impl Budget {
 
 /// Raises the soft limit as far as is useful and allowed, and returns it.
 pub fn raise_open_files() -> usize {
-    let limit = getrlimit(Resource::Nofile);
-    let wanted = limit.maximum.unwrap_or(LIMIT_WHERE_UNLIMITED).min(HIGHEST_LIMIT);
-    if limit.current.is_some_and(|current| current < wanted) {
-        // A refusal leaves the old limit, which the budget then keeps to.
-        let _ = setrlimit(Resource::Nofile, Rlimit { current: Some(wanted), ..limit });
-    }
-    let current = getrlimit(Resource::Nofile).current.unwrap_or(HIGHEST_LIMIT).min(HIGHEST_LIMIT);
-    current.try_into().unwrap_or(usize::MAX)
+    // A refusal leaves the old limit, which the budget then keeps to.
+    let limit = rlimit::increase_nofile_limit(HIGHEST_LIMIT).or_else(|_| rlimit::Resource::NOFILE.get_soft());
+    limit.unwrap_or(0).min(HIGHEST_LIMIT).try_into().unwrap_or(usize::MAX)
 }
 
 #[cfg(test)]

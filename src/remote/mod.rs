@@ -180,14 +180,7 @@ impl Remote {
 
     /// Starts `script`, whose standard input and output the caller then holds.
     pub async fn start(&self, script: &Script) -> Result<Process> {
-        self.start_with(script, Input::TheRest).await
-    }
-
-    async fn start_with(&self, script: &Script, input: Input) -> Result<Process> {
-        let permit = self.sessions.clone().acquire_owned().await?;
-        let connection = self.connection(None).await?;
-        self.trace(format!("$ {}", script.name()));
-        Process::start(connection, permit, (&script.text(&self.host), input), self.name()).await
+        Process::start(self, script, Input::TheRest).await
     }
 
     /// Runs a script that is safe to cut off, and returns its output, which is never logged.
@@ -201,7 +194,7 @@ impl Remote {
     }
 
     async fn read_within(&self, limit: Duration, script: &Script) -> Result<String> {
-        let work = async { self.start_with(script, Input::Nothing).await?.output().await };
+        let work = async { Process::start(self, script, Input::Nothing).await?.output().await };
         self.bounded(limit.max(LOGIN_ATTEMPT * 3), work).await
     }
 
@@ -222,7 +215,8 @@ impl Remote {
             Some(note) => on_note(note),
             None => self.trace(line.into()),
         };
-        let work = async { self.start_with(&job.named(script.name()), Input::Nothing).await?.follow(&on_line).await };
+        let work =
+            async { Process::start(self, &job.named(script.name()), Input::Nothing).await?.follow(&on_line).await };
         self.bounded(limit + LOGIN_ATTEMPT * 2, work).await
     }
 

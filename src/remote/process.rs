@@ -3,6 +3,7 @@
 use super::connection::{Connection, Sudo};
 use super::login_error::LoginError;
 use super::shell::{Input, Piece, Shell};
+use super::{Remote, Script};
 use crate::base::{Exit, Problem};
 use anyhow::Result;
 use std::collections::VecDeque;
@@ -24,12 +25,11 @@ pub struct Process {
 }
 
 impl Process {
-    pub(super) async fn start(
-        connection: Arc<Connection>,
-        permit: OwnedSemaphorePermit,
-        (text, input): (&str, Input),
-        host: &str,
-    ) -> Result<Self> {
+    pub(super) async fn start(remote: &Remote, script: &Script, input: Input) -> Result<Self> {
+        let permit = remote.sessions.clone().acquire_owned().await?;
+        let connection = remote.connection(None).await?;
+        let (host, text) = (remote.name(), script.text(&remote.host));
+        remote.trace(format!("$ {}", script.name()));
         let shell = loop {
             let idle = connection.idle_shell();
             // The host may have ended a shell that was idle.
@@ -38,7 +38,7 @@ impl Process {
                 Some(shell) => shell,
                 None => Shell::open(&connection).await.ok_or_else(|| lost(host))?,
             };
-            if shell.begin(text, input).await {
+            if shell.begin(&text, input).await {
                 break shell;
             } else if !may_be_stale {
                 return Err(unbegun(&shell.errors().await, &connection.sudo, host).into());

@@ -1,6 +1,7 @@
 //! The one rule for which names hold a secret, and the looser guesses that are built on it.
 
 use super::Redactor;
+use regex::regex;
 
 /// These count anywhere in a name.
 const STEMS: &[&str] =
@@ -40,14 +41,7 @@ pub fn names_a_secret(name: &str) -> bool {
 
 /// In lower case, split at anything but a letter and at camel case.
 fn words(name: &str) -> Vec<String> {
-    let mut spaced = String::new();
-    for c in name.chars() {
-        if c.is_ascii_uppercase() && spaced.ends_with(|last: char| last.is_ascii_lowercase()) {
-            spaced.push(' ');
-        }
-        spaced.push(if c.is_ascii_alphabetic() { c } else { ' ' });
-    }
-    spaced.split_whitespace().map(str::to_ascii_lowercase).collect()
+    regex!("[A-Z]+[a-z]*|[a-z]+").find_iter(name).map(|word| word.as_str().to_ascii_lowercase()).collect()
 }
 
 /// A switch or a path, as `--kubelet-client-key` has. A leading slash is not enough: base64 may start with one.

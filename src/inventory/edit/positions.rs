@@ -2,6 +2,7 @@
 
 use super::document::Document;
 use crate::inventory::tree::{Data, Mark, Node};
+use regex::{Regex, regex};
 use std::ops::Range;
 
 pub fn row(mark: Mark) -> usize {
@@ -46,19 +47,14 @@ impl Document {
         self.lines.get(row).is_some_and(|line| line.start + indent_of(self.line(row)) == offset)
     }
 
+    /// Past what `pattern` matches at `offset`.
+    fn past(&self, pattern: &Regex, offset: usize) -> Option<usize> {
+        Some(offset + pattern.find(self.text.get(offset..)?)?.end())
+    }
+
     /// Past spaces, line ends and comments.
-    pub fn skip_blanks(&self, mut offset: usize) -> usize {
-        let mut in_comment = false;
-        loop {
-            match self.byte(offset) {
-                0 => return offset,
-                b'\n' => in_comment = false,
-                b'#' => in_comment = true,
-                byte if in_comment || byte.is_ascii_whitespace() => {}
-                _ => return offset,
-            }
-            offset += 1;
-        }
+    pub fn skip_blanks(&self, offset: usize) -> usize {
+        self.past(regex!(r"\A([ \t\r\n\f]|#.*)*"), offset).unwrap_or(offset)
     }
 
     /// Past the node's anchor and tag.
@@ -97,17 +93,12 @@ impl Document {
     /// For a scalar, an alias or a collection in brackets.
     pub fn span(&self, node: &Node) -> Option<Range<usize>> {
         let start = self.content_start(node)?;
-        let Some(quote) = self.quote_of(node) else { return Some(start..self.offset(node.end)?) };
         // The parser's end for a quoted scalar runs on over any comment.
-        let mut end = start + 1;
-        loop {
-            match (self.byte(end), self.byte(end + 1), quote) {
-                (0, ..) => return None,
-                (b'\\', _, b'"') | (b'\'', b'\'', b'\'') => end += 2,
-                (byte, ..) if byte == quote => return Some(start..end + 1),
-                _ => end += 1,
-            }
-        }
+        let end = match self.quote_of(node) {
+            Some(_) => self.past(regex!(r#"(?s)\A("(\\.|[^"\\])*"|'(''|[^'])*')"#), start),
+            None => self.offset(node.end),
+        };
+        Some(start..end?)
     }
 
     /// The row and column of the dash before an item.

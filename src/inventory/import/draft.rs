@@ -67,14 +67,6 @@ struct Setting {
     source: String,
 }
 
-/// Text that parses.
-struct Fitted {
-    body: String,
-    /// Whether it needed other ranges than the defaults.
-    is_moved: bool,
-    warnings: Vec<String>,
-}
-
 #[derive(Default)]
 pub struct Draft {
     pub masters: Vec<Listing>,
@@ -137,10 +129,9 @@ impl Draft {
                 kept = self.sifted(kept);
             }
         }
-        let Fitted { body, is_moved, warnings } =
+        let Imported { text: body, notes } =
             whole.or_else(|_| self.fitted(&kept)).map_err(|why| refusal(origin, &why))?;
-        warnings.iter().for_each(|warning| self.note(warning));
-        is_moved.then(|| self.note("kbs's default ranges do not fit here, so `network` names others"));
+        notes.iter().for_each(|note| self.note(note));
         let comments: String = self.notes.iter().map(|note| comment(note)).collect();
         let text = format!("# Made from {origin}. Read it over, then run `kbs plan`.\n{comments}{body}");
         Ok(Imported { text, notes: self.notes })
@@ -161,14 +152,18 @@ impl Draft {
         kept
     }
 
-    fn fitted(&self, settings: &[Setting]) -> Result<Fitted, String> {
+    /// Text that parses, with other ranges than the defaults if it needs them. Its notes are its own warnings.
+    fn fitted(&self, settings: &[Setting]) -> Result<Imported, String> {
         let checked = |ranges: &[(&str, Value)]| {
             let own = settings.iter().map(|setting| (&*setting.key, &setting.value));
             let unset = ranges.iter().filter(|(key, _)| settings.iter().all(|setting| setting.key != *key));
             let text = self.text(&nested(own.chain(unset.map(|(key, range)| (*key, range)))));
             let home = |name: &str| std::env::var(name).ok().filter(|_| name == "HOME");
-            let warnings = parse(&Source::from_text(&text), &home)?.warnings();
-            Ok::<_, Failure>(Fitted { body: text, is_moved: !ranges.is_empty(), warnings })
+            let mut notes = parse(&Source::from_text(&text), &home)?.warnings();
+            if !ranges.is_empty() {
+                notes.push("kbs's default ranges do not fit here, so `network` names others".into());
+            }
+            Ok::<_, Failure>(Imported { text, notes })
         };
         checked(&[]).or_else(|failure| {
             let other = |(pods, services): &(&str, &str)| {

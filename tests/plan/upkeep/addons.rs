@@ -35,6 +35,8 @@ fn a_manifest_is_read_as_kubectl_reads_it() {
         objects_in(list).unwrap(),
         [json!({"metadata": {"name": "a"}, "mode": 420, "set": true, "twice": 2, "false": "a", "y": "b"})]
     );
+    let ports = "{metadata: {name: a}, spec: [{data: {9000: a, 1.5: b, on: c, true: d, '07': ~}}]}";
+    assert_eq!(object(ports)["spec"], json!([{"data": {"9000": "a", "1.5": "b", "true": "d", "07": null}}]));
     assert!(!objects_in("password: [planted").unwrap_err().contains("planted"));
 }
 

@@ -52,18 +52,8 @@ fn literal(text: &str, budget: &Budget) -> Value {
 
 /// Ansible ends a host's line at any `#` outside quotes, even in a word.
 fn uncommented(line: &str) -> &str {
-    let (mut quote, mut is_escaped) = (None, false);
-    for (at, letter) in line.char_indices() {
-        match (letter, quote) {
-            _ if is_escaped => is_escaped = false,
-            ('\\', None | Some('"')) => is_escaped = true,
-            ('#', None) => return &line[..at],
-            ('"' | '\'', None) => quote = Some(letter),
-            _ if quote == Some(letter) => quote = None,
-            _ => {}
-        }
-    }
-    line
+    let to_comment = regex!(r#"\A(\\.|"(\\.|[^"\\])*"|'[^']*'|[^#"'\\])*#"#);
+    to_comment.find(line).map_or(line, |found| &line[..found.end() - 1])
 }
 
 fn ini(ansible: &mut Ansible, text: &str) -> Result<(), String> {
@@ -79,10 +69,9 @@ fn ini(ansible: &mut Ansible, text: &str) -> Result<(), String> {
                 word.split_once('=').ok_or(format!("line {number} has a word that is not NAME=VALUE"))?;
             Ok::<_, String>((name.trim().to_owned(), literal(value.trim(), budget)))
         };
+        let is_the_end = |rest: &str| rest.is_empty() || rest.trim_start().starts_with(['#', ';']);
         let header = line.strip_prefix('[').and_then(|rest| rest.split_once(']'));
-        if let Some((header, _)) =
-            header.filter(|(_, rest)| rest.is_empty() || rest.trim_start().starts_with(['#', ';']))
-        {
+        if let Some((header, _)) = header.filter(|(_, rest)| is_the_end(rest)) {
             (group, kind) = header.split_once(':').unwrap_or((header, "hosts"));
             if !["hosts", "vars", "children"].contains(&kind) {
                 return Err(format!("line {number} opens a section that is neither :vars nor :children"));

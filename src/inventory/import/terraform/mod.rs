@@ -9,6 +9,7 @@ use super::{Draft, Imported, Listing, bounded, refusal, text_of};
 use crate::base::{Failure, joined};
 use crate::inventory::limits;
 use machines::{Machines, is_address};
+use regex::regex;
 use serde_json::Value;
 use std::collections::{BTreeMap, HashSet};
 
@@ -133,13 +134,8 @@ fn pools(outputs: &Outputs, role: &str, fits: impl Fn(&Words) -> bool) -> Result
     let mut pools = BTreeMap::new();
     for (pool, [mut public, mut private, mut names]) in kinds {
         // Beside `worker_public_ips`, `worker_ips` are the private ones.
-        let is_plain = |found: &Machines| {
-            let own = &found.outputs[0];
-            public
-                .iter()
-                .map(|other| &other.outputs[0])
-                .any(|other| other != own && other.replace("public_", "") == *own)
-        };
+        let twins = public.iter().map(|found| &found.outputs[0]).filter(|name| name.contains("public_"));
+        let is_plain = |found: &Machines| twins.clone().any(|twin| twin.replace("public_", "") == found.outputs[0]);
         if let Some(plain) = public.iter().position(is_plain).filter(|_| private.is_empty()) {
             private.push(public.remove(plain));
         }
@@ -250,17 +246,8 @@ fn read_settings(outputs: &mut Outputs, draft: &mut Draft) {
 
 /// Counted before any is kept, since a value takes many times its text.
 fn values_in(json: &str) -> usize {
-    let (mut count, mut is_quoted, mut is_escaped) = (0, false, false);
-    for byte in json.bytes() {
-        match byte {
-            _ if is_escaped => is_escaped = false,
-            b'\\' => is_escaped = true,
-            b'"' => is_quoted = !is_quoted,
-            b',' | b'[' | b'{' if !is_quoted => count += 1,
-            _ => {}
-        }
-    }
-    count
+    let texts_and_openers = regex!(r#"(?s)"(\\.|[^"\\])*"?|[,\[{]"#).find_iter(json);
+    texts_and_openers.filter(|token| !token.as_str().starts_with('"')).take(limits::VALUES + 1).count()
 }
 
 fn draft(text: &str) -> Result<Draft, String> {
