@@ -1,6 +1,7 @@
 //! The commands that need no cluster: `validate`, `new`, `schema`, `completions` and `man`.
 
 use super::args::{Cli, NewArgs};
+use crate::artifacts::KUBERNETES;
 use crate::base::{Failure, InStep, Problem};
 use crate::inventory::{self, Imported, Role, Source, Tool};
 use crate::ops::hosts::discover::discover;
@@ -10,7 +11,7 @@ use clap::CommandFactory;
 
 pub fn validate(app: &App, source: &InventoryArg) -> Result<(), Failure> {
     let inventory = app.load(source)?;
-    let contradictions = inventory.contradictions(crate::artifacts::KUBERNETES).into_iter();
+    let contradictions = inventory.contradictions(KUBERNETES).into_iter();
     let mistakes = contradictions.chain(crate::host::containerd::mistakes(&inventory));
     let mistakes = mistakes.chain(crate::cluster::network::unfit_release(&inventory));
     Failure::unless_empty(mistakes.map(|message| Problem::usage("inventory", message)).collect())?;
@@ -24,10 +25,7 @@ pub fn validate(app: &App, source: &InventoryArg) -> Result<(), Failure> {
         }
         inventory::resolved(&inventory).into_iter().for_each(|(key, value)| app.field(&key, value));
     }
-    app.field(
-        "version",
-        inventory.version.map_or(crate::artifacts::KUBERNETES.to_string(), |version| version.to_string()),
-    );
+    app.field("version", inventory.version.map_or(KUBERNETES.to_string(), |version| version.to_string()));
     for finding in crate::cluster::control_plane::anonymous::warnings(&inventory) {
         app.mention(finding.as_warning());
     }
@@ -41,12 +39,8 @@ pub async fn new(app: &App, args: &NewArgs) -> Result<(), Failure> {
     let Imported { text, notes } = match (&args.from_ansible, &args.from_terraform, &args.from) {
         (Some(path), ..) => {
             let source = Source::read(path)?;
-            inventory::from_ansible(
-                &source.text,
-                path.parent().filter(|_| path.is_file()),
-                crate::artifacts::KUBERNETES,
-            )
-            .map_err(|failure| inventory::misdirected(&source, Tool::Ansible).unwrap_or(failure))?
+            inventory::from_ansible(&source.text, path.parent().filter(|_| path.is_file()), KUBERNETES)
+                .map_err(|failure| inventory::misdirected(&source, Tool::Ansible).unwrap_or(failure))?
         }
         (_, Some(path), _) => {
             let source = Source::read(path)?;

@@ -69,7 +69,6 @@ pub async fn add(app: &App, args: &AddArgs, role: Role) -> Result<(), Failure> {
     app.apply_nodenames(&mut inventory, &chosen)?;
 
     let session = Session::new(app, inventory)?;
-    app.extend_field("changes", []);
     let facts = Rc::new(session.survey(&|index| !typed.is_empty() && chosen.contains(&index)).await?);
     let world = session.world(&facts);
     // With no host named, members are left alone, and so are nodes that are only unreachable.

@@ -12,6 +12,7 @@ use crate::cluster::membership::remove::{self, Target};
 use crate::cluster::spread;
 use crate::facts::Facts;
 use crate::inventory::{Edit, Host, Role};
+use crate::kube::Node;
 use crate::model::World;
 use crate::procedure::driver::Runner;
 use clap::Args;
@@ -46,29 +47,19 @@ pub struct CordonArgs {
 /// A node that is not listed is reached at its address, with the inventory's top-level settings.
 async fn reach_unlisted(session: &mut Session<'_>, facts: Facts, names: &[String]) -> Result<Facts, Failure> {
     let world = session.world(&facts);
-    let named = world.unlisted().into_iter().filter(|node| {
-        names
-            .iter()
-            .any(|name| *name == node.name || name.parse().is_ok_and(|address| node.addresses.contains(&address)))
-    });
+    let is_called =
+        |node: &Node, name: &String| *name == node.name || name.parse().is_ok_and(|at| node.addresses.contains(&at));
     // A Node at a listed host's address is a leftover from before that host was renamed.
-    let named = named
-        .filter(|node| !facts.reached().any(|(_, host)| node.addresses.iter().any(|address| host.holds(*address))));
+    let is_leftover = |node: &Node| facts.reached().any(|(_, host)| node.addresses.iter().any(|at| host.holds(*at)));
+    let named = world.unlisted().into_iter().filter(|node| names.iter().any(|name| is_called(node, name)));
     let settings = &session.inventory().defaults;
     let (user, port) = session.inventory().hosts.first().map_or((None, None), |first| (first.user.clone(), first.port));
-    let host = |node: &crate::kube::Node| {
-        let host = node.addresses.first()?.to_string();
-        Some(Host {
-            host,
-            user: user.clone(),
-            port,
-            role: node.role(),
-            nodename: Some(node.name.clone()),
-            settings: settings.clone(),
-            ..Host::default()
-        })
+    let model = Host { user, port, settings: settings.clone(), ..Host::default() };
+    let host = |node: &Node| {
+        let (host, nodename) = (node.addresses.first()?.to_string(), Some(node.name.clone()));
+        Some(Host { host, nodename, role: node.role(), ..model.clone() })
     };
-    let extra: Vec<_> = named.filter_map(host).collect();
+    let extra: Vec<_> = named.filter(|node| !is_leftover(node)).filter_map(host).collect();
     if extra.is_empty() {
         return Ok(facts);
     }
@@ -97,7 +88,6 @@ pub async fn drain(app: &App, args: &DrainArgs) -> Result<(), Failure> {
     let mut source = app.read(&InventoryArg::default())?;
     let mut session = Session::for_removals(app, app.parse(&source)?, args.keep_backups)?;
     let listed = session.inventory().hosts.len();
-    app.extend_field("changes", []);
     let facts = session.survey(&|_| false).await?;
     let facts = if args.keep { facts } else { reach_unlisted(&mut session, facts, &args.nodes).await? };
     let world = session.world(&facts);
@@ -125,7 +115,6 @@ pub async fn drain(app: &App, args: &DrainArgs) -> Result<(), Failure> {
 
 pub async fn cordon(app: &App, args: &CordonArgs, on: bool) -> Result<(), Failure> {
     let session = Session::new(app, app.load(&InventoryArg::default())?)?;
-    app.extend_field("changes", []);
     let facts = session.survey(&|_| false).await?;
     let world = session.world(&facts);
     let mut targets = targets(&session, &world, &args.nodes)?;

@@ -8,7 +8,6 @@ use crate::cluster::defrag;
 
 pub async fn defrag(app: &App, source: &InventoryArg) -> Result<(), Failure> {
     let session = Session::new(app, app.load(source)?)?;
-    app.extend_field("changes", []);
     let facts = session.survey(&|_| false).await?;
     session.apply(&facts, &defrag::plan(&session.world(&facts))?).await?;
     app.remark("etcd is defragmented, and takes writes.");

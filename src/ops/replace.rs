@@ -67,7 +67,6 @@ pub async fn replace(app: &App, args: &ReplaceArgs) -> Result<(), Failure> {
     let [typed] = <[Host; 1]>::try_from(typed_hosts(&args.new)?).map_err(|_| usage("NEW must be one host".into()))?;
     let nodename = app.nodenames(&[&typed])?.pop().map(|(_, name)| name);
     let mut session = Session::for_removals(app, app.parse(&source)?, args.keep_backups)?;
-    app.extend_field("changes", []);
 
     let facts = session.survey(&|_| false).await?;
     let world = session.world(&facts);

@@ -93,7 +93,6 @@ pub async fn restore(app: &App, args: &RestoreArgs) -> Result<(), Failure> {
     let session =
         Session::for_backups(app, app.load(&InventoryArg::default())?)?.called("restore").previewing(args.plan);
     let path = kubeconfig::destination(session.inventory(), &args.write)?;
-    app.extend_field("changes", []);
     let facts = session.survey(&|_| false).await?;
 
     let shown = backup.as_ref().map(|(.., shown)| shown.as_str());

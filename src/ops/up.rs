@@ -49,7 +49,6 @@ fn open<'a>(app: &'a App, args: &UpArgs) -> Result<(Session<'a>, Up), Failure> {
 
 pub async fn up(app: &App, args: &UpArgs) -> Result<(), Failure> {
     let (session, up) = open(app, args)?;
-    app.extend_field("changes", []);
     let path = kubeconfig::destination(session.inventory(), &args.write)?;
     let (listed, limit) = (args.limit.listed(session.inventory()), |world: &World| args.limit.scope(&session, world));
     let mut driver = Driver::new(&session, &up, session.survey(&|index| listed.covers(index)).await?, &limit);

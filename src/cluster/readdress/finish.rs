@@ -9,8 +9,8 @@ use crate::cluster::membership::prepare;
 use crate::cluster::roll::Roll;
 use crate::cluster::{network, notes, serving};
 use crate::facts::Key;
-use crate::graph::converge::gap;
-use crate::graph::{BRIEFLY, Context, Plan, Step, Work, late, retry};
+use crate::graph::converge::converge;
+use crate::graph::{Context, Plan, Step, Work};
 use crate::host::{balancer, firewall};
 use crate::kube::Pod;
 use crate::model::{Scope, World};
@@ -29,8 +29,7 @@ const NAMING_THE_API: [(&str, &str, &str); 3] = [
 
 /// Those that the hosts' records hold.
 fn unfinished<'w, 'a>(world: &'w World<'a>) -> Result<(Plan, Vec<Move<'w, 'a>>), Failure> {
-    let plan = Plan { via: world.running().map_err(Failure)?.via, ..Plan::default() };
-    Ok((plan, moves::all(world, &Scope(Some(BTreeSet::new()))).map_err(Failure)?))
+    Ok((Plan::running(world)?, moves::all(world, &Scope(Some(BTreeSet::new()))).map_err(Failure)?))
 }
 
 pub fn objects(world: &World) -> Result<Plan, Failure> {
@@ -46,18 +45,14 @@ pub fn objects(world: &World) -> Result<Plan, Failure> {
     for one in moves.iter().filter(|one| is_repointed || !one.pairs.is_empty()) {
         let (index, node, mut last) = (one.machine.index, &one.machine.name, last);
         let registered = AwaitAddress { node: node.clone(), old: one.pairs.keys().copied().collect() };
-        plan.chain(
-            &mut last,
-            Step::new(index, "register", "wait until its Node has the new address", registered).unchanging(),
-        );
+        let wait = Step::new(index, "register", "wait until its Node has the new address", registered);
+        plan.chain(&mut last, wait.unchanging());
         // They read their node's address, and the API's, only when they start.
         let pods = cluster.host_pods.get(node).into_iter().flatten();
         let pods: Vec<_> = pods.filter(|pod| cluster.daemon_sets.iter().any(|set| set.owns(pod))).cloned().collect();
         if !pods.is_empty() {
-            plan.chain(
-                &mut last,
-                Step::new(index, "network-pods", "start kube-proxy and the pod network again", Replace(pods)),
-            );
+            let summary = "start kube-proxy and the pod network again";
+            plan.chain(&mut last, Step::new(index, "network-pods", summary, Replace(pods)));
         }
     }
     Ok(plan)
@@ -75,19 +70,12 @@ pub fn network(world: &World, all: bool) -> Result<Plan, Failure> {
     let (openings, masters) = (network::openings(world, &[], &[]), balancer::config(&world.api_servers(&[], &[])));
     for (machine, _) in &placed {
         let facts = machine.facts;
-        let parts = [
-            firewall::part(Some(&openings), machine),
-            facts.balancer_config().map(|_| balancer::part(&masters, facts)),
-        ];
-        parts
-            .into_iter()
-            .flatten()
-            .filter_map(|part| gap(part, facts, true))
-            .for_each(|gap| _ = plan.add(gap.step(machine)));
+        plan.add_some(converge(firewall::part(Some(&openings), machine), machine), []);
+        plan.add_some(converge(facts.balancer_config().map(|_| balancer::part(&masters, facts)), machine), []);
         // What containerd calls without the proxy includes the nodes' networks.
         let has_proxy = world.inventory.proxy.is_some() && moves.iter().any(|one| !one.pairs.is_empty());
         let runtime = prepare::containerd_part(world, machine, false, false).filter(|_| has_proxy);
-        runtime.and_then(|part| gap(part, facts, true)).map(|gap| roll.add(&mut plan, world, gap.step(machine)));
+        converge(runtime, machine).map(|step| roll.add(&mut plan, world, step));
     }
     network::connect(&mut plan, world, &placed, &[], None);
     moves.iter().filter_map(|one| certificates::narrow(world, one)).for_each(|step| _ = plan.add(step));
@@ -96,10 +84,8 @@ pub fn network(world: &World, all: bool) -> Result<Plan, Failure> {
     let marked = moves.iter().map(|one| one.machine).filter(|machine| machine.facts.record.is_set(Key::Readdress));
     plan.side_by_side(&mut last, marked.map(|machine| super::forget(machine, "", "note that its move is over")));
     let has_network = world.spec.has_own_network() || world.nodes().any(|node| node.ready);
-    plan.chain(
-        &mut last,
-        Gate { dns: has_network, ..Gate::last(world, if has_network { &placed } else { &[] }) }.step(),
-    );
+    let gate = Gate { dns: has_network, ..Gate::last(world, if has_network { &placed } else { &[] }) };
+    plan.chain(&mut last, gate.step());
     serving::step(world, &placed, &BTreeMap::new()).map(|step| plan.chain(&mut last, step));
     Ok(plan)
 }
@@ -116,7 +102,7 @@ impl Work for Repoint {
                 let patch = json!({"data": {key: text::repointed(old, &self.0)}});
                 cx.kube().patch(&["-n", namespace, "configmap", name], &patch).await
             };
-            retry(cx.patience(), attempt).await?;
+            cx.retry(attempt).await?;
         }
         Ok(())
     }
@@ -130,11 +116,11 @@ struct AwaitAddress {
 impl Work for AwaitAddress {
     async fn perform(&self, cx: &Context<'_>) -> Result<()> {
         let Self { node, old } = self;
-        let has_moved = cx.nodes().until(cx.patience(), |nodes| {
+        let has_moved = cx.until(cx.nodes(), |nodes| {
             let stale = nodes.get(node).and_then(|found| found.addresses.iter().find(|at| old.contains(at)));
             stale.map_or(Ok(()), |at| Err(format!("{node} still has {at}. `kbs logs {node}` shows its kubelet's log")))
         });
-        has_moved.await.map_err(|missing| late(cx.patience(), missing))
+        has_moved.await
     }
 }
 
@@ -145,7 +131,7 @@ impl Work for Replace {
     async fn perform(&self, cx: &Context<'_>) -> Result<()> {
         for Pod { namespace, name, .. } in &self.0 {
             let arguments = ["-n", namespace, "delete", "pod", "--wait=false", "--ignore-not-found", "--", name];
-            retry(BRIEFLY, async || cx.kube().run(&arguments, "").await).await?;
+            cx.retry_briefly(async || cx.kube().run(&arguments, "").await).await?;
         }
         Ok(())
     }

@@ -4,7 +4,7 @@ use super::moves::{Move, Servers};
 use super::text;
 use crate::base::{Problem, joined};
 use crate::facts::KUBELET_FLAGS;
-use crate::graph::converge::{gap, text_diff};
+use crate::graph::converge::{converge, text_diff};
 use crate::graph::{File, Part, Step};
 use crate::host::{balancer, firewall, kubeadm, kubelet};
 use crate::inventory::Endpoint;
@@ -94,7 +94,7 @@ pub fn step(world: &World, one: &Move, servers: &Servers, peers: &BTreeMap<&str,
     let diff: String =
         files.iter().map(|(path, old, new)| text_diff(path, &changed(old, new), &changed(new, old))).collect();
     let step = Step::script(machine.index, "readdress", joined(actions.chain([restart.into()]), "; "), script);
-    Some(Step { diff: Some(diff).filter(|diff| !diff.is_empty()), ..step })
+    Some(step.showing(diff))
 }
 
 /// The node's firewall, balancer and floating address, which all nodes need before any moves.
@@ -113,6 +113,5 @@ pub fn ways(world: &World, one: &Move, everyone: &BTreeMap<IpAddr, IpAddr>, mast
         let own = *one.addresses.first()?;
         Some(balancer::vip_part(vip, interface_of(facts, own)?, (own, world.api_port()).into(), facts))
     });
-    let parts = [rules, balancer, vip];
-    parts.into_iter().flatten().filter_map(|part| gap(part, facts, true)).map(|gap| gap.step(machine)).collect()
+    [rules, balancer, vip].into_iter().filter_map(|part| converge(part, machine)).collect()
 }

@@ -48,8 +48,7 @@ fn begin(plan: &mut Plan, world: &World, masters: &[&Move], last: &mut Option<St
     };
     let saver = moving().min_by_key(|one| !one.machine.facts.etcd_healthy);
     if let Some(one) = saver.filter(|_| masters.iter().all(|one| one.is_new() || !one.has_noted("begun"))) {
-        let steps = before::steps(world, one.machine, Before::Readdress, "", Some(marking(one)));
-        steps.into_iter().for_each(|step| _ = plan.chain(last, step));
+        plan.chain_all(last, before::steps(world, one.machine, Before::Readdress, "", Some(marking(one))));
     }
     let mark = |one: &&Move| {
         Step::script(one.machine.index, "begin", "note the move in its record", marking(one)).unchanging()
@@ -95,22 +94,17 @@ fn refusals(world: &World, moves: &[Move], masters: &[&Move], servers: &Servers)
         members.iter_mut().for_each(|member| member.healthy |= is_moving(&member.name));
         problems.extend(quorum::restart_obstacle(&members).map(|why| Problem::refused("Quorum", why)));
     }
-    problems.extend(
-        world.cluster.and_then(|cluster| keys::of_api(world, cluster)).map(|why| Problem::refused("Unchangeable", why)),
-    );
+    let of_api = world.cluster.and_then(|cluster| keys::of_api(world, cluster));
+    problems.extend(of_api.map(|why| Problem::refused("Unchangeable", why)));
     for one in masters {
         let facts = one.machine.facts;
         if peers::needs_detours(masters) && one.pairs.is_empty() && facts.lost_address().is_some() {
-            problems.push(one.machine.refusal(
-                "Quorum",
-                "its address has changed too, and etcd has no quorum. Move every master in one run",
-            ));
+            let why = "its address has changed too, and etcd has no quorum. Move every master in one run";
+            problems.push(one.machine.refusal("Quorum", why));
         }
         if world.inventory.api.vip.is_some() && host::repointing(one, servers).is_some() && !balancer::has_vip(facts) {
-            problems.push(one.machine.refusal(
-                "Endpoint",
-                "kbs runs no floating address here. Write the API's new address as `api.external`",
-            ));
+            let why = "kbs runs no floating address here. Write the API's new address as `api.external`";
+            problems.push(one.machine.refusal("Endpoint", why));
         }
     }
     problems
@@ -161,7 +155,7 @@ pub fn plan(world: &World, named: &Scope, workers_at_once: usize) -> Result<Plan
     if together {
         last = peers::with_detours(&mut plan, &masters, restarts, last);
     } else {
-        peers::announce_for(&masters, &down).into_iter().for_each(|step| _ = plan.chain(&mut last, step));
+        plan.chain_all(&mut last, peers::announce_for(&masters, &down));
         plan.side_by_side(&mut last, restarts);
     }
     let patience = world.setting.timeouts.wait;

@@ -1,11 +1,13 @@
 //! Which node goes from where to where, and what stands in the way.
 
 use crate::base::{Exit, Problem};
-use crate::facts::{Key, manifest_flag};
+use crate::facts::{HostFacts, Key, manifest_flag};
 use crate::host::upkeep;
 use crate::inventory::{Endpoint, Role};
+use crate::kube::Node;
 use crate::model::spec::Spec;
 use crate::model::{Machine, Scope, World, address};
+use itertools::Itertools;
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
 
@@ -19,14 +21,9 @@ pub struct Move<'w, 'a> {
     pub by_login: Option<IpAddr>,
 }
 
-/// The addresses that an unfinished move takes the node from.
-pub fn left_behind(machine: &Machine) -> Vec<IpAddr> {
-    machine.facts.record.former_addresses().collect()
-}
-
 impl<'w, 'a> Move<'w, 'a> {
     fn of(world: &World, machine: &'w Machine<'a>, named: &Scope, any_is_cut_off: bool) -> Result<Self, Problem> {
-        let (facts, earlier) = (machine.facts, left_behind(machine));
+        let (facts, earlier) = (machine.facts, Vec::from_iter(machine.facts.record.former_addresses()));
         let picks_its_own = facts.kubelet_flag("node-ip").is_none() && !world.spec.external_cloud;
         let registered =
             machine.node.into_iter().flat_map(|node| &node.addresses).filter(|at| facts.holds(**at) || picks_its_own);
@@ -47,10 +44,8 @@ impl<'w, 'a> Move<'w, 'a> {
                 machine.refusal("Address", format!("the inventory gives it no address in place of {old}. {advice}"))
             })?;
             if !facts.holds(new) {
-                return Err(machine.refusal(
-                    "Address",
-                    format!("{new} is on none of its interfaces. Give the host that address first"),
-                ));
+                let why = format!("{new} is on none of its interfaces. Give the host that address first");
+                return Err(machine.refusal("Address", why));
             }
             pairs.insert(old, new);
         }
@@ -58,9 +53,7 @@ impl<'w, 'a> Move<'w, 'a> {
             old != new && facts.holds(**old) && ruled_out != Some(**old) && !earlier.contains(old)
         };
         let by_login = pairs.iter().find(is_by_login).map(|(_, new)| *new);
-        let mut seen = BTreeSet::new();
-        let mapped = current.iter().map(|old| *pairs.get(old).unwrap_or(old));
-        let mut addresses: Vec<_> = mapped.filter(|at| seen.insert(*at)).collect();
+        let mut addresses: Vec<_> = current.iter().map(|old| *pairs.get(old).unwrap_or(old)).unique().collect();
         if addresses.is_empty() {
             addresses = machine.addresses.clone();
         }
@@ -72,8 +65,7 @@ impl<'w, 'a> Move<'w, 'a> {
 
     /// Whether it leaves an address that no earlier run has noted.
     pub fn is_new(&self) -> bool {
-        let earlier = left_behind(self.machine);
-        self.pairs.keys().any(|old| !earlier.contains(old))
+        self.pairs.keys().any(|old| !self.machine.facts.record.former_addresses().contains(old))
     }
 
     pub fn has_noted(&self, what: &str) -> bool {
@@ -130,16 +122,17 @@ impl<'w, 'a> Move<'w, 'a> {
 /// One for every node that was reached. Only those that are `named` begin a move.
 pub fn all<'w, 'a>(world: &'w World<'a>, named: &Scope) -> Result<Vec<Move<'w, 'a>>, Vec<Problem>> {
     let (mut moves, mut problems) = (Vec::new(), Vec::new());
-    let is_cut_off =
-        |one: &Machine| one.facts.lost_address().is_some() || left_behind(one).iter().any(|old| !one.facts.holds(*old));
-    let any_is_cut_off = world.machines.iter().any(is_cut_off);
+    let has_lost =
+        |host: &HostFacts| host.lost_address().is_some() || host.record.former_addresses().any(|old| !host.holds(old));
+    let any_is_cut_off = world.machines.iter().any(|machine| has_lost(machine.facts));
     for machine in &world.machines {
         let is_named = named.0.is_some() && named.covers(machine.index);
         match Move::of(world, machine, named, any_is_cut_off) {
             _ if !upkeep::is_settled(machine) => {
-                problems.extend(machine.foreign_refusal().filter(|_| named.covers(machine.index)).or_else(|| {
-                    is_named.then(|| machine.refusal("NotANode", "is no node of the cluster. `kbs up` joins it"))
-                }));
+                let foreign = machine.foreign_refusal().filter(|_| named.covers(machine.index));
+                let stranger =
+                    is_named.then(|| machine.refusal("NotANode", "is no node of the cluster. `kbs up` joins it"));
+                problems.extend(foreign.or(stranger));
             }
             Ok(one) => moves.push(one),
             Err(problem) => problems.push(problem),
@@ -154,9 +147,8 @@ pub fn all<'w, 'a>(world: &'w World<'a>, named: &Scope) -> Result<Vec<Move<'w, '
         let mut clashes = holders.iter().filter(|(name, _)| **name != one.machine.name);
         let clash =
             clashes.find_map(|(name, theirs)| Some((name, one.pairs.values().find(|new| theirs.contains(new))?)));
-        problems.extend(clash.map(|(name, new)| {
-            one.machine.refusal("Duplicate", format!("{name} has {new} too. Move both in one run"))
-        }));
+        let why = clash.map(|(name, new)| format!("{name} has {new} too. Move both in one run"));
+        problems.extend(why.map(|why| one.machine.refusal("Duplicate", why)));
     }
     // Without every master, no one knows that the others are a majority.
     let a_master_moves = moves.iter().any(|one| one.machine.is_master() && !one.pairs.is_empty());
@@ -184,17 +176,13 @@ pub struct Servers {
 impl Servers {
     pub fn new(world: &World, moves: &[Move]) -> Self {
         let masters = || moves.iter().filter(|one| one.machine.is_master());
-        let unseen = world
-            .nodes()
-            .filter(|node| node.role() == Role::Master && masters().all(|one| one.machine.name != node.name));
+        let is_unseen =
+            |node: &&Node| node.role() == Role::Master && masters().all(|one| one.machine.name != node.name);
+        let unseen = world.nodes().filter(is_unseen).flat_map(|node| &node.addresses);
         let asked = Spec::new(world.inventory, world.facts, None, world.spec.version);
         Self {
             moved: masters().flat_map(|one| one.pairs.clone()).collect(),
-            masters: masters()
-                .flat_map(|one| &one.addresses)
-                .chain(unseen.flat_map(|node| &node.addresses))
-                .copied()
-                .collect(),
+            masters: masters().flat_map(|one| &one.addresses).chain(unseen).copied().collect(),
             declared: asked.endpoint.clone().filter(|_| !asked.uses_balancer()),
             only: masters().find_map(Move::api).filter(|_| world.spec.endpoint.is_none()),
         }

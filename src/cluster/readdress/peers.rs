@@ -2,7 +2,7 @@
 //! first redirects its calls to the old addresses. No member's data is touched.
 
 use super::moves::Move;
-use crate::graph::{Context, Plan, Step, StepId, Work, retry};
+use crate::graph::{Context, Plan, Step, StepId, Work};
 use crate::inventory::Endpoint;
 use crate::kube::etcd::{self, Member};
 use crate::model::address::interface_of;
@@ -126,6 +126,6 @@ impl Work for UpdatePeers {
             }
             Ok(())
         };
-        retry(cx.patience(), attempt).await.context("`kbs logs NODE etcd` may say why")
+        cx.retry(attempt).await.context("`kbs logs NODE etcd` may say why")
     }
 }

@@ -20,12 +20,8 @@ pub fn step(machine: &Machine, selection: &str, run: &str, if_needed: bool) -> S
         .flag("if_needed", if_needed)
         .behind(os::library().then(script!("cluster/reboot/reboot-lib")));
     let summary = format!("reboot {}{}", machine.name, if if_needed { ", if its updates need that" } else { "" });
-    Step::new(
-        machine.index,
-        "reboot",
-        summary,
-        Reboot { node: machine.name.clone(), script, happened: Cell::default() },
-    )
+    let work = Reboot { node: machine.name.clone(), script, happened: Cell::default() };
+    Step::new(machine.index, "reboot", summary, work)
 }
 
 pub struct Reboot {
@@ -53,11 +49,10 @@ impl Reboot {
             };
             if Instant::now() >= deadline {
                 let cause = answer.map_or_else(|error| format!("{error:#}"), |_| "it has not gone down".into());
-                let (waited, advice) =
-                    (humantime::format_duration(limit), "Look at its console, and run the command again");
-                return Err(
-                    Problem::new(Exit::Unreachable, "", format!("not back after {waited}: {cause}\n{advice}")).into()
-                );
+                let waited = humantime::format_duration(limit);
+                let message =
+                    format!("not back after {waited}: {cause}\nLook at its console, and run the command again");
+                bail!(Problem::new(Exit::Unreachable, "", message));
             }
             cx.activity.note(state);
             is_going = true;

@@ -132,10 +132,9 @@ impl<'w, 'a> Server<'w, 'a> {
 
 /// `first`, and then those of `rest` that it lacks.
 fn followed_by<'k>(first: &[Key], rest: impl IntoIterator<Item = &'k Key>) -> Vec<Key> {
-    rest.into_iter().fold(first.to_vec(), |mut all, key| {
-        all.extend((!all.contains(key)).then(|| key.clone()));
-        all
-    })
+    let mut all = first.to_vec();
+    rest.into_iter().for_each(|key| all.extend((!all.contains(key)).then(|| key.clone())));
+    all
 }
 
 /// Every key that a master has. A new one never takes the place of one that is lost.
@@ -196,7 +195,7 @@ fn rotation_obstacle(world: &World) -> Option<String> {
 
 /// Has no steps where all is as it should be.
 pub fn plan(world: &World, readings: &Readings, request: &Request) -> Result<Plan, Problem> {
-    let mut plan = Plan { via: world.cluster.map_or(0, |cluster| cluster.via), ..Plan::default() };
+    let mut plan = Plan::new(world);
     if let Some(why) = rotation_obstacle(world).filter(|_| request.rotate) {
         return Err(Problem::refused("EncryptionKeys", why));
     }
@@ -234,15 +233,9 @@ pub fn plan(world: &World, readings: &Readings, request: &Request) -> Result<Pla
         steps.extend(notes::note(cluster, "note that the Secrets' key is changing", &notes));
         steps.extend(rewriting(world, cluster, &mut servers, &known, &key));
     }
-    let ending = |server: &mut Server| match on {
-        true => server.restart(
-            world,
-            "keys-drop",
-            &format!("keep only the key {}", key.name()),
-            Some(vec![key.clone(), Key::Identity]),
-        ),
-        false => server.restart(world, "keys-drop", "drop the keys for Secrets", None),
-    };
+    let what = if on { format!("keep only the key {}", key.name()) } else { "drop the keys for Secrets".into() };
+    let ending =
+        |server: &mut Server| server.restart(world, "keys-drop", &what, on.then(|| vec![key.clone(), Key::Identity]));
     // A master that joins takes its flag from the ConfigMap, and the file from a master that still has the flag.
     let flag = on.then_some(ENCRYPTION_CONFIG);
     steps.extend(settings::store_api_flag(cluster, ENCRYPTION_FLAG, flag).filter(|_| is_rewritten || !on));

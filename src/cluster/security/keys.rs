@@ -47,8 +47,11 @@ impl Key {
 
     /// Whether etcd's data could not tell the two apart.
     pub fn clashes_with(&self, other: &Self) -> bool {
-        let label = |key: &Self| if let Self::Named { provider, .. } = key { Some(provider.clone()) } else { None };
-        self != other && self.name() == other.name() && label(self) == label(other)
+        self != other && self.name() == other.name() && self.provider() == other.provider()
+    }
+
+    fn provider(&self) -> &str {
+        if let Self::Named { provider, .. } = self { provider } else { "identity" }
     }
 }
 
@@ -83,30 +86,25 @@ pub fn parse(text: &str) -> Result<Vec<Key>, Unmanaged> {
 }
 
 pub fn render(keys: &[Key]) -> String {
-    let kind = |key: &Key| if let Key::Named { provider, .. } = key { provider.clone() } else { "identity".into() };
     let entry = |key: &Key| match key {
         Key::Named { name, secret, .. } => Some(json!({"name": name, "secret": secret.expose()})),
         Key::Identity => None,
     };
     let provider = |run: &[Key]| match run.iter().map(entry).collect::<Option<Vec<_>>>() {
-        Some(keys) => json!({kind(&run[0]): {"keys": keys}}),
+        Some(keys) => json!({run[0].provider(): {"keys": keys}}),
         None => json!({"identity": {}}),
     };
-    let providers: Vec<_> = keys.chunk_by(|a, b| kind(a) == kind(b)).map(provider).collect();
+    let providers: Vec<_> = keys.chunk_by(|a, b| a.provider() == b.provider()).map(provider).collect();
     let config = json!({
         "apiVersion": "apiserver.config.k8s.io/v1", "kind": "EncryptionConfiguration",
         "resources": [{"resources": ["secrets"], "providers": providers}],
     });
-    format!(
-        "# Written by kbs. Secrets are lost with these keys. `kbs secrets rotate` replaces them.\n{}",
-        yaml(&config)
-    )
+    let header = "# Written by kbs. Secrets are lost with these keys. `kbs secrets rotate` replaces them.";
+    format!("{header}\n{}", yaml(&config))
 }
 
 /// A new cluster's file.
 pub fn first(secret: &str) -> String {
-    render(&[
-        Key::Named { provider: PROVIDER.into(), name: FIRST_KEY.into(), secret: Secret::new(secret) },
-        Key::Identity,
-    ])
+    let key = Key::Named { provider: PROVIDER.into(), name: FIRST_KEY.into(), secret: Secret::new(secret) };
+    render(&[key, Key::Identity])
 }

@@ -32,25 +32,16 @@ pub fn refusals(plan: &mut Plan, world: &World, may_change: &dyn Fn(usize) -> bo
     if world.inventory.security.cis != Some(true) || !serving::is_new(world) {
         return problems;
     }
-    if let Some(machine) =
-        world.members().find(|machine| machine.facts.kubelet_flag("cloud-provider") == Some("external"))
-    {
-        problems.extend((!world.inventory.external_cloud).then(|| {
-            machine.refusal(
-                "Cloud",
-                "its cloud controller gives it names that kbs cannot vouch for. Add `cloud: external` to the inventory",
-            )
-        }));
-    }
+    let has_cloud = |machine: &&Machine| machine.facts.kubelet_flag("cloud-provider") == Some("external");
+    let why = "its cloud controller gives it names that kbs cannot vouch for. Add `cloud: external` to the inventory";
+    let unvouched = world.members().find(has_cloud).filter(|_| !world.inventory.external_cloud);
+    problems.extend(unvouched.map(|machine| machine.refusal("Cloud", why)));
     let reached: BTreeSet<_> =
         world.members().filter(|machine| may_change(machine.index)).map(|machine| &machine.name).collect();
     let others: Vec<_> = world.nodes().map(|node| &node.name).filter(|name| !reached.contains(name)).collect();
     if !others.is_empty() {
-        plan.warn(
-            "PartlyApplied",
-            None,
-            format!("`kubectl logs` and `exec` fail on {} until `kbs up` has reached them", some_of(others)),
-        );
+        let message = format!("`kubectl logs` and `exec` fail on {} until `kbs up` has reached them", some_of(others));
+        plan.warn("PartlyApplied", None, message);
     }
     problems
 }

@@ -27,12 +27,11 @@ pub fn finish(
 ) -> Option<StepId> {
     let mut awaited = Vec::new();
     for (machine, joined) in placed.iter().filter(|(machine, _)| request.covers(machine.index)) {
-        decoration::step(world, machine).map(|step| plan.add(step.needs(*joined)));
+        plan.add_some(decoration::step(world, machine), *joined);
         let networked = networking.add(plan, world, machine, *joined);
-        network::mtu::step(world, machine)
-            .filter(|_| !request.joins_only)
-            .map(|step| plan.add(step.needs(networked).needs(api)));
-        network::rules::repair_proxy(world, machine).filter(|_| joined.is_none()).map(|step| plan.add(step.needs(api)));
+        let mtu = network::mtu::step(world, machine).filter(|_| !request.joins_only);
+        plan.add_some(mtu, networked.into_iter().chain(api));
+        plan.add_some(network::rules::repair_proxy(world, machine).filter(|_| joined.is_none()), api);
         let owed = !machine.is_member() || machine.facts.record.is_pending("after_join");
         // A hook may wait for its node to turn Ready, so it must not hold the place that the pod network needs.
         let hook = install::hook(world, machine, Hook::AfterJoin, "").filter(|_| owed);
@@ -43,8 +42,7 @@ pub fn finish(
     let resolving =
         awaited.iter().map(|(machine, _)| *machine).filter(|machine| machine.is_member() && !request.joins_only);
     // Its new pods need all else to work.
-    let earlier = 0..plan.steps.len();
-    dns::replace(world, resolving).map(|step| plan.add(step.needs(api).after(earlier)));
+    dns::replace(world, resolving).map(|step| plan.add_last(step.needs(api)));
 
     let unchanged = plan.changes().next().is_none();
     serving::step(world, placed, reconfigured).map(|step| plan.add(step.needs(api)));
@@ -75,17 +73,15 @@ pub fn finish(
     let mut gate = Gate { dns, ..Gate::last(world, &awaited) };
     gate.hosts.iter_mut().for_each(|host| host.as_node &= !has_no_network);
     let gate = if request.joins_only { gate.briefly() } else { gate };
-    let earlier = 0..plan.steps.len();
-    Some(plan.add(gate.step().needs(api).after(earlier)))
+    Some(plan.add_last(gate.step().needs(api)))
 }
 
 /// What needs a cluster that works, and restarts nothing. It goes ahead even if some node is not `ready`.
-pub fn follow_up(plan: &mut Plan, world: &World, request: &Request, placed: &[Placed], ready: Option<StepId>) {
-    let covered: Vec<_> = placed.iter().copied().filter(|(machine, _)| request.covers(machine.index)).collect();
-    for (machine, joined) in &covered {
+pub fn follow_up(plan: &mut Plan, world: &World, request: &Request, covered: &[Placed], ready: Option<StepId>) {
+    for (machine, joined) in covered {
         modes::step(world, machine, !machine.is_member()).map(|step| plan.add(step.needs(*joined).after(ready)));
     }
-    let masters: Vec<_> = covered.into_iter().filter(|(machine, _)| machine.is_master()).collect();
+    let masters: Vec<_> = covered.iter().copied().filter(|(machine, _)| machine.is_master()).collect();
     backups::add(plan, world, &masters, !request.joins_only, ready);
 
     // For the nodes that join when these keys are left out.

@@ -15,11 +15,12 @@ use super::spread;
 use super::timers::renewal;
 use super::{Placed, network, restored, settings};
 use crate::base::{Exit, Failure, Problem, joined};
-use crate::graph::converge::gap;
+use crate::graph::converge::converge;
 use crate::graph::{Context, Plan, Step, StepId, Work};
 use crate::host::{balancer, fields, firewall, install, upkeep};
 use crate::inventory::{Hook, Role};
-use crate::model::{Machine, Severity, World};
+use crate::kube::etcd::Member;
+use crate::model::{Machine, World};
 use crate::remote::script;
 use anyhow::Result;
 use finish::{finish, follow_up};
@@ -48,11 +49,16 @@ impl Request {
         self.only.as_ref().is_none_or(|only| only.contains(&index))
     }
 
+    /// Those that answered, and may change.
+    pub fn hosts<'w, 'a>(&self, world: &'w World<'a>) -> impl Iterator<Item = &'w Machine<'a>> {
+        world.machines.iter().filter(|machine| self.covers(machine.index))
+    }
+
     pub fn of_addons<'a>(&'a self, world: &'a World) -> addons::Request<'a> {
         addons::Request {
             addons: &self.addons,
             review: &self.review,
-            hosts: world.machines.iter().filter(|machine| self.covers(machine.index)).collect(),
+            hosts: self.hosts(world).collect(),
             joins_only: self.joins_only,
             prunes: self.prune_addons,
         }
@@ -60,15 +66,11 @@ impl Request {
 }
 
 pub fn plan(world: &World, request: &Request) -> Result<Plan, Failure> {
-    let chosen = || world.machines.iter().filter(|machine| request.covers(machine.index));
-    let joining: Vec<_> =
-        chosen().filter(|machine| !machine.is_member() && machine.foreign_refusal().is_none()).collect();
+    let is_joining = |machine: &&Machine| !machine.is_member() && machine.foreign_refusal().is_none();
+    let joining: Vec<_> = request.hosts(world).filter(is_joining).collect();
     let mut plan = Plan::default();
     Failure::unless_empty(refusals(&mut plan, world, request, &joining))?;
-    plan.via = match world.cluster {
-        Some(cluster) => cluster.via,
-        None => joining.first().map_or(0, |seeder| seeder.index),
-    };
+    plan.via = world.cluster.map(|cluster| cluster.via).or(joining.first().map(|seeder| seeder.index)).unwrap_or(0);
     let asked = joining.first().and_then(|first| fields::ask_first(&mut plan, world, first));
 
     restored::add(&mut plan, world);
@@ -98,8 +100,8 @@ pub fn plan(world: &World, request: &Request) -> Result<Plan, Failure> {
     let applied = addons::apply(&mut plan, world, &request.of_addons(world), api.or(preparer.roll.last));
     let applied = applied.or(api).or(preparer.roll.last);
     let ready = finish(&mut plan, world, request, &placed, &reconfigured, &networking, applied);
-    follow_up(&mut plan, world, request, &placed, ready);
     let covered: Vec<_> = placed.iter().copied().filter(|(machine, _)| request.covers(machine.index)).collect();
+    follow_up(&mut plan, world, request, &covered, ready);
     let is_an_addon = request.addons.iter().any(|addon| matches!(addon.id, addons::Id::Policies));
     network::policies::steps::add(&mut plan, world, &covered, is_an_addon, request.joins_only, applied, ready);
     if let Some(removal) = request.prune.filter(|_| !pruned.is_empty()) {
@@ -124,14 +126,11 @@ fn openings(world: &World, request: &Request, joining: &[&Machine], leaving: &[S
 
 /// The round after one that changed add-ons, for the ports that came or went with them.
 pub fn open_ports(world: &World, request: &Request) -> Plan {
+    let openings = openings(world, request, &[], &[]);
     // Where the API cannot be asked, the hosts keep the rules that they have.
-    let Some(cluster) = world.cluster else { return Plan::default() };
-    let (mut plan, openings) = (Plan { via: cluster.via, ..Plan::default() }, openings(world, request, &[], &[]));
-    for machine in world.members().filter(|machine| request.covers(machine.index)) {
-        let part = firewall::part(Some(&openings), machine);
-        part.and_then(|part| gap(part, machine.facts, true)).map(|gap| plan.add(gap.step(machine)));
-    }
-    plan
+    let members = request.hosts(world).filter(|machine| machine.is_member() && world.cluster.is_some());
+    let steps = members.filter_map(|machine| converge(firewall::part(Some(&openings), machine), machine));
+    Plan { steps: steps.collect(), ..Plan::new(world) }
 }
 
 /// Also returns the step that gives each kubelet new settings, by host.
@@ -145,14 +144,11 @@ fn mend_members<'w, 'a>(
     for machine in world.members() {
         let (index, facts) = (machine.index, machine.facts);
         if !request.covers(index) {
-            let rules = firewall::part(preparer.openings.as_ref(), machine).filter(|_| request.joins_only);
-            preparer
-                .opened
-                .extend(rules.and_then(|part| gap(part, facts, true)).map(|gap| plan.add(gap.step(machine))));
             if request.joins_only {
-                let part =
-                    preparer.balancer.as_ref().filter(|_| machine.is_own()).map(|config| balancer::part(config, facts));
-                part.and_then(|part| gap(part, facts, true)).map(|gap| plan.add(gap.step(machine)));
+                let rules = converge(firewall::part(preparer.openings.as_ref(), machine), machine);
+                preparer.opened.extend(plan.add_some(rules, []));
+                let config = preparer.balancer.as_ref().filter(|_| machine.is_own());
+                plan.add_some(converge(config.map(|config| balancer::part(config, facts)), machine), []);
                 placed.push((machine, None));
             }
             continue;
@@ -162,7 +158,7 @@ fn mend_members<'w, 'a>(
             let script = script!("cluster/membership/mark-joined");
             plan.add(Step::script(index, "record", "note that its join finished", script).needs(steps.clone()));
         }
-        renewal::step(world, machine).map(|step| plan.add(step.needs(steps.clone())));
+        plan.add_some(renewal::step(world, machine), steps.clone());
         let summary = "restart the kubelet, so that it registers its Node again";
         let unregistered = Step::script(index, "register", summary, script!("host/kubelet/restart-kubelet"));
         let registered = machine.node.is_none().then(|| plan.add(unregistered.needs(steps.clone())));
@@ -172,12 +168,7 @@ fn mend_members<'w, 'a>(
     }
     if let Some(cluster) = world.cluster.filter(|_| !request.joins_only) {
         let mut masters = world.nodes().filter(|node| node.role() == Role::Master);
-        let covered = |name: &str| {
-            world
-                .machines
-                .iter()
-                .any(|machine| machine.is_master() && machine.name == name && request.covers(machine.index))
-        };
+        let covered = |name: &str| request.hosts(world).any(|machine| machine.is_master() && machine.name == name);
         let whole = masters.all(|node| covered(&node.name));
         let issuers = mended.iter().map(|(machine, _)| oidc::check(world, machine));
         let has_master = mended.iter().any(|(machine, _)| machine.is_master());
@@ -188,12 +179,8 @@ fn mend_members<'w, 'a>(
         let unread = mended.iter().flat_map(|(machine, _)| {
             upkeep::unread_files(machine, false).into_iter().map(|finding| finding.on(&machine.host.host))
         });
-        for finding in unread.chain(edits) {
-            match finding.severity {
-                Severity::Warning => plan.mention(finding),
-                Severity::Error => plan.problems.push(finding.problem(Exit::Failed)),
-            }
-        }
+        let errors = plan.judge(unread.chain(edits));
+        plan.problems.extend(errors.into_iter().map(|problem| Problem { exit: Exit::Failed, ..problem }));
     }
     (placed, reconfigured)
 }
@@ -217,16 +204,16 @@ fn join_all<'w, 'a>(
         networking.pulls.extend(prepared.images.map(|step| (machine.index, step)));
         let mut needs = prepared.steps;
         needs.extend(cleared);
-        if world.cluster.is_none() && init.is_none() {
-            let asked = fields::ask_before_init(plan, world, machine).map(|step| plan.add(step.needs(needs.clone())));
-            needs.extend(asked);
+        let is_seeder = world.cluster.is_none() && init.is_none();
+        if is_seeder {
+            let question = fields::ask_before_init(plan, world, machine);
+            needs.extend(plan.add_some(question, needs.clone()));
         }
-        let hook = install::hook(world, machine, Hook::BeforeJoin, "").map(|step| plan.add(step.needs(needs.clone())));
-        renewal::step(world, machine).map(|step| plan.add(step.needs(needs.clone())));
+        let hook = plan.add_some(install::hook(world, machine, Hook::BeforeJoin, ""), needs.clone());
+        plan.add_some(renewal::step(world, machine), needs.clone());
         needs.extend(hook);
-        if world.cluster.is_none() && init.is_none() {
-            let issuer = oidc::check(world, machine).map(|step| plan.add(step.needs(needs.clone())));
-            needs.extend(issuer);
+        if is_seeder {
+            needs.extend(plan.add_some(oidc::check(world, machine), needs.clone()));
             let summary = format!("start the cluster with kubeadm {}", world.spec.version);
             let work = Init(init_script(world, machine, false));
             init = Some(plan.add(Step::new(machine.index, "init", summary, work).needs(needs)));
@@ -271,11 +258,7 @@ fn join_all<'w, 'a>(
         needs.extend([invite].into_iter().chain(if machine.is_master() { etcd_cleared } else { controllers }));
         let joined = join(plan, world, machine, &invitation, needs, &mut etcd_turn);
         if machine.is_master() && world.spec.stacked() {
-            clearer.members.push(crate::kube::etcd::Member {
-                id: machine.name.clone(),
-                healthy: true,
-                ..Default::default()
-            });
+            clearer.members.push(Member { id: machine.name.clone(), healthy: true, ..Member::default() });
         }
         joins.push(joined);
         placed.push((machine, Some(joined)));

@@ -11,7 +11,7 @@ use crate::cluster::settings::keys;
 use crate::cluster::timers::backups;
 use crate::facts::ClusterFacts;
 use crate::graph::Plan;
-use crate::graph::converge::gap;
+use crate::graph::converge::converge;
 use crate::host::{containerd, firewall, preflight, upkeep};
 use crate::inventory::Role;
 use crate::model::{Machine, Severity, World};
@@ -20,12 +20,8 @@ use crate::model::{Machine, Severity, World};
 pub(super) fn refusals(plan: &mut Plan, world: &World, request: &Request, joining: &[&Machine]) -> Vec<Problem> {
     let fresh = world.facts.identity.is_none();
     // Before an `init` every listed host counts, since any may belong to the cluster that was meant.
-    let mut problems: Vec<_> = world
-        .machines
-        .iter()
-        .filter(|machine| fresh || request.covers(machine.index))
-        .filter_map(Machine::foreign_refusal)
-        .collect();
+    let counted = world.machines.iter().filter(|machine| fresh || request.covers(machine.index));
+    let mut problems: Vec<_> = counted.filter_map(Machine::foreign_refusal).collect();
     for message in world.inventory.contradictions(world.spec.version) {
         if fresh {
             problems.push(Problem::usage("inventory", message))
@@ -65,9 +61,7 @@ pub(super) fn refusals(plan: &mut Plan, world: &World, request: &Request, joinin
     }
     anonymous::warnings(world.inventory).into_iter().for_each(|finding| plan.mention(finding));
     let mut is_blocked = false;
-    for machine in
-        world.machines.iter().filter(|machine| request.covers(machine.index) && machine.foreign_refusal().is_none())
-    {
+    for machine in request.hosts(world).filter(|machine| machine.foreign_refusal().is_none()) {
         let obstacles = upkeep::obstacles(world, machine);
         is_blocked |= !obstacles.is_empty();
         problems.extend(obstacles.into_iter().map(|finding| finding.on(&machine.host.host).problem(Exit::Refused)));
@@ -91,13 +85,8 @@ pub(super) fn refusals(plan: &mut Plan, world: &World, request: &Request, joinin
             }
         }
         for machine in joining {
-            for finding in layout::findings(world, cluster, machine, request.joins_only) {
-                let finding = preflight::excused(finding.on(&machine.host.host), machine);
-                match finding.severity {
-                    Severity::Warning => plan.mention(finding),
-                    Severity::Error => problems.push(finding.problem(Exit::Refused)),
-                }
-            }
+            let findings = layout::findings(world, cluster, machine, request.joins_only).into_iter();
+            problems.extend(plan.judge(findings.map(|one| preflight::excused(one.on(&machine.host.host), machine))));
         }
         if world.spec.endpoint.is_none() && joining.iter().any(|machine| machine.is_master()) {
             problems.push(Problem::refused("Endpoint", NO_ENDPOINT));
@@ -107,9 +96,8 @@ pub(super) fn refusals(plan: &mut Plan, world: &World, request: &Request, joinin
         problems.extend(network::policies::refusal(world).map(|why| Problem::refused("NetworkPolicy", why)));
     }
     if !request.joins_only {
-        problems.extend(
-            security::refusals(plan, world, &|index| request.covers(index)).into_iter().chain(backups::refusal(world)),
-        );
+        problems.extend(security::refusals(plan, world, &|index| request.covers(index)));
+        problems.extend(backups::refusal(world));
     }
     if !fresh && world.cluster.is_none() {
         return problems;
@@ -124,9 +112,7 @@ pub(super) fn refusals(plan: &mut Plan, world: &World, request: &Request, joinin
         }
     }
     for machine in members.iter().filter(|_| !request.joins_only) {
-        upkeep::service_routes(world, machine)
-            .into_iter()
-            .for_each(|finding| plan.mention(finding.on(&machine.host.host)));
+        upkeep::service_routes(world, machine).into_iter().for_each(|one| plan.mention(one.on(&machine.host.host)));
     }
     problems.extend(closed_by_limit(world, request, joining));
     if !problems.is_empty() {
@@ -156,7 +142,7 @@ fn closed_by_limit(world: &World, request: &Request, joining: &[&Machine]) -> Ve
     let openings = network::openings(world, joining, &[]);
     let is_closed = |machine: &&Machine| {
         let rules = firewall::part(Some(&openings), machine).filter(|part| !part.files.is_empty());
-        rules.and_then(|part| gap(part, machine.facts, true)).is_some()
+        converge(rules, machine).is_some()
     };
     let message =
         "its firewall would keep the new nodes out. Add it to --limit, or use `kbs add-worker` or `kbs add-master`";

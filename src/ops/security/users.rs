@@ -9,6 +9,7 @@ use crate::ops::session::Session;
 use crate::ops::session::app::App;
 use crate::ops::session::flags::InventoryArg;
 use clap::{Args, Subcommand};
+use itertools::Itertools;
 use serde_json::json;
 use std::time::SystemTime;
 
@@ -55,9 +56,8 @@ async fn revoke(
     let app = session.app;
     session.admit(world.facts)?;
     if grants.iter().all(|grant| grant.name != name) {
-        let mut names: Vec<_> = grants.iter().map(|grant| &grant.name).collect();
-        names.dedup();
-        let others = if names.is_empty() { "none".into() } else { some_of(names) };
+        let others =
+            if grants.is_empty() { "none".into() } else { some_of(grants.iter().map(|one| &one.name).dedup()) };
         return Err(
             Problem::usage("users", format!("`{name}` has no kubeconfig to revoke. The users are: {others}")).into()
         );

@@ -134,12 +134,8 @@ impl App {
 
     pub fn inventory_path(&self, positional: &InventoryArg) -> PathBuf {
         let from_environment = std::env::var_os("KBS_INVENTORY").filter(|path| !path.is_empty()).map(PathBuf::from);
-        positional
-            .inventory
-            .clone()
-            .or(self.global.file.clone())
-            .or(from_environment)
-            .unwrap_or("inventory.yaml".into())
+        let given = positional.inventory.clone().or(self.global.file.clone());
+        given.or(from_environment).unwrap_or("inventory.yaml".into())
     }
 
     pub fn read(&self, positional: &InventoryArg) -> Result<Source, Failure> {
@@ -172,13 +168,8 @@ impl App {
             self.cluster.replace(inventory.name().into());
         }
         inventory.secrets.iter().for_each(|secret| self.events.emit(Event::Conceal(secret.clone())));
-        let checks: Vec<_> = self
-            .global
-            .ignore_checks
-            .iter()
-            .map(|check| check.trim().to_lowercase())
-            .filter(|check| !check.is_empty())
-            .collect();
+        let checks = self.global.ignore_checks.iter().map(|check| check.trim().to_lowercase());
+        let checks: Vec<_> = checks.filter(|check| !check.is_empty()).collect();
         let mut widened = HashMap::new();
         for host in inventory.hosts.iter_mut().filter(|_| !checks.is_empty()) {
             let (_, settings) = widened.entry(Arc::as_ptr(&host.settings)).or_insert_with(|| {
@@ -238,10 +229,8 @@ impl App {
         } else {
             environment("KBS_SUDO_PASSWORD")
         };
-        let password = password
-            .map(|text| text.trim_end_matches(['\r', '\n']).to_owned())
-            .filter(|text| !text.is_empty())
-            .map(Secret::new);
+        let line = password.as_deref().map(|text| text.trim_end_matches(['\r', '\n']));
+        let password = line.filter(|text| !text.is_empty()).map(Secret::new);
         password.iter().for_each(|secret| self.events.emit(Event::Conceal(secret.clone())));
         Ok(password)
     }
@@ -253,11 +242,8 @@ impl App {
         let listed: String = actions.iter().map(|action| format!("  - {action}\n")).collect();
         let cluster = self.cluster.borrow().clone();
         if !std::io::stdin().is_terminal() || !std::io::stderr().is_terminal() {
-            return Err(Problem::refused(
-                "Consent",
-                format!("in the cluster {cluster}, this would:\n{listed}Pass -y to agree"),
-            )
-            .during("consent"));
+            let message = format!("in the cluster {cluster}, this would:\n{listed}Pass -y to agree");
+            return Err(Problem::refused("Consent", message).during("consent"));
         }
         // On a thread, so that the lock's heartbeat and Ctrl-C go on while the operator thinks.
         let events = self.events.clone();

@@ -30,12 +30,7 @@ impl Session<'_> {
     pub async fn close(&self, facts: &Facts, via: usize, headline: &str, server: Option<&str>) {
         let nodes = match &facts.cluster {
             Some(cluster) if !self.app.has_changed() => Ok(cluster.nodes.values().cloned().collect()),
-            _ => self
-                .fleet
-                .kube(via)
-                .list::<k8s_openapi::api::core::v1::Node>("/api/v1/nodes")
-                .await
-                .map(|nodes| nodes.into_iter().map(Node::from).collect()),
+            _ => self.fleet.kube(via).list::<Node>("/api/v1/nodes").await,
         };
         // The work is done, whether or not the nodes can be listed just now.
         self.app

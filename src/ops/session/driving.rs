@@ -107,7 +107,6 @@ impl Session<'_> {
     }
 
     pub async fn drive(&self, driver: &mut Driver<'_, Self>) -> Result<(), Failure> {
-        self.app.extend_field("changes", []);
         if self.is_preview { self.preview(driver).await } else { driver.run().await }
     }
 

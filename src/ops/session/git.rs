@@ -11,13 +11,8 @@ pub fn warn_unless_ignored(app: &App, path: &Path) {
     git.current_dir(folder).args(["check-ignore", "--quiet", "--"]).arg(name).stdin(Stdio::null());
     // It exits with 128 outside a repository.
     if git.output().is_ok_and(|output| output.status.code() == Some(1)) {
-        app.warn(
-            "GitIgnore",
-            None,
-            format!(
-                "{} holds the cluster's keys, and Git does not ignore it. Add it to .gitignore, or keep it elsewhere",
-                path.display()
-            ),
-        );
+        let advice = "Add it to .gitignore, or keep it elsewhere";
+        let message = format!("{} holds the cluster's keys, and Git does not ignore it. {advice}", path.display());
+        app.warn("GitIgnore", None, message);
     }
 }

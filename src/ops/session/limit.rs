@@ -7,6 +7,7 @@ use crate::inventory::{Host, Inventory, Role};
 use crate::kube::Node;
 use crate::model::{Scope, World};
 use clap::Args;
+use itertools::Itertools;
 use std::collections::BTreeSet;
 
 #[derive(Args, Default)]
@@ -27,11 +28,12 @@ fn is_in_group(term: &str, host: &Host, node: Option<&Node>) -> bool {
 }
 
 fn in_inventory(term: &str, inventory: &Inventory) -> Vec<usize> {
-    let picked = |wanted: &dyn Fn(&Host) -> bool| -> Vec<_> {
-        (0..inventory.hosts.len()).filter(|index| wanted(&inventory.hosts[*index])).collect()
-    };
-    let named = picked(&|host| is_called(host, term));
-    if named.is_empty() { picked(&|host| is_in_group(term, host, None)) } else { named }
+    let named: Vec<_> = inventory.hosts.iter().positions(|host| is_called(host, term)).collect();
+    if named.is_empty() {
+        inventory.hosts.iter().positions(|host| is_in_group(term, host, None)).collect()
+    } else {
+        named
+    }
 }
 
 fn unknown(term: &str, world: &World) -> Problem {

@@ -24,6 +24,8 @@ use crate::procedure::Reader;
 use crate::procedure::driver::Runner;
 use crate::remote::{Budget, ClusterLock, Dialer, Held, Script, Timeouts, Traffic, raise_open_files};
 use app::{App, is_called};
+use flags::InventoryArg;
+use itertools::Itertools;
 use serde_json::{Value, json};
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeSet;
@@ -57,6 +59,11 @@ impl<'a> Session<'a> {
         Self::open(app, inventory, app.global.parallel.map(usize::from), Traffic::LargeFiles)
     }
 
+    /// Here `--parallel` counts workers that are down at once. Logins and downloads keep the usual width.
+    pub fn for_a_roll(app: &'a App, source: &InventoryArg) -> Result<Self, Failure> {
+        Self::open(app, app.load(source)?, None, Traffic::Text)
+    }
+
     /// Its facts also say what a reset for good has to erase.
     pub fn for_removals(app: &'a App, inventory: Inventory, keeps_backups: bool) -> Result<Self, Failure> {
         let extra_probe = Some(remains::probe(&inventory, keeps_backups));
@@ -65,8 +72,8 @@ impl<'a> Session<'a> {
 
     fn open(app: &'a App, inventory: Inventory, parallel: Option<usize>, traffic: Traffic) -> Result<Self, Failure> {
         let timeouts = Timeouts::new(app.global.timeout);
-        let store = Store::new(&inventory, app.global.bundle.as_deref(), timeouts.step)
-            .map_err(|error| Problem::usage("bundle", format!("{error:#}")))?;
+        let store = Store::new(&inventory, app.global.bundle.as_deref(), timeouts.step);
+        let store = store.map_err(|error| Problem::usage("bundle", format!("{error:#}")))?;
         let open_files = raise_open_files();
         let budget = Budget::within(open_files, parallel.unwrap_or(PARALLEL));
         if budget.hosts < parallel.unwrap_or(0).min(inventory.hosts.len()) {
@@ -108,6 +115,7 @@ impl<'a> Session<'a> {
             let facts = self.look().await;
             return self.admit(&facts).map(|()| facts);
         }
+        self.app.extend_field("changes", []);
         let (mut slot, wait) = (self.lock.lock().await, self.app.global.wait_lock.unwrap_or_default());
         let lock = match &mut *slot {
             Some(lock) => lock,
@@ -145,9 +153,7 @@ impl<'a> Session<'a> {
 
     /// The listed host that `text` names: as written, by its node's name, or by its address.
     pub fn find(&self, world: &World, text: &str) -> Result<Option<usize>, Problem> {
-        let written: Vec<_> = (0..self.inventory().hosts.len())
-            .filter(|index| is_called(&self.inventory().hosts[*index], text))
-            .collect();
+        let written: Vec<_> = self.inventory().hosts.iter().positions(|host| is_called(host, text)).collect();
         if written.len() > 1 {
             let message = format!("`{text}` matches several hosts. Name one, with its port, or use its node name");
             return Err(Problem::usage("usage", message));

@@ -1,25 +1,15 @@
-//! What the commands that drain nodes share.
+//! What a plan's evictions would lose.
 
 use super::Session;
-use super::app::App;
-use super::flags::InventoryArg;
-use crate::base::{Failure, InStep, Problem};
+use crate::base::{InStep, Problem};
 use crate::cluster::evict::replacements::{self, Verdict};
 use crate::cluster::evict::{Evict, losses};
 use crate::graph::{Consent, Plan};
-use crate::remote::Traffic;
 
 /// So that a large cluster costs no more memory.
 const NODES_AT_ONCE: usize = 10;
 
-impl<'a> Session<'a> {
-    /// Here `--parallel` counts workers that are down at once. Logins and downloads keep the usual width.
-    pub fn for_a_roll(app: &'a App, source: &InventoryArg) -> Result<Self, Failure> {
-        let session = Self::open(app, app.load(source)?, None, Traffic::Text)?;
-        app.extend_field("changes", []);
-        Ok(session)
-    }
-
+impl Session<'_> {
     /// What the plan's evictions would lose, by node. Refuses those whose pods could not be replaced.
     pub async fn losses(&self, plan: &Plan) -> Result<Vec<(String, Consent)>, Problem> {
         let evictions = plan.steps.iter().filter_map(|step| Some((step.host, step.does::<Evict>()?.node.as_str())));
