@@ -2,12 +2,13 @@
 
 use super::health::gate::Gate;
 use super::revive;
-use super::roll::Roll;
-use crate::base::{Failure, Problem};
+use super::roll::{self, Roll};
+use crate::base::Failure;
 use crate::facts::Condition;
-use crate::graph::{Context, Plan, Step, Work};
+use crate::graph::{Context, Disturbs, Plan, Step, Work};
 use crate::host::kubeadm;
-use crate::model::{Machine, Scope, World, quorum};
+use crate::inventory::Role;
+use crate::model::{Machine, Scope, World};
 use crate::remote::{Script, script};
 use anyhow::Result;
 use serde_json::json;
@@ -27,8 +28,8 @@ pub fn plan(world: &World, scope: &Scope) -> Result<Plan, Failure> {
     plan.without_majority = is_rescue;
     for (index, why, _) in world.absent.iter().filter(|(index, ..)| scope.covers(*index)) {
         match world.inventory.hosts[*index].role {
-            crate::inventory::Role::Master => plan.problems.push((*why).clone()),
-            crate::inventory::Role::Worker => plan.warn(
+            Role::Master => plan.problems.push((*why).clone()),
+            Role::Worker => plan.warn(
                 "Unreachable",
                 why.host.as_deref(),
                 "cannot be reached, so its kubelet's certificate was not checked",
@@ -36,19 +37,6 @@ pub fn plan(world: &World, scope: &Scope) -> Result<Plan, Failure> {
         }
     }
 
-    let mut ordered: Vec<_> = masters.iter().copied().filter(|machine| scope.covers(machine.index)).collect();
-    // A member whose host was reached may only need its new certificate.
-    let mut members = world.etcd();
-    for member in &mut members {
-        member.healthy |= ordered.iter().any(|master| quorum::runs(master, member));
-    }
-    let obstacle = quorum::restart_obstacle(&members).filter(|_| !ordered.is_empty() && !is_rescue);
-    // No wait for health could end.
-    let mut problems = world.unreadable();
-    problems.extend(obstacle.map(|why| Problem::refused("Quorum", why)));
-    Failure::unless_empty(problems)?;
-    // Restarting a member of an etcd that is already short of one would cost the quorum, so the sick go first.
-    ordered.sort_by_key(|machine| machine.facts.etcd_healthy);
     let config = |machine: &Machine| {
         let version = machine.facts.version_of("kubeadm").unwrap_or(world.spec.version);
         let base = if world.cluster.is_some() { world.spec.config.clone() } else { json!({}) };
@@ -61,35 +49,40 @@ pub fn plan(world: &World, scope: &Scope) -> Result<Plan, Failure> {
     let renew_kubelet = |machine: &Machine, summary: &str, wait| {
         let issue = kubeadm::running(world, first, script!("cluster/certs/issue-kubelet").var("config", config(first)));
         let action = RenewKubelet { node: machine.name.clone(), issue, wait };
-        Step::new(machine.index, "kubelet-certificate", summary, action)
+        Step::new(machine.index, "kubelet-certificate", summary, action).disturbing(Disturbs::Service)
     };
-    let mut roll = Roll::default();
-    for machine in &ordered {
-        if expired(machine) {
-            roll.add(
-                &mut plan,
-                world,
-                renew_kubelet(machine, "start the kubelet, whose certificate has expired", false),
-            );
-        }
+    let chosen: Vec<_> = masters.iter().copied().filter(|master| scope.covers(master.index)).collect();
+    let mut steps = Vec::new();
+    for machine in &chosen {
+        let start = "start the kubelet, whose certificate has expired";
+        steps.extend(expired(machine).then(|| renew_kubelet(machine, start, false)));
         let script = script!("cluster/certs/renew-certs")
             .var("config", config(machine))
             .flag("cluster_up", world.cluster.is_some())
             .flag("rescue", is_rescue)
             .flag("spare_etcd", is_rescue && (machine.facts.etcd_healthy || !has_an_expired_certificate(machine)));
         let summary = "renew certificates; restart the control plane";
+        // A rescue restarts only those etcd members that are down already.
+        let disturbs = if is_rescue { Disturbs::ControlPlane } else { Disturbs::Etcd };
         let script = kubeadm::with_static_pods(world, machine, script);
-        roll.add(&mut plan, world, Step::script(machine.index, "certs", summary, script));
+        steps.push(Step::script(machine.index, "certs", summary, script).disturbing(disturbs));
+    }
+    // A member whose host was reached may only need its new certificate.
+    let steps = roll::in_safe_order(world, steps, &chosen);
+    // In a cluster that cannot be read, no wait for health could end.
+    Failure::unless_empty(world.unreadable().into_iter().chain(steps.clone().err()).collect())?;
+    let mut roll = Roll::default();
+    for step in steps? {
+        roll.add(&mut plan, world, step);
     }
     let wait = |machine: &&Machine| revive::await_master(machine, "health", world.setting.timeouts.wait, true);
-    let awaited: Vec<_> = masters.iter().map(wait).map(|step| plan.add(step.needs(roll.last))).collect();
-    let healthy = plan.all_of(awaited);
+    let mut healthy = roll.last;
+    plan.side_by_side(&mut healthy, masters.iter().map(wait));
 
     for machine in world.machines.iter().filter(ours).filter(expired).filter(|machine| scope.covers(machine.index)) {
         plan.add(renew_kubelet(machine, "replace the kubelet's expired certificate", true).needs(healthy));
     }
-    let earlier = 0..plan.steps.len();
-    plan.add(Gate::last(world, &[]).step().needs(healthy).after(earlier));
+    plan.add_last(Gate::last(world, &[]).step().needs(healthy));
     Ok(plan)
 }
 

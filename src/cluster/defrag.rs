@@ -1,31 +1,21 @@
 //! The plan of `etcd defrag`, which works while etcd refuses writes.
 
-use super::etcd_space::{disarm, purge};
+use super::etcd_space::{compact, defragment, disarm};
 use super::health::gate::Gate;
 use crate::base::{Failure, Problem};
-use crate::graph::Plan;
-use crate::model::{World, quorum};
+use crate::graph::{Plan, guard_quorum};
+use crate::model::World;
 
 pub fn plan(world: &World) -> Result<Plan, Failure> {
-    let cluster = world.running().map_err(Failure)?;
-    let members = world.etcd();
-    if members.is_empty() {
-        let message = "this cluster's etcd is external. Run `etcdctl defrag` on its members";
-        return Err(Problem::refused("ExternalEtcd", message).into());
+    let mut plan = Plan::running(world)?;
+    let external = "this cluster's etcd is external. Run `etcdctl defrag` on its members";
+    let compact = compact(world).ok_or_else(|| Problem::refused("ExternalEtcd", external))?;
+    for member in world.etcd().iter().filter(|member| !member.healthy) {
+        let message = format!("the etcd member {} is not healthy, and is not defragmented", member.label());
+        plan.warn("EtcdMember", None, message);
     }
-    if let Some(why) = quorum::restart_obstacle(&members) {
-        return Err(Problem::refused("Quorum", why).into());
-    }
-    let (mut plan, mut last) = (Plan { via: cluster.via, ..Plan::default() }, None);
-    for member in members.iter().filter(|member| !member.healthy) {
-        plan.warn(
-            "EtcdMember",
-            None,
-            format!("the etcd member {} is not healthy, and is not defragmented", member.label()),
-        );
-    }
-    for step in purge(world).into_iter().chain(disarm(world)).chain([Gate::last(world, &[]).briefly().step()]) {
-        plan.chain(&mut last, step);
-    }
+    let healthy = Gate::last(world, &[]).briefly().step();
+    plan.chain_all(&mut None, itertools::chain!([compact], defragment(world), disarm(world), [healthy]));
+    guard_quorum(world, &plan.steps, &[])?;
     Ok(plan)
 }

@@ -1,6 +1,6 @@
 //! CoreDNS's pods: which resolvers they have, and how soon they are probed.
 
-use crate::graph::{Context, Step, Work, retry};
+use crate::graph::{Context, Disturbs, Step, Work, retry};
 use crate::host::kubelet::resolvers::{self, POD_RESOLVERS};
 use crate::kube::{Pod, replicas};
 use crate::model::{Machine, Remembered, World};
@@ -40,7 +40,10 @@ fn has_old_resolvers(world: &World, machine: &Machine, pod: &Pod) -> bool {
 pub fn replace<'m>(world: &World, mut machines: impl Iterator<Item = &'m Machine<'m>>) -> Option<Step> {
     let pods = &world.cluster.filter(|cluster| cluster.dns.is_some())?.dns_pods;
     let is_due = machines.any(|machine| pods.iter().any(|pod| has_old_resolvers(world, machine, pod)));
-    is_due.then(|| Step::new(None, "dns", "replace CoreDNS's pods, which have the old resolvers", ReplaceDns))
+    is_due.then(|| {
+        Step::new(None, "dns", "replace CoreDNS's pods, which have the old resolvers", ReplaceDns)
+            .disturbing(Disturbs::Service)
+    })
 }
 
 /// The Deployment rolls, so with resolvers that do not work an old pod goes on serving.

@@ -1,9 +1,10 @@
 //! The steps that give etcd room again. They work while it refuses writes.
 
-use crate::graph::Step;
+use crate::graph::{Disturbs, Step, guard_quorum};
 use crate::kube::etcd::Member;
-use crate::model::{World, quorum};
+use crate::model::World;
 use crate::remote::{Script, script};
+use itertools::Itertools;
 
 fn step(name: &'static str, summary: &str, script: Script) -> Step {
     Step::script(None, name, summary, script.behind(script!("cluster/defrag/etcd-lib")))
@@ -15,19 +16,26 @@ pub fn disarm(world: &World) -> Option<Step> {
     is_full.then(|| step("disarm", "clear etcd's NOSPACE alarm", script!("cluster/defrag/etcd-disarm")))
 }
 
-/// Drops every old revision, and then, unless that would cost the quorum, the free pages that still hold them.
-pub fn purge(world: &World) -> Vec<Step> {
-    let mut members = world.etcd();
-    let compact = step("compact", "drop etcd's old revisions", script!("cluster/defrag/etcd-compact"));
-    let compact = (!members.is_empty()).then_some(compact);
-    // A member serves nothing while it is at work.
-    let is_safe = quorum::restart_obstacle(&members).is_none();
-    members.sort_by_key(|member| member.leads);
-    let defragment = |member: &Member| {
+/// `None` where etcd is external.
+pub fn compact(world: &World) -> Option<Step> {
+    (!world.etcd().is_empty())
+        .then(|| step("compact", "drop etcd's old revisions", script!("cluster/defrag/etcd-compact")))
+}
+
+/// Each healthy member, and the leader last. A member serves nothing while it is at work.
+pub fn defragment(world: &World) -> Vec<Step> {
+    let of = |member: Member| {
         let script = script!("cluster/defrag/etcd-defrag")
-            .var("url", member.client_urls.first().filter(|_| member.healthy && is_safe)?)
+            .var("url", member.client_urls.first().filter(|_| member.healthy)?)
             .var("patience", world.setting.timeouts.wait.as_secs());
-        Some(step("defrag", &format!("defragment the etcd member {}", member.label()), script))
+        let summary = format!("defragment the etcd member {}", member.label());
+        Some(step("defrag", &summary, script).disturbing(Disturbs::Etcd))
     };
-    compact.into_iter().chain(members.iter().filter_map(defragment)).collect()
+    world.etcd().into_iter().sorted_by_key(|member| member.leads).filter_map(of).collect()
+}
+
+/// Drops every old revision, and then, unless that would cost the quorum, the free pages that still hold them.
+pub fn purge(world: &World) -> impl Iterator<Item = Step> {
+    let defragment = Some(defragment(world)).filter(|steps| guard_quorum(world, steps, &[]).is_ok());
+    compact(world).into_iter().chain(defragment.unwrap_or_default())
 }

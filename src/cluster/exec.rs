@@ -3,7 +3,7 @@
 use super::health::gate::Gate;
 use super::roll::{Pace, Roll, visit};
 use crate::base::Failure;
-use crate::graph::{Context, Plan, Step, Work};
+use crate::graph::{Context, Disturbs, Plan, Step, Work};
 use crate::model::{Scope, World};
 use crate::remote::Answer;
 use anyhow::{Result, ensure};
@@ -14,7 +14,7 @@ pub fn plan(world: &World, scope: &Scope, pace: Pace, words: &[String]) -> Resul
     let nodes = visit::nodes(&mut plan, world, scope)?;
     visit::all(&mut plan, world, &mut roll, &nodes, pace, |machine| {
         let work = Exec { node: machine.name.clone(), words: words.into(), answer: OnceCell::new() };
-        vec![Step::new(machine.index, "exec", "run the command", work)]
+        vec![Step::new(machine.index, "exec", "run the command", work).disturbing(Disturbs::all_of(machine))]
     })?;
     let placed: Vec<_> = nodes.iter().map(|machine| (*machine, None)).collect();
     roll.check(&mut plan, Gate::last(world, &placed).briefly());

@@ -65,7 +65,7 @@ pub fn plan(world: &World, may_change: &dyn Fn(usize) -> bool) -> Option<Plan> {
         if let Some(change) =
             control_plane::change(world, machine, None, &may_restart).filter(|_| mend && taken_back.is_none())
         {
-            mended = vec![plan.add(change.step.needs(mended))];
+            mended = vec![plan.add(change.needs(mended))];
         }
         plan.add(await_master(machine, "await-master", patience, false).needs(mended));
     }

@@ -4,20 +4,18 @@ pub mod keys;
 
 use super::control_plane::{self, Renderings};
 use super::etcd_space;
-use super::health::Health;
 use super::notes::Patch;
-use super::roll::Roll;
+use super::roll::{Roll, in_safe_order};
 use super::serving;
 use crate::base::merge::{equivalent, merged};
 use crate::base::{Problem, sha256, yaml};
 use crate::facts::ClusterFacts;
 use crate::graph::converge::config_diff;
-use crate::graph::{Plan, Step, StepId};
+use crate::graph::{Disturbs, Plan, Step, StepId};
 use crate::host::{kubeadm, kubelet};
-use crate::kube::Component;
 use crate::kube::documents::document;
 use crate::model::spec::{api_flag, settings_hash, zeros};
-use crate::model::{Finding, Machine, World, quorum};
+use crate::model::{Finding, Machine, World};
 use serde_json::{Value, json};
 use std::collections::BTreeMap;
 
@@ -67,7 +65,10 @@ pub fn upload(world: &World, cluster: &ClusterFacts) -> Option<Step> {
             patches.push((target("daemonset", name), rolled));
         }
     }
-    let restart = if names.contains(&"kube-proxy") { "; restart kube-proxy, a node at a time" } else { "" };
+    let (restart, disturbs) = match names.contains(&"kube-proxy") {
+        true => ("; restart kube-proxy, a node at a time", Disturbs::Service),
+        false => ("", Disturbs::Nothing),
+    };
     let mut notes = vec![("settings".into(), settings_hash(world.inventory))];
     if let Some(mtu) = spec
         .mtu
@@ -80,7 +81,7 @@ pub fn upload(world: &World, cluster: &ClusterFacts) -> Option<Step> {
     }
     let summary = format!("update the ConfigMaps {}{restart}", names.join(", "));
     (!names.is_empty())
-        .then(|| Step { diff: Some(diffs), ..Step::new(None, "settings", summary, Patch { patches, notes }) })
+        .then(|| Step::new(None, "settings", summary, Patch { patches, notes }).showing(diffs).disturbing(disturbs))
 }
 
 /// Sets or removes one of the API server's flags in kubeadm's ConfigMap, and nothing else.
@@ -99,19 +100,15 @@ fn target(kind: &str, name: &str) -> Vec<String> {
     ["-n", "kube-system", kind, name].map(String::from).to_vec()
 }
 
-/// Each master's change, those of the sick first: a healthy one restarts only beside as many others as can be had.
+/// Each master's change.
 fn control_planes(
     world: &World,
     cluster: &ClusterFacts,
     members: &[(&Machine, Option<StepId>)],
     renderings: &Renderings,
-) -> Result<Vec<control_plane::Change>, Problem> {
-    let is_sick = |machine: &Machine, component| world.faults().contains(&(machine.name.clone(), component));
-    let mut masters: Vec<_> = members.iter().filter(|(machine, _)| machine.is_master()).collect();
-    masters
-        .sort_by_key(|(machine, _)| !Component::CONTROL_PLANE.into_iter().any(|component| is_sick(machine, component)));
+) -> Result<Vec<Step>, Problem> {
     let mut changes = Vec::new();
-    for (machine, mended) in masters {
+    for (machine, mended) in members.iter().filter(|(machine, _)| machine.is_master()) {
         let rendering = match renderings.get(&machine.index) {
             Some(Err(why)) if control_plane::is_behind(world, machine, zeros(world, cluster)) => {
                 let message = format!("the changed settings are not applied, since kubeadm refuses them: {why}");
@@ -119,16 +116,10 @@ fn control_planes(
             }
             found => found.and_then(|rendering| rendering.as_ref().ok()),
         };
-        let Some(mut change) = control_plane::change(world, machine, rendering, &|_| true) else { continue };
-        if let Some(why) =
-            quorum::restart_obstacle(&world.etcd()).filter(|_| change.restarts.contains(&Component::Etcd))
-        {
-            return Err(Problem::refused("Quorum", format!("the changed settings are not applied: {why}")));
-        }
-        change.step.needs.extend(*mended);
-        changes.push(change);
+        changes.extend(control_plane::change(world, machine, rendering, &|_| true).map(|step| step.needs(*mended)));
     }
-    Ok(changes)
+    in_safe_order(world, changes, &[])
+        .map_err(|why| Problem { message: format!("the changed settings are not applied: {why}"), ..why })
 }
 
 /// Returns the step that gives each kubelet new settings, by host.
@@ -168,14 +159,14 @@ pub fn roll_out(
             return reconfigured;
         }
     };
-    let restarts_etcd = changes.iter().any(|change| change.restarts.contains(&Component::Etcd));
+    let restarts_etcd = changes.iter().any(|change| change.disturbs == Disturbs::Etcd);
     // An API server that checks the kubelets' certificates reaches only those that have one already.
     let kubelets_first = serving::is_new(world);
     if kubelets_first {
         reconfigured = kubelets(plan, world, cluster, members, roll);
     }
     for change in changes {
-        roll.add(plan, world, change.step);
+        roll.add(plan, world, change);
     }
     // The new settings may be a higher quota, and the ConfigMaps cannot be written while the alarm stands.
     if let Some(step) = etcd_space::disarm(world).filter(|_| restarts_etcd && whole) {
@@ -197,7 +188,11 @@ pub fn roll_out(
     for (machine, _) in members.iter().filter(|(machine, _)| kubeadm::patches_differ(world, machine, true)) {
         let script = kubelet::configuring(world, machine, "", "");
         let summary = "apply the kubelet's patches; restart the kubelet";
-        roll.add(plan, world, Step::script(machine.index, "kubelet-patches", summary, script));
+        roll.add(
+            plan,
+            world,
+            Step::script(machine.index, "kubelet-patches", summary, script).disturbing(Disturbs::Service),
+        );
     }
     reconfigured
 }

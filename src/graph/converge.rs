@@ -1,6 +1,6 @@
 //! Compares a part with a host, and gives the step that closes the gap.
 
-use super::{Consent, File, Part, Step};
+use super::{Consent, Disturbs, File, Part, Step};
 use crate::base::secret::masked;
 use crate::base::yaml;
 use crate::facts::HostFacts;
@@ -15,15 +15,16 @@ pub struct Gap {
     pub diff: Option<String>,
     pub script: Script,
     pub name: &'static str,
-    /// Whether closing it restarts something that is running.
-    pub disrupts: bool,
+    pub disturbs: Disturbs,
     formats: Vec<String>,
 }
 
 impl Gap {
     pub fn step(self, machine: &Machine) -> Step {
         let consent = |device| Consent::new("format", format!("{device} on {}", machine.host.host), "");
-        Step { diff: self.diff, ..Step::script(machine.index, self.name, self.summary, self.script) }
+        Step::script(machine.index, self.name, self.summary, self.script)
+            .showing(self.diff)
+            .disturbing(self.disturbs)
             .asking(self.formats.iter().map(consent))
     }
 }
@@ -97,7 +98,11 @@ pub fn gap_among(part: Part, host: &HostFacts, running: bool, chosen: impl Fn(&s
             .fold(first, Script::then)
             .named(part.name),
         name: part.name,
-        disrupts: restart.is_some(),
+        disturbs: match restart {
+            Some(_) => Disturbs::Service,
+            None if removing.is_empty() => Disturbs::Nothing,
+            None => Disturbs::Stored,
+        },
         formats: part.formats,
     })
 }

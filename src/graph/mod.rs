@@ -2,12 +2,14 @@
 
 mod consent;
 pub mod converge;
+mod disturbs;
 mod execute;
 mod part;
 mod plan;
 mod schedule;
 
 pub use consent::*;
+pub use disturbs::*;
 pub use execute::*;
 pub use part::*;
 pub use plan::*;

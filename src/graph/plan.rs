@@ -1,7 +1,7 @@
 //! A plan: steps as plain data, and what each has to wait for.
 
-use super::Consent;
 use super::execute::{AnyWork, Work};
+use super::{Consent, Disturbs};
 use crate::base::{Code, Exit, Failure, Problem, Warning};
 use crate::model::{Finding, Severity, World};
 use crate::remote::Script;
@@ -41,6 +41,7 @@ pub struct Step {
     pub after: Vec<StepId>,
     /// False for a wait or a check.
     pub changes: bool,
+    pub disturbs: Disturbs,
     /// What the operator must agree to before any step of the plan runs.
     pub consent: Vec<Consent>,
     /// Whether it gets a moment to run even when the command is stopped.
@@ -84,6 +85,10 @@ impl Step {
 
     pub fn unchanging(self) -> Self {
         Self { changes: false, ..self }
+    }
+
+    pub fn disturbing(self, disturbs: Disturbs) -> Self {
+        Self { disturbs: disturbs.max(self.disturbs), ..self }
     }
 
     pub fn showing(self, diff: impl Into<Option<String>>) -> Self {

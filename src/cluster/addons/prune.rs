@@ -5,7 +5,7 @@ use super::live::Live;
 use super::release::{KEEP, owner, revisions};
 use super::{Addon, Content, Id, claims};
 use crate::base::{items, joined};
-use crate::graph::{Consent, Context, Step, Work, retry};
+use crate::graph::{Consent, Context, Disturbs, Step, Work, retry};
 use crate::kube::DaemonSet;
 use crate::kube::batch::Call;
 use crate::kube::objects::{Name, api_of};
@@ -169,7 +169,8 @@ impl Retired {
                 .then(|| Step::new(None, "add-ons", "forget what kbs did not create", self.clone()).unchanging());
         }
         let diff = self.objects.keys().map(|name| format!("- {name}\n")).collect::<String>();
-        let step = Step::new(None, "prune-add-ons", format!("remove {}", labels.join(", ")), self.clone());
+        let step = Step::new(None, "prune-add-ons", format!("remove {}", labels.join(", ")), self.clone())
+            .disturbing(Disturbs::Stored);
         Some(
             Step { diff: (!diff.is_empty()).then_some(diff), ..step }
                 .asking(labels.into_iter().map(|label| Consent::new("delete", label, ""))),

@@ -10,7 +10,7 @@ pub use rendering::{Rendering, Renderings, applied, is_behind, scripts as render
 use crate::base::{joined, yaml};
 use crate::facts::{API_CERTIFICATE, API_MANIFEST, Certificate};
 use crate::graph::converge::{config_diff, gap_among, rewritten};
-use crate::graph::{Part, Step};
+use crate::graph::{Disturbs, Part, Step};
 use crate::host::upkeep::undo;
 use crate::host::{files, install, kubeadm};
 use crate::kube::{Component, static_pod};
@@ -126,11 +126,6 @@ pub fn restart_api_server(pod: &Value, rewrites: bool, file: &str, write: Script
     begin.then(write).then(restart.var("unreadable", "").flag("new_names", false).var("applied", ""))
 }
 
-pub struct Change {
-    pub step: Step,
-    pub restarts: Vec<Component>,
-}
-
 /// With no `rendering`, no more than the declared flags and the mounted files are put right.
 /// Only the components that `chosen` picks may restart.
 pub fn change(
@@ -138,7 +133,7 @@ pub fn change(
     machine: &Machine,
     rendering: Option<&Rendering>,
     chosen: &dyn Fn(Component) -> bool,
-) -> Option<Change> {
+) -> Option<Step> {
     let (comparisons, held) = (compare(world, machine, rendering), held_files(world, machine));
     let changing = changing_mounted_files(world, machine);
     let names = if rendering.is_some() { new_names(world, machine) } else { Vec::new() };
@@ -181,13 +176,11 @@ pub fn change(
         .var("config", kubeadm::master_documents(world, machine, &world.spec.config, version))
         .var("applied", cluster.map(|cluster| applied(world, Some(&cluster.config))).unwrap_or_default());
     let begin = undo::begin(replacing, &joined(restarts.iter().map(Restart::name), " "));
+    let disturbs = Disturbs::restarting(restarts.iter().map(|restart| restart.comparison.component));
+    let disturbs = disturbs.max(files.as_ref().map_or(Disturbs::Nothing, |gap| gap.disturbs));
     let script = files.map(|gap| gap.script).into_iter().chain([restart]).fold(begin, |all, next| all.then(next));
     let script = kubeadm::with_static_pods(world, machine, script);
-    let step = Step::script(machine.index, "control-plane", actions.join("; "), script);
-    Some(Change {
-        step: Step { diff: Some(diff).filter(|diff| !diff.is_empty()), ..step },
-        restarts: restarts.iter().map(|restart| restart.comparison.component).collect(),
-    })
+    Some(Step::script(machine.index, "control-plane", actions.join("; "), script).showing(diff).disturbing(disturbs))
 }
 
 /// What was changed by hand on a master, and is kept.

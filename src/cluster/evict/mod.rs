@@ -6,7 +6,7 @@ pub mod replacements;
 pub mod workloads;
 
 use crate::base::Problem;
-use crate::graph::{BRIEFLY, Context, Work, retry};
+use crate::graph::{BRIEFLY, Context, Disturbs, Step, Work, retry};
 use crate::kube::{Kube, Node, webhooks};
 use crate::remote::script;
 use anyhow::{Error, Result, anyhow, ensure};
@@ -54,6 +54,12 @@ pub struct Evict {
     pub ignore_budgets: bool,
     /// Notes that kbs cordoned the node, so that only then does it uncordon it.
     pub temporary: bool,
+}
+
+impl Evict {
+    pub fn step(self, host: Option<usize>) -> Step {
+        Step::new(host, "evict", format!("cordon {} and evict its pods", self.node), self).disturbing(Disturbs::Pods)
+    }
 }
 
 impl Work for Evict {

@@ -24,6 +24,10 @@ pub trait Health {
     /// Every component of every node.
     fn health(&self) -> &[State];
     fn faults(&self) -> &Faults;
+
+    fn is_sick(&self, node: &str, component: Component) -> bool {
+        self.faults().contains(&(node.into(), component))
+    }
 }
 
 impl Health for World<'_> {

@@ -5,7 +5,7 @@ pub mod remains;
 use crate::base::Problem;
 use crate::cluster::evict::Evict;
 use crate::facts::CA_CERTIFICATE;
-use crate::graph::{BRIEFLY, Consent, Context, Plan, Step, Work, retry};
+use crate::graph::{BRIEFLY, Consent, Context, Disturbs, Plan, Step, Work, retry};
 use crate::host::firewall;
 use crate::kube::Node;
 use crate::kube::etcd::{self, Member};
@@ -59,6 +59,7 @@ pub fn reset(world: &World, machine: &Machine, depth: Depth, summary: &str) -> S
     let named = places.iter().filter(|place| !places.iter().any(|other| place.is_inside(other)));
     let named = named.map(|place| Consent::new("erase", format!("{host}:{}", place.label()), ""));
     Step::new(machine.index, "reset", summary, Reset(script.named("reset")))
+        .disturbing(Disturbs::all_of(machine))
         .asking(outcome.map(|outcome| Consent::new("reset", host, outcome)))
         .asking([usual].into_iter().chain(named).filter(|_| depth == Depth::Everything))
 }
@@ -82,6 +83,7 @@ pub fn remove_member(host: Option<usize>, member: &Member, heir: Option<&Machine
     let holds_nothing = member.learner && !member.healthy || is_leftover(heir, member.address());
     let summary = format!("remove the etcd member {}", member.label());
     Step::new(host, "etcd-remove", summary, RemoveMember(member.clone()))
+        .disturbing(Disturbs::Etcd)
         .asking((!holds_nothing).then(|| Consent::new("remove", member.label(), " from etcd")))
 }
 
@@ -90,13 +92,13 @@ pub fn delete_node(host: Option<usize>, node: &Node, heir: Option<&Machine>) -> 
     let holds_nothing = is_its_own || is_leftover(heir, node.addresses.iter().copied());
     let summary = format!("delete the {}Node {}", if heir.is_some() { "old " } else { "" }, node.name);
     Step::new(host, "delete-node", summary, DeleteNode(node.name.clone()))
+        .disturbing(Disturbs::Stored)
         .asking((!holds_nothing).then(|| Consent::new("remove", &node.name, " from the cluster")))
 }
 
 pub fn evict(host: Option<usize>, node: &str, ignore_budgets: bool) -> Step {
-    let action = Evict { node: node.into(), ignore_budgets, temporary: false };
     let consent = Consent::new("cordon", node, ", and evict the pods there");
-    Step::new(host, "evict", format!("cordon {node} and evict its pods"), action).asking([consent])
+    Evict { node: node.into(), ignore_budgets, temporary: false }.step(host).asking([consent])
 }
 
 pub struct Reset(pub Script);

@@ -13,7 +13,7 @@ use crate::facts::{
     Questions,
 };
 use crate::graph::converge::{gap, gap_among};
-use crate::graph::{File, Part, Plan, Step, StepId};
+use crate::graph::{Disturbs, File, Part, Plan, Step, StepId};
 use crate::host::firewall::{self, Openings};
 use crate::host::install::{self, base_packages};
 use crate::host::kubelet::resolvers;
@@ -183,26 +183,22 @@ struct Builder<'a, 'w> {
 }
 
 impl Builder<'_, '_> {
+    /// A step that restarts something goes through the roll.
     fn add(&mut self, step: Option<Step>, needs: &[Option<StepId>]) -> Option<StepId> {
-        let id = self.plan.add(step?.needs(needs.iter().flatten().copied()).needs(self.start));
+        let step = step?.needs(needs.iter().flatten().copied()).needs(self.start);
+        let restarts = step.disturbs >= Disturbs::Service;
+        let id = if restarts { self.roll.add(self.plan, self.world, step) } else { self.plan.add(step) };
         self.steps.push(id);
         Some(id)
     }
 
+    /// Outside the roll, since the host may pass no gate without it.
     fn first(&mut self, step: Option<Step>) {
-        self.start = self.add(step, &[]).or(self.start);
-    }
-
-    fn restart(&mut self, step: Option<Step>, needs: &[Option<StepId>]) -> Option<StepId> {
-        let id = self.roll.add(self.plan, self.world, step?.needs(needs.iter().flatten().copied()).needs(self.start));
-        self.steps.push(id);
-        Some(id)
+        self.steps.extend(step.map(|step| self.plan.chain(&mut self.start, step)));
     }
 
     fn converge(&mut self, part: Option<Part>, needs: &[Option<StepId>]) -> Option<StepId> {
-        let gap = gap(part?, self.machine.facts, !self.joining)?;
-        let (disrupts, step) = (gap.disrupts, Some(gap.step(self.machine)));
-        if disrupts { self.restart(step, needs) } else { self.add(step, needs) }
+        self.add(Some(gap(part?, self.machine.facts, !self.joining)?.step(self.machine)), needs)
     }
 }
 
@@ -328,7 +324,7 @@ impl Preparer {
             [containerd, kernel, stored, balancer].map(|step| step.filter(|_| !joining));
         let kubelet = host.converge(Some(kubelet), &[kubernetes, containerd, kernel, stored, balancer, configured]);
         if !joining {
-            host.restart(
+            host.add(
                 crate::host::kubelet::flags(world, machine, crate::host::upkeep::renamed(machine).is_some()),
                 &[kubelet],
             );

@@ -1,7 +1,7 @@
 //! The iptables rules that pods and Services need, as the kernel has them.
 
 use crate::facts::{ClusterFacts, HostFacts};
-use crate::graph::{Context, Step, Work, retry};
+use crate::graph::{Context, Disturbs, Step, Work, retry};
 use crate::kube::Component;
 use crate::model::{Machine, World};
 use crate::remote::{Script, script};
@@ -40,7 +40,7 @@ pub fn repair_proxy(world: &World, machine: &Machine) -> Option<Step> {
     let set = cluster.daemon_sets.iter().find(|set| set.is_proxy())?;
     let pod = cluster.host_pods.get(&machine.name)?.iter().find(|pod| set.owns(pod))?;
     let summary = "restart kube-proxy, whose iptables rules are gone";
-    Some(Step::new(machine.index, "kube-proxy", summary, ReplacePod(pod.name.clone())))
+    Some(Step::new(machine.index, "kube-proxy", summary, ReplacePod(pod.name.clone())).disturbing(Disturbs::Service))
 }
 
 /// Deletes this pod of kube-system, which its DaemonSet makes again.

@@ -10,7 +10,7 @@ use crate::cluster::roll::Roll;
 use crate::cluster::{network, notes, serving};
 use crate::facts::Key;
 use crate::graph::converge::converge;
-use crate::graph::{Context, Plan, Step, Work};
+use crate::graph::{Context, Disturbs, Plan, Step, Work};
 use crate::host::{balancer, firewall};
 use crate::kube::Pod;
 use crate::model::{Scope, World};
@@ -52,7 +52,10 @@ pub fn objects(world: &World) -> Result<Plan, Failure> {
         let pods: Vec<_> = pods.filter(|pod| cluster.daemon_sets.iter().any(|set| set.owns(pod))).cloned().collect();
         if !pods.is_empty() {
             let summary = "start kube-proxy and the pod network again";
-            plan.chain(&mut last, Step::new(index, "network-pods", summary, Replace(pods)));
+            plan.chain(
+                &mut last,
+                Step::new(index, "network-pods", summary, Replace(pods)).disturbing(Disturbs::Service),
+            );
         }
     }
     Ok(plan)

@@ -5,7 +5,7 @@ use super::text;
 use crate::base::{Problem, joined};
 use crate::facts::KUBELET_FLAGS;
 use crate::graph::converge::{converge, text_diff};
-use crate::graph::{File, Part, Step};
+use crate::graph::{Disturbs, File, Part, Step};
 use crate::host::{balancer, firewall, kubeadm, kubelet};
 use crate::inventory::Endpoint;
 use crate::kube::Component;
@@ -94,7 +94,7 @@ pub fn step(world: &World, one: &Move, servers: &Servers, peers: &BTreeMap<&str,
     let diff: String =
         files.iter().map(|(path, old, new)| text_diff(path, &changed(old, new), &changed(new, old))).collect();
     let step = Step::script(machine.index, "readdress", joined(actions.chain([restart.into()]), "; "), script);
-    Some(step.showing(diff))
+    Some(step.showing(diff).disturbing(Disturbs::restarting(restarting.iter().copied().chain([Component::Kubelet]))))
 }
 
 /// The node's firewall, balancer and floating address, which all nodes need before any moves.

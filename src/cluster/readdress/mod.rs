@@ -14,12 +14,12 @@ use super::settings::keys;
 use super::timers::backups::{Before, before};
 use crate::base::{Failure, Problem};
 use crate::facts::{Condition, Key};
-use crate::graph::{Consent, Plan, Step, StepId};
+use crate::graph::{Consent, Plan, Step, StepId, guard_quorum};
 use crate::host::balancer;
 use crate::inventory::{Endpoint, Role};
 use crate::kube::Component;
 use crate::model::spec::balancer_endpoint;
-use crate::model::{Machine, Scope, World, quorum};
+use crate::model::{Machine, Scope, World};
 use crate::remote::script;
 use moves::{Move, Servers};
 use std::collections::BTreeMap;
@@ -87,13 +87,6 @@ fn out_of_reach(world: &World, masters: &[&Move], servers: &Servers) -> Option<P
 fn refusals(world: &World, moves: &[Move], masters: &[&Move], servers: &Servers) -> Vec<Problem> {
     let mut problems = world.unreadable();
     problems.extend(moves.iter().filter_map(host::refusal).chain(out_of_reach(world, masters, servers)));
-    let is_moving =
-        |name: &str| masters.iter().any(|one| !one.pairs.is_empty() && one.peer().is_some_and(|(own, _)| own == name));
-    let mut members = world.etcd();
-    if members.iter().any(|member| member.healthy && is_moving(&member.name)) {
-        members.iter_mut().for_each(|member| member.healthy |= is_moving(&member.name));
-        problems.extend(quorum::restart_obstacle(&members).map(|why| Problem::refused("Quorum", why)));
-    }
     let of_api = world.cluster.and_then(|cluster| keys::of_api(world, cluster));
     problems.extend(of_api.map(|why| Problem::refused("Unchangeable", why)));
     for one in masters {
@@ -178,6 +171,8 @@ pub fn plan(world: &World, named: &Scope, workers_at_once: usize) -> Result<Plan
         }
     });
     peers::finish(&mut plan, &masters, &mut roll.last);
+    let moving: Vec<_> = masters.iter().filter(|one| !one.pairs.is_empty()).map(|one| one.machine).collect();
+    guard_quorum(world, &plan.steps, &moving)?;
     Ok(plan)
 }
 

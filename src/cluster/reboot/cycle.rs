@@ -1,7 +1,7 @@
 //! One host's reboot. It is over when the host and its Node both have a new boot id.
 
 use crate::base::{Exit, Problem};
-use crate::graph::{Context, Step, Work, late, retry};
+use crate::graph::{Context, Disturbs, Step, Work, late, retry};
 use crate::host::os;
 use crate::kube::Node;
 use crate::model::Machine;
@@ -21,7 +21,7 @@ pub fn step(machine: &Machine, selection: &str, run: &str, if_needed: bool) -> S
         .behind(os::library().then(script!("cluster/reboot/reboot-lib")));
     let summary = format!("reboot {}{}", machine.name, if if_needed { ", if its updates need that" } else { "" });
     let work = Reboot { node: machine.name.clone(), script, happened: Cell::default() };
-    Step::new(machine.index, "reboot", summary, work)
+    Step::new(machine.index, "reboot", summary, work).disturbing(Disturbs::all_of(machine))
 }
 
 pub struct Reboot {

@@ -95,7 +95,7 @@ pub fn resumed(world: &World, request: &Request) -> Option<String> {
 /// Whether no other master serves the API while `machine` is down.
 fn takes_the_api_away(world: &World, machine: &Machine, nodes: &[&Machine]) -> bool {
     let serves = |other: &&Machine| {
-        let is_well = !visit::is_sick(world, &other.name, Component::ApiServer);
+        let is_well = !world.is_sick(&other.name, Component::ApiServer);
         other.is_master()
             && other.index != machine.index
             && (is_well || nodes.iter().any(|one| one.index == other.index))

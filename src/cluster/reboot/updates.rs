@@ -1,7 +1,7 @@
 //! The distribution's updates: which a host lacks, and the step that installs them.
 
 use crate::base::{Failure, joined};
-use crate::graph::Step;
+use crate::graph::{Disturbs, Step};
 use crate::host::{install, os};
 use crate::model::{Machine, World};
 use crate::remote::{Script, script};
@@ -46,5 +46,5 @@ pub fn questions(world: &World, nodes: &[&Machine], patch: bool) -> Result<BTree
 pub fn install(world: &World, machine: &Machine, count: usize) -> Step {
     let script = install::with_manager(world, script!("cluster/reboot/patch").var("kept", kept(machine)));
     let summary = format!("install {count} {}", if count == 1 { "update" } else { "updates" });
-    Step::script(machine.index, "patch", summary, script)
+    Step::script(machine.index, "patch", summary, script).disturbing(Disturbs::all_of(machine))
 }

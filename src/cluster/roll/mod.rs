@@ -1,4 +1,5 @@
 //! Rolls work over nodes, for upgrades, reboots, settings and certificates alike. A failure stops the rest.
+//! The order of nodes and the waits between them follow from what each step disturbs.
 
 pub mod gates;
 pub mod visit;
@@ -6,7 +7,8 @@ pub mod visit;
 use super::evict::is_held;
 use super::health::Health;
 use super::health::gate::Gate;
-use crate::graph::{Plan, Step, StepId};
+use crate::base::Problem;
+use crate::graph::{Disturbs, Plan, Step, StepId, guard_quorum};
 use crate::kube::Component;
 use crate::model::{Machine, World};
 
@@ -40,6 +42,19 @@ fn is_out(machine: &Machine) -> bool {
     machine.node.is_none_or(|node| is_held(node) || !node.ready)
 }
 
+/// The order of nodes: the sick come first, etcd's before the rest, since a restart takes nothing from them.
+/// A healthy one then restarts beside as many others as can be had.
+fn rank(world: &World, machine: &Machine) -> impl Ord + use<> {
+    let etcd_is_down = machine.facts.is_control_plane() && !machine.facts.etcd_healthy;
+    (!etcd_is_down, Component::CONTROL_PLANE.map(|component| !world.is_sick(&machine.name, component)))
+}
+
+/// The masters' `steps` in the order in which a roll may add them, unless they would cost etcd its quorum.
+pub fn in_safe_order(world: &World, mut steps: Vec<Step>, mended: &[&Machine]) -> Result<Vec<Step>, Problem> {
+    steps.sort_by_key(|step| step.host.and_then(|index| world.machine(index)).map(|machine| rank(world, machine)));
+    guard_quorum(world, &steps, mended).map(|()| steps)
+}
+
 impl Roll {
     pub fn after(last: Option<StepId>) -> Self {
         Self { last, ..Self::default() }
@@ -49,7 +64,7 @@ impl Roll {
         Self { skips_gates: true, ..self }
     }
 
-    /// A step that restarts something. It waits until the host before it is healthy again, and for the gates.
+    /// `step` waits until the host that was disturbed before it is healthy again, and for the gates.
     pub fn add(&mut self, plan: &mut Plan, world: &World, step: Step) -> StepId {
         // While the cluster does not answer there is no health to lose, and no master to stand in.
         if world.cluster.is_some() {
@@ -60,17 +75,17 @@ impl Roll {
             if self.ungated.zip(step.host).is_some_and(|(previous, next)| previous != next) {
                 self.pass_gates(plan, world);
             }
-            let is_sound = |machine: &&Machine| {
-                machine.is_master() && !world.faults().contains(&(machine.name.clone(), Component::Etcd))
-            };
+            let is_sound = |machine: &&Machine| machine.is_master() && !world.is_sick(&machine.name, Component::Etcd);
             plan.stand_ins
                 .get_or_insert_with(|| world.members().filter(is_sound).map(|machine| machine.index).collect());
         }
-        (self.unchecked, self.ungated) = (step.host, step.host.or(self.ungated));
+        if step.disturbs >= Disturbs::Service {
+            (self.unchecked, self.ungated) = (step.host, step.host.or(self.ungated));
+        }
         plan.chain(&mut self.last, step)
     }
 
-    /// Steps that restart nothing.
+    /// Steps that disturb nothing, and need not wait for health.
     pub fn then(&mut self, plan: &mut Plan, steps: impl IntoIterator<Item = Option<Step>>) {
         steps.into_iter().flatten().for_each(|step| _ = plan.chain(&mut self.last, step));
     }
@@ -98,9 +113,9 @@ impl Roll {
         at_once: usize,
         turn: impl Fn(&mut Plan, &mut Self, &'w Machine<'a>),
     ) {
-        let (mut nodes, rank) = (nodes.to_vec(), |machine: &&Machine| (!is_out(machine), !machine.is_master()));
-        nodes.sort_by_key(rank);
-        for alike in nodes.chunk_by(|a, b| rank(a) == rank(b)) {
+        let (mut nodes, group) = (nodes.to_vec(), |machine: &Machine| (!is_out(machine), !machine.is_master()));
+        nodes.sort_by_key(|machine| (group(machine), rank(world, machine)));
+        for alike in nodes.chunk_by(|a, b| group(a) == group(b)) {
             for batch in alike.chunks(if alike[0].is_master() { 1 } else { at_once.max(1) }) {
                 if !is_out(batch[0]) {
                     self.pass_gates(plan, world);

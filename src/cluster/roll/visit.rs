@@ -1,28 +1,22 @@
 //! A node's turn: drain it, work on it, see it healthy, uncordon it, and wait for what ran there.
 
-use super::{Pace, Roll};
+use super::{Pace, Roll, rank};
 use crate::base::{Exit, Failure, Problem};
 use crate::cluster::evict::workloads::Settle;
 use crate::cluster::evict::{Evict, Uncordon};
 use crate::cluster::health::Health;
 use crate::cluster::health::gate::Gate;
-use crate::graph::{Plan, Step};
+use crate::graph::{Disturbs, Plan, Step, guard_quorum};
 use crate::host::upkeep;
 use crate::kube::Component;
 use crate::model::standing::Standing;
-use crate::model::{Machine, Scope, World, quorum};
+use crate::model::{Machine, Scope, World};
 use std::sync::Arc;
 
 /// A kubelet that is not Ready stops no pod.
 pub fn evict(machine: &Machine, pace: Pace) -> Option<Step> {
     let node = machine.node.filter(|node| pace.drain && node.ready)?.name.clone();
-    let summary = format!("cordon {node} and evict its pods");
-    Some(Step::new(
-        machine.index,
-        "evict",
-        summary,
-        Evict { node, ignore_budgets: pace.ignore_budgets, temporary: true },
-    ))
+    Some(Evict { node, ignore_budgets: pace.ignore_budgets, temporary: true }.step(Some(machine.index)))
 }
 
 pub fn uncordon(machine: &Machine) -> Step {
@@ -34,10 +28,6 @@ pub fn uncordon(machine: &Machine) -> Step {
 pub fn settle(machine: &Machine) -> Step {
     let summary = "wait until what ran on it is available again";
     Step::new(machine.index, "workloads", summary, Settle(machine.name.clone())).unchanging()
-}
-
-pub fn is_sick(world: &World, node: &str, component: Component) -> bool {
-    world.faults().contains(&(node.into(), component))
 }
 
 /// The nodes in `scope`, those with a sick control plane first.
@@ -55,17 +45,8 @@ pub fn nodes<'w, 'a>(plan: &mut Plan, world: &'w World<'a>, scope: &Scope) -> Re
             _ => plan.warn("NotANode", Some(&machine.host.host), "is no node of the cluster, and is passed over"),
         }
     }
-    nodes.sort_by_key(|machine| Component::CONTROL_PLANE.map(|one| !is_sick(world, &machine.name, one)));
+    nodes.sort_by_key(|machine| rank(world, machine));
     Failure::unless_empty(problems).map(|()| nodes)
-}
-
-/// A sick master among `nodes` has its turn first, and the roll goes on only once it is well.
-fn quorum_obstacle(world: &World, nodes: &[&Machine], has_work: impl Fn(&Machine) -> bool) -> Option<String> {
-    let is_among = |name: &str| nodes.iter().any(|machine| machine.name == name);
-    nodes.iter().find(|one| one.is_master() && !is_sick(world, &one.name, Component::Etcd) && has_work(one))?;
-    let mut members = world.etcd();
-    members.iter_mut().for_each(|member| member.healthy |= is_among(&member.name));
-    quorum::restart_obstacle(&members)
 }
 
 /// `work` gives a node's steps. With none, only a turn that was cut off is finished.
@@ -77,21 +58,20 @@ pub fn all(
     pace: Pace,
     work: impl Fn(&Machine) -> Vec<Step>,
 ) -> Result<(), Problem> {
-    if let Some(why) = quorum_obstacle(world, nodes, |machine| !work(machine).is_empty()) {
-        return Err(Problem::refused("Quorum", why));
-    }
     let excusing = |nodes: &[_], excused: &dyn Fn(&str, Component) -> bool| {
         let faults = world.faults().iter().filter(|(node, component)| excused(node, *component));
         Gate { old_faults: Arc::new(faults.cloned().collect()), ..Gate::between(world, nodes) }
     };
     roll.turns(plan, world, nodes, pace.workers_at_once, |plan, lane, machine| {
         let steps = work(machine);
-        evict(machine, pace).filter(|_| !steps.is_empty()).map(|step| lane.add(plan, world, step));
+        evict(machine, pace)
+            .filter(|_| steps.iter().any(|step| step.disturbs >= Disturbs::Pods))
+            .map(|step| lane.add(plan, world, step));
         for step in steps {
             // Another master may have failed since its own turn.
-            if machine.is_master() {
+            if step.disturbs >= Disturbs::ControlPlane {
                 let has_no_turn = |name: &str| nodes.iter().all(|node| node.name != name);
-                let excused = |node: &str, component| has_no_turn(node) || is_sick(world, &machine.name, component);
+                let excused = |node: &str, component| has_no_turn(node) || world.is_sick(&machine.name, component);
                 lane.check(plan, excusing(&[], &excused));
             }
             lane.add(plan, world, step);
@@ -99,5 +79,5 @@ pub fn all(
         lane.check(plan, excusing(&[(machine, None)], &|node, _| node != machine.name));
         lane.then(plan, [Some(uncordon(machine)), Some(settle(machine))]);
     });
-    Ok(())
+    guard_quorum(world, &plan.steps, nodes)
 }

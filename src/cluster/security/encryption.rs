@@ -8,7 +8,7 @@ use crate::cluster::health::gate::Gate;
 use crate::cluster::roll::Roll;
 use crate::cluster::{control_plane, etcd_space, notes, settings};
 use crate::facts::{API_MANIFEST, ClusterFacts, ENCRYPTION_CONFIG, ENCRYPTION_FLAG};
-use crate::graph::{Consent, Plan, Step};
+use crate::graph::{Consent, Disturbs, Plan, Step};
 use crate::host::kubeadm;
 use crate::inventory::Role;
 use crate::kube::{Component, static_pod};
@@ -126,7 +126,10 @@ impl<'w, 'a> Server<'w, 'a> {
         let script = control_plane::restart_api_server(&self.pod, self.path != path, ENCRYPTION_CONFIG, write);
         let script = kubeadm::with_static_pods(world, self.machine, script.then(script!("cluster/security/end-keys")));
         (self.path, self.keys, self.is_stale) = (path, keys.unwrap_or(vec![Key::Identity]), false);
-        Some(Step::script(self.machine.index, name, format!("{what}; restart kube-apiserver"), script))
+        Some(
+            Step::script(self.machine.index, name, format!("{what}; restart kube-apiserver"), script)
+                .disturbing(Disturbs::ControlPlane),
+        )
     }
 }
 

@@ -16,7 +16,7 @@ use super::timers::renewal;
 use super::{Placed, network, restored, settings};
 use crate::base::{Exit, Failure, Problem, joined};
 use crate::graph::converge::converge;
-use crate::graph::{Context, Plan, Step, StepId, Work};
+use crate::graph::{Context, Disturbs, Plan, Step, StepId, Work};
 use crate::host::{balancer, fields, firewall, install, upkeep};
 use crate::inventory::{Hook, Role};
 use crate::kube::etcd::Member;
@@ -160,7 +160,8 @@ fn mend_members<'w, 'a>(
         }
         plan.add_some(renewal::step(world, machine), steps.clone());
         let summary = "restart the kubelet, so that it registers its Node again";
-        let unregistered = Step::script(index, "register", summary, script!("host/kubelet/restart-kubelet"));
+        let unregistered = Step::script(index, "register", summary, script!("host/kubelet/restart-kubelet"))
+            .disturbing(Disturbs::Service);
         let registered = machine.node.is_none().then(|| plan.add(unregistered.needs(steps.clone())));
         steps.extend(registered);
         mended.push((machine, plan.all_of(steps)));

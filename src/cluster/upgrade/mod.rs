@@ -18,7 +18,7 @@ use crate::artifacts::{Artifact, Component};
 use crate::base::{Failure, joined};
 use crate::facts::{ClusterFacts, Key};
 use crate::graph::converge::{gap, gap_among};
-use crate::graph::{Part, Plan, Step, StepId};
+use crate::graph::{Disturbs, Part, Plan, Step, StepId};
 use crate::host::install::{self, cached_path};
 use crate::host::kubeadm;
 use crate::inventory::{Hook, InstallMethod, security};
@@ -135,10 +135,13 @@ impl<'w, 'a> Work<'w, 'a> {
                 // Any other method has installed the new kubelet already.
                 .flag("may_restart_kubelet", self.kubelet && self.is_built_in() && can_spare_its_pods(world, machine))
                 .flag("skip_kubelet", !self.kubelet && (!apply || target.minor >= 32));
-            let what = if machine.is_master() { "the control plane" } else { "the kubelet's configuration" };
+            let (what, disturbs) = match machine.is_master() {
+                true => ("the control plane", Disturbs::Etcd),
+                false => ("the kubelet's configuration", Disturbs::Service),
+            };
             let summary = format!("upgrade {what} to {target}");
             let script = kubeadm::with_static_pods(world, machine, script);
-            roll.add(plan, world, Step::script(machine.index, "upgrade", summary, script));
+            roll.add(plan, world, Step::script(machine.index, "upgrade", summary, script).disturbing(disturbs));
         }
         if self.kubeadm && machine.is_master() {
             roll.check(plan, gate(world, &[]));
@@ -183,9 +186,11 @@ impl<'w, 'a> Work<'w, 'a> {
         let change = [
             visit::evict(machine, pace),
             install::install(world, machine, "runtime", &self.runtime),
-            containerd.and_then(|part| gap(part, machine.facts, true)).map(|gap| gap.step(machine)),
+            containerd
+                .and_then(|part| gap(part, machine.facts, true))
+                .map(|gap| gap.step(machine).disturbing(Disturbs::Service)),
             install::install(world, machine, "kubernetes", &rest),
-            Some(Step::script(index, "kubelet", "restart the kubelet", restart)),
+            Some(Step::script(index, "kubelet", "restart the kubelet", restart).disturbing(Disturbs::Service)),
         ];
         for step in change.into_iter().flatten() {
             roll.add(plan, world, step);

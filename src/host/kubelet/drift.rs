@@ -4,8 +4,8 @@ use super::resolvers;
 use crate::base::merge::{Zeros, differences, equivalent, merge, merged};
 use crate::base::{joined, yaml};
 use crate::facts::{CA_CERTIFICATE, ClusterFacts, KUBELET_CONFIG, KUBELET_FLAGS, KUBELET_SETTINGS, Key};
-use crate::graph::Step;
 use crate::graph::converge::config_diff;
+use crate::graph::{Disturbs, Step};
 use crate::host::kubeadm;
 use crate::host::upkeep::{self, undo};
 use crate::kube::{Component, MANIFESTS};
@@ -92,6 +92,7 @@ fn step(world: &World, machine: &Machine, what: &str, config: &Value) -> Step {
     let declared = crate::base::secret::masked(&world.inventory.kubeadm.kubelet.clone().into());
     let script = configuring(world, machine, &yaml(config), &declared.to_string());
     Step::script(machine.index, "kubelet-config", format!("{what}; restart the kubelet"), script)
+        .disturbing(Disturbs::Service)
 }
 
 /// A node's file may hold edits by hand, so only the inventory's keys are laid over it.
@@ -215,6 +216,7 @@ pub fn flags(world: &World, machine: &Machine, pin: bool) -> Option<Step> {
         script!("host/kubelet/kubelet-flags").var("text", format!("KUBELET_KUBEADM_ARGS=\"{}\"\n", kept.join(" ")));
     (!actions.is_empty()).then(|| {
         Step::script(machine.index, "kubelet-flags", format!("{}; restart the kubelet", actions.join("; ")), script)
+            .disturbing(Disturbs::Service)
     })
 }
 

@@ -2,8 +2,9 @@
 
 use crate::base::joined;
 use crate::facts::Key;
-use crate::graph::Step;
+use crate::graph::{Disturbs, Step};
 use crate::host::kubeadm;
+use crate::kube::Component;
 use crate::model::{Machine, World, quorum};
 use crate::remote::{Script, script};
 use std::fmt::Display;
@@ -31,5 +32,10 @@ pub fn take_back(world: &World, machine: &Machine) -> Option<Step> {
         .behind(script!("host/undo/undo-lib"));
     let restarts = if components.is_empty() { "nothing".into() } else { components.replace(' ', ", ") };
     let summary = format!("take back a change that was cut off; restart {restarts}");
-    Some(Step::script(machine.index, "take-back", summary, kubeadm::with_static_pods(world, machine, script)))
+    let restarted = Component::CONTROL_PLANE.into_iter().chain([Component::Kubelet]);
+    let disturbs = Disturbs::restarting(restarted.filter(|component| components.contains(component.name())));
+    Some(
+        Step::script(machine.index, "take-back", summary, kubeadm::with_static_pods(world, machine, script))
+            .disturbing(disturbs),
+    )
 }

@@ -1,17 +1,15 @@
 //! A plan as a person reads it.
 
 use crate::base::joined;
-use crate::graph::{Consent, Plan, Step};
+use crate::graph::{Consent, Disturbs, Plan, Step};
 use crate::inventory::Host;
-use regex::regex;
 use std::cmp::Reverse;
 use std::collections::{BTreeSet, HashMap};
 
 const HOSTS_IN_TITLE: usize = 8;
 
 fn is_grave(step: &Step) -> bool {
-    let grave = regex!(r"(^|[;,] | and | then )(restart|reboot|drain|evict|upgrade|move|reset|remove|format) ");
-    !step.consent.is_empty() || grave.is_match(&step.summary)
+    !step.consent.is_empty() || step.disturbs != Disturbs::Nothing
 }
 
 /// A new file is named and no more. The firewall's holds its rules, which are the change itself.
@@ -49,12 +47,12 @@ fn title(hosts: &[Host], places: &BTreeSet<Option<usize>>, verbose: bool) -> Str
 
 /// Each change once, under all the hosts that it is the same for. The cluster's own come last.
 pub fn changes(plan: &Plan, hosts: &[Host], verbose: bool) -> String {
-    let (mut entries, mut turns) = (HashMap::new(), HashMap::new());
+    let (mut entries, mut repeats) = (HashMap::new(), HashMap::new());
     for (order, step) in plan.changes().enumerate() {
         let text = entry(step, verbose);
         // A host may get one change twice, as on the way through two minors.
-        let turn = *turns.entry((step.host, text.clone())).and_modify(|turn| *turn += 1).or_insert(0);
-        entries.entry((text, turn, step.host.is_none())).or_insert((order, BTreeSet::new())).1.insert(step.host);
+        let repeat = *repeats.entry((step.host, text.clone())).and_modify(|count| *count += 1).or_insert(0);
+        entries.entry((text, repeat, step.host.is_none())).or_insert((order, BTreeSet::new())).1.insert(step.host);
     }
     let mut entries: Vec<_> = entries.into_iter().map(|((text, ..), (order, places))| (places, order, text)).collect();
     entries.sort_by_cached_key(|(places, order, _)| {

@@ -8,7 +8,7 @@ use crate::artifacts::POLICY_ENFORCER;
 use crate::cluster::network::rules::ReplacePod;
 use crate::cluster::{Placed, notes};
 use crate::graph::converge::gap;
-use crate::graph::{BRIEFLY, Context, Plan, Step, StepId, Work, retry};
+use crate::graph::{BRIEFLY, Context, Disturbs, Plan, Step, StepId, Work, retry};
 use crate::kube::Pod;
 use crate::kube::batch::Call;
 use crate::model::notes::POLICIES;
@@ -66,7 +66,11 @@ fn enforce(plan: &mut Plan, world: &World, covered: &[Placed], applied: Option<S
         let modules = modules.map(|gap| plan.add(gap.step(machine).needs(*joined)));
         let replaced = pod.filter(|_| seen.has_lost_rules()).map(|pod| {
             let summary = "restart the enforcer of NetworkPolicies, whose rules are gone";
-            plan.add(Step::new(machine.index, "policies", summary, ReplacePod(pod.name.clone())).needs(applied))
+            plan.add(
+                Step::new(machine.index, "policies", summary, ReplacePod(pod.name.clone()))
+                    .disturbing(Disturbs::Service)
+                    .needs(applied),
+            )
         });
         if replaced.is_some() || findings::of_pod(pod, seen).is_some() {
             let work = AwaitEnforcer { node: machine.name.clone(), is_required };
@@ -82,14 +86,18 @@ fn withdraw(plan: &mut Plan, world: &World, covered: &[Placed], applied: Option<
     let removed = has_traces.then(|| {
         let nodes = world.members().filter_map(|machine| machine.node).filter(|node| node.ready);
         let work = RemoveEnforcer(nodes.map(|node| node.name.clone()).collect());
-        plan.add(Step::new(None, "policies", "remove the enforcer of NetworkPolicies", work).needs(applied))
+        plan.add(
+            Step::new(None, "policies", "remove the enforcer of NetworkPolicies", work)
+                .disturbing(Disturbs::Stored)
+                .needs(applied),
+        )
     });
     let mut cleared = Vec::from_iter(removed);
     for (machine, _) in covered.iter().filter(|(machine, _)| machine.is_member()) {
         gap(host::part(machine.facts, false), machine.facts, true).map(|gap| plan.add(gap.step(machine)));
         // The user's own copy writes the same table.
         let step = clearing(world, machine, has_traces).filter(|_| !has_another(world));
-        cleared.extend(step.map(|step| plan.add(step.needs(removed))));
+        cleared.extend(step.map(|step| plan.add(step.disturbing(Disturbs::Stored).needs(removed))));
     }
     // Last, since they tell a run that was cut off that there is more to do.
     let notes = [(POLICIES, ""), (APPLIED, "")];
