@@ -47,8 +47,8 @@ fn child(case: &str, hosts: usize) -> Result<()> {
         let survey = build(hosts - MASTERS).survey();
         let start = Instant::now();
         let plan = survey.up().map_err(|failure| anyhow!("{failure:?}"))?;
-        let tasks = kbs::graph::tasks(&plan);
-        let ended = run_graph(&tasks, HOSTS_AT_ONCE, |_| async { true }).now_or_never().context("the graph stalled")?;
+        let ended =
+            run_graph(&plan.steps, HOSTS_AT_ONCE, |_| async { true }).now_or_never().context("the graph stalled")?;
         (seconds, steps) = (start.elapsed().as_secs_f64(), ended.len());
         ensure!(ended.iter().all(|end| *end == Ended::Done), "a step did not run");
         // With hosts away, a plan that changes nothing still waits for health.

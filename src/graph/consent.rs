@@ -1,6 +1,6 @@
 //! What the operator must agree to. It travels on the step that destroys, so no path to that step skips it.
 
-use crate::base::joined;
+use itertools::Itertools;
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Consent {
@@ -18,16 +18,11 @@ impl Consent {
 
     /// One line for each kind of act, however many hosts it meets.
     pub fn lines<'a>(all: impl IntoIterator<Item = &'a Self>) -> Vec<String> {
-        let mut kinds: Vec<(&Self, Vec<&str>)> = Vec::new();
-        for consent in all {
-            match kinds.iter_mut().find(|(kind, _)| (kind.act, kind.outcome) == (consent.act, consent.outcome)) {
-                Some((_, subjects)) => subjects.push(&consent.subject),
-                None => kinds.push((consent, vec![&consent.subject])),
-            }
-        }
-        kinds
-            .iter()
-            .map(|(kind, subjects)| format!("{} {}{}", kind.act, joined(subjects, ", "), kind.outcome))
-            .collect()
+        let (all, kind) = (Vec::from_iter(all), |consent: &Self| (consent.act, consent.outcome));
+        let line = |(act, outcome)| {
+            let subjects = all.iter().filter(|one| kind(one) == (act, outcome)).map(|one| &one.subject).join(", ");
+            format!("{act} {subjects}{outcome}")
+        };
+        all.iter().map(|one| kind(one)).unique().map(line).collect()
     }
 }

@@ -84,19 +84,11 @@ pub fn gap_among(part: Part, host: &HostFacts, running: bool, chosen: impl Fn(&s
         .list("writing", writing.iter().map(|file| &file.path))
         .list("rewriting", writing.iter().filter(|file| !has_content(file, host)).map(|file| &file.path))
         .list("removing", &removing);
-    let first = match part.before {
-        Some(before) => before.then(write),
-        None => write,
-    };
+    let scripts = itertools::chain!(part.before, [write], part.activate, [script!("graph/part-done")]);
     Some(Gap {
         summary: if actions.is_empty() { "finish a change that was cut off".into() } else { actions.join("; ") },
         diff: (!diff.is_empty()).then_some(diff),
-        script: part
-            .activate
-            .into_iter()
-            .chain([script!("graph/part-done")])
-            .fold(first, Script::then)
-            .named(part.name),
+        script: scripts.reduce(Script::then)?.named(part.name),
         name: part.name,
         disturbs: match restart {
             Some(_) => Disturbs::Service,
@@ -109,12 +101,10 @@ pub fn gap_among(part: Part, host: &HostFacts, running: bool, chosen: impl Fn(&s
 
 /// As write-files.sh reads it.
 pub fn line(file: &File, mode_only: bool) -> String {
-    let kind = if file.template {
-        "template"
-    } else if mode_only {
-        "mode"
-    } else {
-        "plain"
+    let kind = match (file.template, mode_only) {
+        (true, _) => "template",
+        (false, true) => "mode",
+        (false, false) => "plain",
     };
     format!("{:o} {kind} {} {}", file.mode, BASE64_STANDARD.encode(&file.content), file.path)
 }

@@ -1,6 +1,6 @@
 //! Carries a plan out.
 
-use super::{Ended, Plan, Step, StepId, Task, run_graph};
+use super::{Ended, Plan, Step, StepId, run_graph};
 use crate::artifacts::Store;
 use crate::base::{Activity, Code, Event, Failure, Problem, TaskId};
 use crate::facts::{ClusterFacts, Facts, Fleet, HostFacts};
@@ -165,13 +165,12 @@ pub async fn execute(
     stop: impl Future<Output = Problem>,
 ) -> (Vec<StepId>, Vec<Problem>) {
     let remote = |index: &usize| fleet.remotes[*index].clone();
-    let succeeded = plan.steps.iter().map(|_| Cell::new(false)).collect();
     let run = Run {
         fleet,
         store,
         facts,
         plan,
-        succeeded,
+        succeeded: vec![Cell::new(false); plan.steps.len()],
         failed_hosts: RefCell::default(),
         step_ended: tokio::sync::Notify::new(),
         kube: Kube::new(remote(&plan.via), plan.stand_ins.iter().flatten().map(remote)),
@@ -182,7 +181,7 @@ pub async fn execute(
 
     let problems = RefCell::new(Vec::new());
     // A barrier stands for the displayed steps behind it; the one that started last is enough for the critical path.
-    let displayed: Vec<Cell<Option<TaskId>>> = plan.steps.iter().map(|_| Cell::new(None)).collect();
+    let displayed = vec![Cell::new(None::<TaskId>); plan.steps.len()];
     let start = async |id: StepId| {
         let step = &plan.steps[id];
         let waited_for: Vec<_> =
@@ -211,9 +210,8 @@ pub async fn execute(
         run.step_ended.notify_waiters();
         run.succeeded[id].get()
     };
-    let tasks = tasks(plan);
     let stopped = tokio::select! {
-        ended = run_graph(&tasks, fleet.parallel, &start) => {
+        ended = run_graph(&plan.steps, fleet.parallel, &start) => {
             let is_skipped = |(ended, step): &(&Ended, &Step)| **ended == Ended::Skipped && step.work.is_some();
             fleet.events.emit(Event::Skipped { steps: ended.iter().zip(&plan.steps).filter(is_skipped).count() });
             None
@@ -229,13 +227,6 @@ pub async fn execute(
         let _ = tokio::time::timeout(TIDYING, join_all((0..plan.steps.len()).filter(is_owed).map(start))).await;
     }
     ((0..plan.steps.len()).filter(|id| run.succeeded[*id].get()).collect(), problems.take())
-}
-
-pub fn tasks(plan: &Plan) -> Vec<Task> {
-    plan.steps
-        .iter()
-        .map(|step| Task { host: step.host, needs: step.needs.clone(), after: step.after.clone() })
-        .collect()
 }
 
 /// Tries `attempt` until it succeeds or the time is up, for what no watch can tell.

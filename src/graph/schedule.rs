@@ -1,19 +1,9 @@
-//! Starts each task as soon as its dependencies and the limit on hosts allow.
+//! Starts each step as soon as its dependencies and the limit on hosts allow.
 
+use super::Step;
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
 use std::collections::{BTreeMap, HashMap};
-
-/// Dependencies are indices of earlier tasks.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Task {
-    /// `None` is the cluster, which the limit does not count.
-    pub host: Option<usize>,
-    /// Must succeed, else this task is skipped.
-    pub needs: Vec<usize>,
-    /// Order only: must have ended or been skipped.
-    pub after: Vec<usize>,
-}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Ended {
@@ -22,13 +12,14 @@ pub enum Ended {
     Skipped,
 }
 
-/// Runs `start(index)` for each task that is not skipped. Dropping the future drops the running tasks.
-pub async fn run_graph<F, Fut>(tasks: &[Task], hosts_at_once: usize, start: F) -> Vec<Ended>
+/// Runs `start(index)` for each step that is not skipped. Those of the cluster as a whole do not count as a host.
+/// Dropping the future drops the running steps.
+pub async fn run_graph<F, Fut>(steps: &[Step], hosts_at_once: usize, start: F) -> Vec<Ended>
 where
     F: Fn(usize) -> Fut,
     Fut: Future<Output = bool>,
 {
-    let mut schedule = Schedule::new(tasks, hosts_at_once);
+    let mut schedule = Schedule::new(steps, hosts_at_once);
     let mut running = FuturesUnordered::new();
     loop {
         for index in schedule.take_startable() {
@@ -43,38 +34,38 @@ where
 }
 
 struct Schedule<'a> {
-    tasks: &'a [Task],
+    steps: &'a [Step],
     hosts_at_once: usize,
     dependents: Vec<Vec<usize>>,
     open_dependencies: Vec<usize>,
     ended: Vec<Ended>,
-    /// Tasks whose dependencies have ended since the last `take_startable`.
+    /// Steps whose dependencies have ended since the last `take_startable`.
     ready: Vec<usize>,
-    /// How many tasks each busy host runs.
+    /// How many steps each busy host runs.
     busy: HashMap<usize, usize>,
-    /// The ready tasks of each host that waits for a place.
+    /// The ready steps of each host that waits for a place.
     queued: HashMap<usize, Vec<usize>>,
-    /// The same tasks in order, each with its host.
+    /// The same steps in order, each with its host.
     queue: BTreeMap<usize, usize>,
 }
 
 impl<'a> Schedule<'a> {
-    fn new(tasks: &'a [Task], hosts_at_once: usize) -> Self {
-        let mut dependents = vec![Vec::new(); tasks.len()];
-        for (index, task) in tasks.iter().enumerate() {
-            for &dependency in task.needs.iter().chain(&task.after) {
-                assert!(dependency < index, "task {index} depends on task {dependency}, which is not earlier");
+    fn new(steps: &'a [Step], hosts_at_once: usize) -> Self {
+        let mut dependents = vec![Vec::new(); steps.len()];
+        for (index, step) in steps.iter().enumerate() {
+            for &dependency in step.needs.iter().chain(&step.after) {
+                assert!(dependency < index, "step {index} depends on step {dependency}, which is not earlier");
                 dependents[dependency].push(index);
             }
         }
-        let open_dependencies: Vec<_> = tasks.iter().map(|task| task.needs.len() + task.after.len()).collect();
+        let open_dependencies: Vec<_> = steps.iter().map(|step| step.needs.len() + step.after.len()).collect();
         Self {
-            tasks,
+            steps,
             hosts_at_once: hosts_at_once.max(1),
             dependents,
-            ready: (0..tasks.len()).filter(|&index| open_dependencies[index] == 0).collect(),
+            ready: (0..steps.len()).filter(|&index| open_dependencies[index] == 0).collect(),
             open_dependencies,
-            ended: vec![Ended::Skipped; tasks.len()],
+            ended: vec![Ended::Skipped; steps.len()],
             busy: HashMap::new(),
             queued: HashMap::new(),
             queue: BTreeMap::new(),
@@ -84,7 +75,7 @@ impl<'a> Schedule<'a> {
     fn take_startable(&mut self) -> Vec<usize> {
         let mut startable = Vec::new();
         for index in self.ready.drain(..) {
-            if let Some(host) = self.tasks[index].host {
+            if let Some(host) = self.steps[index].host {
                 let Some(running) = self.busy.get_mut(&host) else {
                     self.queued.entry(host).or_default().push(index);
                     self.queue.insert(index, host);
@@ -110,7 +101,7 @@ impl<'a> Schedule<'a> {
 
     fn end(&mut self, index: usize, ok: bool) {
         self.ended[index] = if ok { Ended::Done } else { Ended::Failed };
-        if let Some(host) = self.tasks[index].host
+        if let Some(host) = self.steps[index].host
             && let Some(running) = self.busy.get_mut(&host)
         {
             *running -= 1;
@@ -118,7 +109,7 @@ impl<'a> Schedule<'a> {
                 self.busy.remove(&host);
             }
         }
-        // A task is skipped only once all that it waits for has ended, so a chain of `after` stays serial
+        // A step is skipped only once all that it waits for has ended, so a chain of `after` stays serial
         // when a link in its middle is skipped.
         let mut settled = vec![index];
         while let Some(index) = settled.pop() {
@@ -127,7 +118,7 @@ impl<'a> Schedule<'a> {
                 if self.open_dependencies[dependent] > 0 {
                     continue;
                 }
-                if self.tasks[dependent].needs.iter().all(|&need| self.ended[need] == Ended::Done) {
+                if self.steps[dependent].needs.iter().all(|&need| self.ended[need] == Ended::Done) {
                     self.ready.push(dependent);
                 } else {
                     settled.push(dependent);
@@ -150,31 +141,22 @@ mod tests {
     use std::task::{Context, Poll, Waker};
     use tokio::sync::oneshot;
 
-    fn graphs() -> impl Strategy<Value = Vec<Task>> {
+    /// Each step's host, `needs` and `after`.
+    fn graphs() -> impl Strategy<Value = Vec<(Option<usize>, Vec<Index>, Vec<Index>)>> {
         let edges = || prop::collection::vec(any::<Index>(), 0..3);
-        prop::collection::vec((prop::option::weighted(0.85, 0..6usize), edges(), edges()), 0..30).prop_map(|tasks| {
-            let earlier = |edges: &[Index], at| edges.iter().filter(|_| at > 0).map(|edge| edge.index(at)).collect();
-            let numbered = tasks.iter().enumerate();
-            numbered
-                .map(|(at, (host, needs, after))| Task {
-                    host: *host,
-                    needs: earlier(needs, at),
-                    after: earlier(after, at),
-                })
-                .collect()
-        })
+        prop::collection::vec((prop::option::weighted(0.85, 0..6usize), edges(), edges()), 0..30)
     }
 
     /// The rules restated by brute force: marks what is skipped, and adds to `running` what must start.
-    fn model(tasks: &[Task], limit: usize, ended: &mut [Option<Ended>], running: &mut BTreeSet<usize>) {
-        for (index, task) in tasks.iter().enumerate() {
-            if ended[index].is_some() || task.needs.iter().chain(&task.after).any(|&other| ended[other].is_none()) {
+    fn model(steps: &[Step], limit: usize, ended: &mut [Option<Ended>], running: &mut BTreeSet<usize>) {
+        for (index, step) in steps.iter().enumerate() {
+            if ended[index].is_some() || step.needs.iter().chain(&step.after).any(|&other| ended[other].is_none()) {
                 continue;
             }
-            let busy: BTreeSet<_> = running.iter().filter_map(|&other| tasks[other].host).collect();
-            if task.needs.iter().any(|&need| ended[need] != Some(Ended::Done)) {
+            let busy: BTreeSet<_> = running.iter().filter_map(|&other| steps[other].host).collect();
+            if step.needs.iter().any(|&need| ended[need] != Some(Ended::Done)) {
                 ended[index] = Some(Ended::Skipped);
-            } else if task.host.is_none_or(|host| busy.contains(&host) || busy.len() < limit) {
+            } else if step.host.is_none_or(|host| busy.contains(&host) || busy.len() < limit) {
                 running.insert(index);
             }
         }
@@ -185,20 +167,23 @@ mod tests {
 
         #[test]
         fn runs_exactly_what_the_rules_allow(
-            tasks in graphs(),
+            shape in graphs(),
             limit in 1..4usize,
-            turns in prop::collection::vec((any::<Index>(), prop::bool::weighted(0.85)), 31),
+            endings in prop::collection::vec((any::<Index>(), prop::bool::weighted(0.85)), 31),
         ) {
+            let earlier = |edges: Vec<Index>, at| edges.into_iter().filter(move |_| at > 0).map(move |edge| edge.index(at));
+            let step = |(at, (host, needs, after))| Step { host, ..Step::default() }.needs(earlier(needs, at)).after(earlier(after, at));
+            let steps: Vec<_> = shape.into_iter().enumerate().map(step).collect();
             let running = RefCell::new(BTreeMap::new());
-            let mut graph = Box::pin(run_graph(&tasks, limit, |index| {
+            let mut graph = Box::pin(run_graph(&steps, limit, |index| {
                 let (end, ended) = oneshot::channel();
                 assert!(running.borrow_mut().insert(index, end).is_none());
                 async move { ended.await.unwrap() }
             }));
-            let (mut ended, mut expected) = (vec![None; tasks.len()], BTreeSet::new());
+            let (mut ended, mut expected) = (vec![None; steps.len()], BTreeSet::new());
             let mut result = None;
-            for (pick, ok) in turns {
-                model(&tasks, limit, &mut ended, &mut expected);
+            for (pick, ok) in endings {
+                model(&steps, limit, &mut ended, &mut expected);
                 if let Poll::Ready(all) = graph.as_mut().poll(&mut Context::from_waker(Waker::noop())) {
                     result = Some(all);
                     break;
@@ -216,18 +201,18 @@ mod tests {
 
     #[tokio::test]
     async fn a_failure_skips_a_very_long_chain() {
-        let link = |at: usize| Task { host: Some(at), needs: at.checked_sub(1).into_iter().collect(), after: vec![] };
-        let tasks: Vec<_> = (0..100_000).map(link).collect();
-        let ended = run_graph(&tasks, 0, |index| async move { index == 0 }).await;
+        let link = |at: usize| Step { host: Some(at), ..Step::default() }.needs(at.checked_sub(1));
+        let steps: Vec<_> = (0..100_000).map(link).collect();
+        let ended = run_graph(&steps, 0, |index| async move { index == 0 }).await;
         assert_eq!(ended[..2], [Ended::Done, Ended::Failed]);
         assert!(ended[2..].iter().all(|&end| end == Ended::Skipped));
     }
 
     #[test]
-    fn dropping_the_graph_drops_its_tasks() {
+    fn dropping_the_graph_drops_its_steps() {
         let held = Rc::new(());
-        let tasks = [Task::default(), Task::default()];
-        let mut graph = Box::pin(run_graph(&tasks, 1, |_| {
+        let steps = [Step::default(), Step::default()];
+        let mut graph = Box::pin(run_graph(&steps, 1, |_| {
             let held = held.clone();
             async move {
                 let _held = held;

@@ -1,11 +1,13 @@
 //! How each of a master's static pods stands to the inventory: what `up` changes, and what it keeps.
 
 use super::Rendering;
-use crate::base::joined;
+use crate::base::{items, joined};
 use crate::cluster::health::Health;
 use crate::kube::Component;
 use crate::kube::static_pod::{self, Merged, Setting, Versions};
 use crate::model::{Finding, Machine, World};
+use itertools::Either::{Left, Right};
+use itertools::Itertools;
 use serde_json::Value;
 
 /// They depend on the order of the joins, and on which folders the host had at the time.
@@ -31,10 +33,6 @@ pub struct Comparison {
     pub not_in_effect: Vec<Setting>,
 }
 
-fn named<'a>(settings: &'a Value, list: &str) -> impl Iterator<Item = &'a Value> {
-    settings[list].as_array().into_iter().flatten()
-}
-
 fn is_proxy(name: &str) -> bool {
     name.to_lowercase().ends_with("_proxy")
 }
@@ -43,7 +41,7 @@ fn is_proxy(name: &str) -> bool {
 fn declared(world: &World, component: Component) -> Vec<Setting> {
     let (inventory, config) = (world.inventory, Value::Object(world.inventory.kubeadm.cluster.clone()));
     let own = component.settings(&config);
-    let names = |list| named(own, list).filter_map(|item| Some(item["name"].as_str()?.to_owned()));
+    let names = |list: &str| items(&own[list]).filter_map(|item| Some(item["name"].as_str()?.to_owned()));
     let given = |own_key: bool, key: &str| own_key || !config["networking"][key].is_null();
     let implied = [
         ("service-cluster-ip-range", given(!inventory.network.services.is_empty(), "serviceSubnet")),
@@ -61,7 +59,7 @@ fn declared(world: &World, component: Component) -> Vec<Setting> {
 /// With no word from kubeadm, only a declared flag can be put back.
 fn without_kubeadm(world: &World, component: Component, found: &Value) -> Value {
     let config = Value::Object(world.inventory.kubeadm.cluster.clone());
-    let flags = named(component.settings(&config), "extraArgs");
+    let flags = items(&component.settings(&config)["extraArgs"]);
     let values: Vec<_> = flags.filter_map(|flag| flag["name"].as_str().zip(flag["value"].as_str())).collect();
     static_pod::with_values(found.clone(), &values)
 }
@@ -79,11 +77,8 @@ pub fn compare(world: &World, machine: &Machine, rendering: Option<&Rendering>) 
         let found = machine.facts.static_pod(component).unwrap_or_default();
         let guess = rendering.is_none().then(|| without_kubeadm(world, component, &found));
         let wanted = guess.as_ref().or_else(|| rendering?.wanted.get(&component)).filter(|pod| !pod.is_null())?;
-        let side = |pick: fn(&Rendering) -> &_| {
-            rendering.map(pick).and_then(|pods: &super::rendering::Pods| pods.get(&component))
-        };
-        let (before, unpatched) =
-            (side(|all| &all.before).unwrap_or(wanted), side(|all| &all.unpatched).unwrap_or(wanted));
+        let before = rendering.and_then(|all| all.before.get(&component)).unwrap_or(wanted);
+        let unpatched = rendering.and_then(|all| all.unpatched.get(&component)).unwrap_or(wanted);
         let declared = declared(world, component);
         let is_declared = |setting: &Setting| {
             found.is_null()
@@ -114,12 +109,8 @@ impl Comparison {
     /// The flags, variables and volumes that someone added or changed, which `kubeadm upgrade` would drop.
     pub fn added_by_hand(&self) -> Vec<&Setting> {
         let is_listed = |setting: &Setting| !matches!(setting, Setting::Image | Setting::Field(_));
-        self.merged
-            .kept
-            .iter()
-            .filter(|(setting, present)| *present && is_listed(setting))
-            .map(|(setting, _)| setting)
-            .collect()
+        let added = self.merged.kept.iter().filter(|(setting, present)| *present && is_listed(setting));
+        added.map(|(setting, _)| setting).collect()
     }
 
     /// Another release of kubeadm writes other defaults, so with one only additions can be told.
@@ -127,8 +118,11 @@ impl Comparison {
         let (path, key) = (self.component.manifest(), self.component.key());
         let all = || self.merged.kept.iter().map(|(setting, _)| setting).collect();
         let edits: Vec<_> = if same_release { all() } else { self.added_by_hand() };
-        let (proxies, edits): (Vec<_>, Vec<_>) = edits.into_iter().partition(|setting| {
-            matches!(setting, Setting::Variable(name) if is_proxy(name) && static_pod::variable(&self.found, name).is_some())
+        let (proxies, edits): (Vec<_>, Vec<_>) = edits.into_iter().partition_map(|setting| match setting {
+            Setting::Variable(name) if is_proxy(name) && static_pod::variable(&self.found, name).is_some() => {
+                Left(name)
+            }
+            _ => Right(setting),
         });
         let by_hand = (!edits.is_empty()).then(|| {
             let message = format!("{path} was changed by hand, and kbs keeps that: {}", joined(&edits, ", "));
@@ -138,14 +132,9 @@ impl Comparison {
             Finding::warning("HandEdit", message, fix)
         });
         let proxied = (!proxies.is_empty()).then(|| {
-            let names = || {
-                proxies
-                    .iter()
-                    .filter_map(|setting| if let Setting::Variable(name) = setting { Some(name) } else { None })
-            };
             let message =
-                format!("{path} holds a proxy that the inventory does not declare: {}", joined(names(), ", "));
-            let nulls = joined(names().map(|name| format!("{{name: {name}, value: null}}")), ", ");
+                format!("{path} holds a proxy that the inventory does not declare: {}", joined(&proxies, ", "));
+            let nulls = joined(proxies.iter().map(|name| format!("{{name: {name}, value: null}}")), ", ");
             let fix = format!("to remove it, set kubeadm.cluster.{key}.extraEnvs to [{nulls}], and run `kbs up`");
             Finding::warning("HandEdit", message, fix)
         });

@@ -7,7 +7,7 @@ mod rendering;
 pub use comparison::{Comparison, compare};
 pub use rendering::{Rendering, Renderings, applied, is_behind, scripts as rendering_scripts};
 
-use crate::base::{joined, yaml};
+use crate::base::{items, joined, yaml};
 use crate::facts::{API_CERTIFICATE, API_MANIFEST, Certificate};
 use crate::graph::converge::{config_diff, gap_among, rewritten};
 use crate::graph::{Disturbs, Part, Step};
@@ -17,6 +17,7 @@ use crate::kube::{Component, static_pod};
 use crate::model::{Finding, Machine, World, some_of};
 use crate::remote::{Script, script};
 use serde_json::Value;
+use std::cell::LazyCell;
 use std::collections::BTreeSet;
 
 /// kubeadm mounts the host's trusted CAs. Packages and downloads need those first.
@@ -42,62 +43,30 @@ pub fn held_files(world: &World, machine: &Machine) -> BTreeSet<String> {
 
 /// The `files` that are about to change and that a static pod mounts.
 fn changing_mounted_files(world: &World, machine: &Machine) -> BTreeSet<String> {
-    if !machine.is_master() {
-        return BTreeSet::new();
-    }
-    let part = files_part(world, machine);
-    let changing: Vec<_> = rewritten(&part, machine.facts).collect();
-    let pods = Component::CONTROL_PLANE
-        .into_iter()
-        .filter(|_| !changing.is_empty())
-        .filter_map(|one| machine.facts.static_pod(one));
-    let pods: Vec<_> = pods.collect();
-    changing.into_iter().filter(|path| pods.iter().any(|pod| static_pod::mounts(pod, path))).map(Into::into).collect()
+    let Some(part) = machine.is_master().then(|| files_part(world, machine)) else { return BTreeSet::new() };
+    let pods = LazyCell::new(|| Component::CONTROL_PLANE.map(|component| machine.facts.static_pod(component)));
+    let is_mounted = |path: &&str| pods.iter().flatten().any(|pod| static_pod::mounts(pod, path));
+    rewritten(&part, machine.facts).filter(is_mounted).map(Into::into).collect()
 }
 
 /// The names that the API certificate lacks.
 fn new_names<'w>(world: &'w World, machine: &Machine) -> Vec<&'w str> {
     let certificate = machine.facts.text(API_CERTIFICATE).and_then(Certificate::parse);
-    let names =
-        world.spec.config["apiServer"]["certSANs"].as_array().into_iter().flatten().filter_map(|name| name.as_str());
+    let names = items(&world.spec.config["apiServer"]["certSANs"]).filter_map(Value::as_str);
     names.filter(|name| certificate.as_ref().is_some_and(|certificate| !certificate.covers(name))).collect()
 }
 
-/// One component that has to restart.
-struct Restart<'c> {
-    comparison: &'c Comparison,
-    reasons: Vec<String>,
-}
-
-impl<'c> Restart<'c> {
-    fn of(
-        machine: &Machine,
-        comparison: &'c Comparison,
-        changing: &BTreeSet<String>,
-        new_certificate: bool,
-    ) -> Option<Self> {
-        let Comparison { component, found, merged, not_in_effect } = comparison;
-        let settings = merged.changed.iter().chain(not_in_effect).map(ToString::to_string);
-        let mut reasons: Vec<_> = if found.is_null() { vec!["its manifest".into()] } else { settings.collect() };
-        let declared = machine.settings.files.iter().map(|file| &file.path);
-        let files: BTreeSet<_> =
-            declared.filter(|path| machine.facts.is_unread(path, *component)).chain(changing).collect();
-        reasons.extend(files.into_iter().filter(|path| static_pod::mounts(&merged.pod, path)).cloned());
-        reasons.extend((new_certificate && *component == Component::ApiServer).then(|| "its certificate".into()));
-        (!reasons.is_empty()).then_some(Self { comparison, reasons })
-    }
-
-    fn name(&self) -> &'static str {
-        self.comparison.component.name()
-    }
-
-    fn rewrites(&self) -> bool {
-        !self.comparison.merged.changed.is_empty()
-    }
-
-    fn files(&self) -> Vec<(String, String)> {
-        described(self.comparison.component, &self.comparison.merged.pod, self.rewrites())
-    }
+/// Why the component has to restart. Empty where it need not.
+fn reasons(machine: &Machine, comparison: &Comparison, changing: &BTreeSet<String>, new_names: bool) -> Vec<String> {
+    let Comparison { component, found, merged, not_in_effect } = comparison;
+    let settings = merged.changed.iter().chain(not_in_effect).map(ToString::to_string);
+    let mut reasons: Vec<_> = if found.is_null() { vec!["its manifest".into()] } else { settings.collect() };
+    let declared = machine.settings.files.iter().map(|file| &file.path);
+    let files: BTreeSet<_> =
+        declared.filter(|path| machine.facts.is_unread(path, *component)).chain(changing).collect();
+    reasons.extend(files.into_iter().filter(|path| static_pod::mounts(&merged.pod, path)).cloned());
+    reasons.extend((new_names && *component == Component::ApiServer).then(|| "its certificate".into()));
+    reasons
 }
 
 /// What control-plane.sh needs to know of a component, by file name.
@@ -137,9 +106,8 @@ pub fn change(
     let (comparisons, held) = (compare(world, machine, rendering), held_files(world, machine));
     let changing = changing_mounted_files(world, machine);
     let names = if rendering.is_some() { new_names(world, machine) } else { Vec::new() };
-    let restarts = comparisons.iter().filter(|comparison| chosen(comparison.component));
-    let restarts: Vec<_> =
-        restarts.filter_map(|comparison| Restart::of(machine, comparison, &changing, !names.is_empty())).collect();
+    let why = |one: &Comparison| reasons(machine, one, &changing, !names.is_empty());
+    let restarts: Vec<_> = comparisons.iter().filter(|one| chosen(one.component) && !why(one).is_empty()).collect();
     let has_new_patches = rendering.is_some() && kubeadm::patches_differ(world, machine, false);
     if restarts.is_empty() && !has_new_patches {
         return None;
@@ -150,33 +118,31 @@ pub fn change(
     let mut actions: Vec<_> = files.iter().map(|gap| gap.summary.clone()).collect();
     actions.extend((!names.is_empty()).then(|| format!("reissue the API certificate for {}", names.join(", "))));
     actions.extend(has_new_patches.then(|| "store kubeadm's patches".into()));
-    actions
-        .extend(restarts.iter().map(|restart| format!("restart {} for {}", restart.name(), some_of(&restart.reasons))));
-    let diffs = restarts.iter().map(|restart| restart.comparison).filter_map(
-        |Comparison { component, found, merged, .. }| config_diff(&component.manifest(), found, &merged.pod),
-    );
-    let diff: String = files.iter().filter_map(|gap| gap.diff.clone()).chain(diffs).collect();
+    let (mut diff, mut wanted) = (files.as_ref().and_then(|gap| gap.diff.clone()).unwrap_or_default(), Vec::new());
+    let (mut replacing, mut unreadable) = (Vec::new(), Vec::new());
+    for one @ Comparison { component, found, merged, .. } in &restarts {
+        let (manifest, rewrites) = (component.manifest(), !merged.changed.is_empty());
+        actions.push(format!("restart {} for {}", component.name(), some_of(why(one))));
+        diff.extend(config_diff(&manifest, found, &merged.pod));
+        wanted.extend(described(*component, &merged.pod, rewrites));
+        unreadable.extend((found.is_null() && machine.facts.files.contains_key(&manifest)).then(|| component.name()));
+        replacing.extend(rewrites.then_some(manifest));
+    }
+    if !names.is_empty() {
+        replacing.extend([API_CERTIFICATE.into(), API_CERTIFICATE.replace(".crt", ".key")]);
+    }
+    replacing.extend(held.iter().cloned());
 
-    let rewritten = || restarts.iter().filter(|restart| restart.rewrites());
-    let certificate =
-        [API_CERTIFICATE.into(), API_CERTIFICATE.replace(".crt", ".key")].into_iter().filter(|_| !names.is_empty());
-    let replacing = rewritten()
-        .map(|restart| restart.comparison.component.manifest())
-        .chain(certificate)
-        .chain(held.iter().cloned());
-    let unreadable = restarts.iter().map(|restart| restart.comparison).filter(|comparison| {
-        comparison.found.is_null() && machine.facts.files.contains_key(&comparison.component.manifest())
-    });
-    let wanted: Vec<_> = restarts.iter().flat_map(Restart::files).collect();
+    let components = || restarts.iter().map(|one| one.component);
     let version = machine.facts.api_version().unwrap_or(world.spec.version);
     let cluster = world.cluster.filter(|_| rendering.is_some());
-    let restart = restarting(restarts.iter().map(Restart::name), &wanted)
-        .var("unreadable", joined(unreadable.map(|comparison| comparison.component.name()), " "))
+    let restart = restarting(components().map(Component::name), &wanted)
+        .var("unreadable", unreadable.join(" "))
         .flag("new_names", !names.is_empty())
         .var("config", kubeadm::master_documents(world, machine, &world.spec.config, version))
         .var("applied", cluster.map(|cluster| applied(world, Some(&cluster.config))).unwrap_or_default());
-    let begin = undo::begin(replacing, &joined(restarts.iter().map(Restart::name), " "));
-    let disturbs = Disturbs::restarting(restarts.iter().map(|restart| restart.comparison.component));
+    let begin = undo::begin(replacing, &joined(components().map(Component::name), " "));
+    let disturbs = Disturbs::restarting(components());
     let disturbs = disturbs.max(files.as_ref().map_or(Disturbs::Nothing, |gap| gap.disturbs));
     let script = files.map(|gap| gap.script).into_iter().chain([restart]).fold(begin, |all, next| all.then(next));
     let script = kubeadm::with_static_pods(world, machine, script);

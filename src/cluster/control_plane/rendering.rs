@@ -38,26 +38,23 @@ impl Rendering {
             output.lines().filter_map(pod).collect()
         };
         let rendering = Self { wanted: side("wanted"), before: side("before"), unpatched: side("unpatched") };
-        rendering
-            .wanted
-            .contains_key(&Component::ApiServer)
-            .then_some(rendering)
-            .ok_or("its dry run wrote no manifest".into())
+        let is_whole = rendering.wanted.contains_key(&Component::ApiServer);
+        is_whole.then_some(rendering).ok_or("its dry run wrote no manifest".into())
     }
 }
 
-/// What a master notes when it takes the inventory's settings. The note holds until the cluster's own, `over`, change.
+/// What a master stores when it takes the inventory's settings. It holds until the cluster's own, `over`, change.
 pub fn applied(world: &World, over: Option<&Value>) -> String {
     json!({"config": world.spec.config, "over": over.map(|config| sha256(config.to_string()))}).to_string()
 }
 
 /// `up --limit` may have taken this master ahead of the cluster's ConfigMap.
 fn last_applied(machine: &Machine, cluster: &Value) -> Value {
-    let noted = machine.facts.text(APPLIED).and_then(|text| serde_json::from_str::<Value>(text).ok());
-    let holds = |noted: &Value| {
-        noted["config"].is_object() && (noted["over"].is_null() || noted["over"] == sha256(cluster.to_string()))
+    let stored = machine.facts.text(APPLIED).and_then(|text| serde_json::from_str::<Value>(text).ok());
+    let holds = |stored: &Value| {
+        stored["config"].is_object() && (stored["over"].is_null() || stored["over"] == sha256(cluster.to_string()))
     };
-    noted.filter(holds).map_or_else(|| cluster.clone(), |mut noted| noted["config"].take())
+    stored.filter(holds).map_or_else(|| cluster.clone(), |mut stored| stored["config"].take())
 }
 
 /// Whether the settings or patches that this master last took are not the inventory's.

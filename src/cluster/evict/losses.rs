@@ -42,11 +42,8 @@ pub async fn pods_on(kube: &Kube, nodes: &[&str]) -> Result<Vec<Pod>> {
 /// What the operator must agree to before this pod is evicted.
 pub fn of(pod: &Pod) -> Vec<Consent> {
     let has_data = pod.spec.iter().flat_map(|spec| spec.volumes.iter().flatten()).any(|one| one.empty_dir.is_some());
-    let losses = [
-        controller(pod)
-            .is_none()
-            .then(|| Consent::new("delete the pod", label(pod), ", which no controller brings back")),
-        has_data.then(|| Consent::new("erase the emptyDir data of the pod", label(pod), "")),
-    ];
-    losses.into_iter().flatten().filter(|_| is_evicted(pod) && is_alive(pod)).collect()
+    let bare = Consent::new("delete the pod", label(pod), ", which no controller brings back");
+    let data = Consent::new("erase the emptyDir data of the pod", label(pod), "");
+    let losses = controller(pod).is_none().then_some(bare).into_iter().chain(has_data.then_some(data));
+    losses.filter(|_| is_evicted(pod) && is_alive(pod)).collect()
 }

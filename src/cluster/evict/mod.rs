@@ -35,10 +35,6 @@ fn no_turn() -> Value {
     json!({CORDONED: null, EVICTED: null})
 }
 
-async fn read(cx: &Context<'_>, node: &str) -> Result<Node> {
-    retry(cx.patience(), async || cx.kube().get(&format!("/api/v1/nodes/{node}")).await).await
-}
-
 /// Repeats the plan's trial, since admission may have changed. A webhook may still be starting after the last turn.
 async fn ensure_replaceable(cx: &Context<'_>, node: &str, patience: Duration) -> Result<()> {
     let trial = async || {
@@ -52,7 +48,7 @@ async fn ensure_replaceable(cx: &Context<'_>, node: &str, patience: Duration) ->
 pub struct Evict {
     pub node: String,
     pub ignore_budgets: bool,
-    /// Notes that kbs cordoned the node, so that only then does it uncordon it.
+    /// Marks the node as cordoned by kbs, so that only then does it uncordon it.
     pub temporary: bool,
 }
 
@@ -65,14 +61,11 @@ impl Evict {
 impl Work for Evict {
     async fn perform(&self, cx: &Context<'_>) -> Result<()> {
         let (kube, node) = (cx.kube(), self.node.as_str());
-        let before = read(cx, node).await?;
+        let before = cx.node(node).await?;
         // A webhook that cannot be looked at is no reason not to try.
         let dead = webhooks::dead(kube).await.unwrap_or_default();
-        let blocking: Vec<_> = dead
-            .iter()
-            .filter(|webhook| webhook.guards_pods)
-            .map(|one| format!("{}: {}", one.message(), one.fix()))
-            .collect();
+        let blocking = dead.iter().filter(|webhook| webhook.guards_pods);
+        let blocking: Vec<_> = blocking.map(|one| format!("{}: {}", one.message(), one.fix())).collect();
         blocking.iter().for_each(|message| cx.activity.note(message));
         let patience = if blocking.is_empty() { cx.patience() } else { cx.patience().min(BESIDE_A_DEAD_WEBHOOK) };
         if let Err(error) = ensure_replaceable(cx, node, patience.min(BRIEFLY)).await {
@@ -80,14 +73,12 @@ impl Work for Evict {
             return Err(anyhow!("{causes}no pod was evicted from {node}: {error:#}"));
         }
         let was_ours = !before.cordoned || before.annotations.contains_key(CORDONED);
-        let annotations = match before.annotations.get(EVICTED) {
-            _ if !self.temporary => no_turn(),
-            Some(noted) => json!({CORDONED: was_ours.then_some("true"), EVICTED: noted}),
-            None => {
-                let evicted = retry(BRIEFLY, async || Evicted::read(kube, node).await).await?;
-                json!({CORDONED: was_ours.then_some("true"), EVICTED: serde_json::to_string(&evicted)?})
-            }
+        let evicted = match before.annotations.get(EVICTED).cloned() {
+            _ if !self.temporary => None,
+            None => Some(serde_json::to_string(&retry(BRIEFLY, async || Evicted::read(kube, node).await).await?)?),
+            earlier => earlier,
         };
+        let annotations = json!({CORDONED: (self.temporary && was_ours).then_some("true"), EVICTED: evicted});
         cordon(kube, node, true, annotations).await?;
         let script = script!("cluster/membership/evict")
             .var("node", node)
@@ -126,7 +117,7 @@ impl Work for Uncordon {
     async fn perform(&self, cx: &Context<'_>) -> Result<()> {
         if !self.only_ours {
             cordon(cx.kube(), &self.node, false, no_turn()).await?;
-        } else if read(cx, &self.node).await?.annotations.contains_key(CORDONED) {
+        } else if cx.node(&self.node).await?.annotations.contains_key(CORDONED) {
             cordon(cx.kube(), &self.node, false, json!({CORDONED: null})).await?;
         }
         Ok(())

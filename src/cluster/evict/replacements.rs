@@ -6,10 +6,12 @@ use crate::inventory::Inventory;
 use crate::kube::Kube;
 use crate::kube::batch::Call;
 use anyhow::Result;
+use itertools::Itertools;
 use k8s_openapi::api::core::v1::Pod;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use serde_json::{Value, json};
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
+use std::iter::zip;
 
 /// The name that `ignore_checks` takes.
 pub const CHECK: &str = "ReplacementPods";
@@ -72,9 +74,8 @@ pub fn replacement(pod: &Pod, workload: Option<&Value>) -> Value {
 
 fn quantity(text: &str) -> Option<f64> {
     let (digits, suffix) = text.split_at(text.find(char::is_alphabetic).unwrap_or(text.len()));
-    let power = ["m", "", "K", "M", "G", "T"]
-        .iter()
-        .position(|unit| *unit == suffix.trim_end_matches('i').replace('k', "K"))?;
+    let unit = suffix.trim_end_matches('i').replace('k', "K");
+    let power = ["m", "", "K", "M", "G", "T"].iter().position(|known| *known == unit)?;
     let base: f64 = if suffix.ends_with('i') { 1024.0 } else { 1000.0 };
     Some(digits.parse::<f64>().ok()? * base.powi(power as i32 - 1))
 }
@@ -84,7 +85,7 @@ fn is_overdrawn(said: &str) -> Option<bool> {
     let (used, limits) = said.split_once(", used: ")?.1.split_once(", limited: ")?;
     let amounts = |list: &str| list.split(',').map(|pair| quantity(pair.split_once('=')?.1.trim())).collect::<Vec<_>>();
     Some(
-        amounts(used).into_iter().zip(amounts(limits)).any(|(used, limit)| used.zip(limit).is_some_and(|(a, b)| a > b)),
+        zip(amounts(used), amounts(limits)).any(|amounts| matches!(amounts, (Some(used), Some(limit)) if used > limit)),
     )
 }
 
@@ -103,10 +104,9 @@ pub fn verdict(status: u16, said: &str, from_template: bool) -> Verdict {
 
 /// One trial for each controller of `pods`.
 pub async fn objections(kube: &Kube, pods: &[Pod]) -> Result<Vec<Objection>> {
-    let mut seen = BTreeSet::new();
     let owned = pods.iter().filter(|pod| is_alive(pod));
     let owned = owned.filter_map(|pod| Some((pod, pod.metadata.namespace.as_deref()?, controller(pod)?)));
-    let owned: Vec<_> = owned.filter(|(.., owner)| seen.insert(&owner.uid)).collect();
+    let owned: Vec<_> = owned.unique_by(|&(.., owner)| &owner.uid).collect();
     let paths: Vec<_> = owned.iter().filter_map(|(_, namespace, owner)| template_path(namespace, owner)).collect();
     let found = kube.all(&paths.iter().map(Call::get).collect::<Vec<_>>()).await?;
     let workloads: BTreeMap<_, _> = paths.into_iter().zip(found).collect();
@@ -134,7 +134,7 @@ pub async fn objections(kube: &Kube, pods: &[Pod]) -> Result<Vec<Objection>> {
 }
 
 pub fn advice(objections: &[Objection]) -> String {
-    let why = crate::base::joined(objections.iter().map(|objection| &objection.message), "\n");
+    let why = objections.iter().map(|objection| &objection.message).join("\n");
     format!(
         "{why}\nChange the workload or what refuses it. To evict its pods all the same, pass --ignore-checks {CHECK}"
     )

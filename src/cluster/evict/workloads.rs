@@ -1,13 +1,14 @@
 //! What ran on a node before it was drained, and the wait until all of it runs again.
 
-use crate::graph::{Context, Work, retry};
+use super::losses::controller;
+use crate::graph::{Context, Work};
 use crate::kube::{Kube, Node};
 use crate::model::some_of;
 use anyhow::{Result, anyhow};
 use k8s_openapi::api::core::v1::{self, PersistentVolumeClaim, Pod};
 use k8s_openapi::api::storage::v1::VolumeAttachment;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use serde_json::json;
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
@@ -74,8 +75,7 @@ pub struct Sight {
 /// `None` for a pod that nothing brings back: a static one, one with no controller, or a Job's.
 fn owner(pod: &Pod) -> Option<Owner> {
     let lasts = pod.spec.as_ref()?.restart_policy.as_deref().is_none_or(|policy| policy == "Always");
-    let controller = pod.metadata.owner_references.iter().flatten().find(|one| one.controller == Some(true));
-    let controller = controller.filter(|one| lasts && one.kind != "Node")?;
+    let controller = controller(pod).filter(|one| lasts && one.kind != "Node")?;
     let namespace = pod.metadata.namespace.clone()?;
     Some(Owner { namespace, kind: controller.kind.clone(), name: controller.name.clone() })
 }
@@ -138,17 +138,16 @@ impl Evicted {
 
     async fn look(&self, kube: &Kube) -> Result<Sight> {
         let owners = || self.workloads.iter().map(|(owner, _)| owner);
-        let pods = listed(kube, "pods", owners().map(|owner| owner.namespace.clone()).collect()).await?;
-        let mut sight = Sight { pods, ..Sight::default() };
+        let namespaces = || owners().map(|owner| owner.namespace.clone()).collect();
+        let mut sight = Sight { pods: listed(kube, "pods", namespaces()).await?, ..Sight::default() };
         for (namespace, kind) in BTreeSet::from_iter(owners().map(|owner| (&owner.namespace, &owner.kind))) {
             if let Some((_, api)) = SCALED.iter().find(|(known, _)| known == kind) {
                 let all = kube.list(&format!("/{api}/namespaces/{namespace}/{}s", kind.to_lowercase())).await?;
                 sight.scaled.insert((namespace.clone(), kind.clone()), all);
             }
         }
-        let namespaces = owners().map(|owner| owner.namespace.clone()).collect();
         // They only explain, so the wait goes on without them.
-        sight.warnings = listed(kube, WARNINGS, namespaces).await.unwrap_or_default();
+        sight.warnings = listed(kube, WARNINGS, namespaces()).await.unwrap_or_default();
         if !self.claims.is_empty() {
             let namespaces = self.claims.iter().map(|(namespace, _)| namespace.clone());
             sight.claims = listed(kube, "persistentvolumeclaims", namespaces.collect()).await?;
@@ -202,11 +201,8 @@ impl Evicted {
     }
 }
 
-async fn listed<T: serde::de::DeserializeOwned>(
-    kube: &Kube,
-    kind: &str,
-    namespaces: BTreeSet<String>,
-) -> Result<Vec<T>> {
+/// The objects of one kind in each of `namespaces`.
+async fn listed<T: DeserializeOwned>(kube: &Kube, kind: &str, namespaces: BTreeSet<String>) -> Result<Vec<T>> {
     let mut all = Vec::new();
     for namespace in namespaces {
         all.extend(kube.list(&format!("/api/v1/namespaces/{namespace}/{kind}")).await?);
@@ -219,22 +215,19 @@ pub struct Settle(pub String);
 
 impl Work for Settle {
     async fn perform(&self, cx: &Context<'_>) -> Result<()> {
-        let (kube, name, deadline) = (cx.kube(), &self.0, Instant::now() + cx.patience());
-        let node: Node = retry(cx.patience(), async || kube.get(&format!("/api/v1/nodes/{name}")).await).await?;
-        let Some(noted) = node.annotations.get(EVICTED) else { return Ok(()) };
+        let (name, deadline) = (&self.0, Instant::now() + cx.patience());
+        let node = cx.node(name).await?;
+        let Some(annotation) = node.annotations.get(EVICTED) else { return Ok(()) };
         let advice = format!("To go on without that, run `kbs uncordon {name}` first");
-        let evicted: Evicted = serde_json::from_str(noted)
+        let evicted: Evicted = serde_json::from_str(annotation)
             .map_err(|why| anyhow!("its annotation {EVICTED} is damaged: {why}. {advice}"))?;
         loop {
-            let (missing, homeless) =
-                evicted.missing(&node, &retry(cx.patience(), async || evicted.look(kube).await).await?);
+            let (missing, homeless) = evicted.missing(&node, &cx.retry(async || evicted.look(cx.kube()).await).await?);
             if missing.is_empty() {
                 for text in homeless {
-                    let message = format!("{text}. {name} stays cordoned, as it was before");
-                    cx.warn("NoRoom", message);
+                    cx.warn("NoRoom", format!("{text}. {name} stays cordoned, as it was before"));
                 }
-                let forget = json!({"metadata": {"annotations": {EVICTED: null}}});
-                return retry(cx.patience(), async || kube.patch(&["node", name], &forget).await).await;
+                return cx.patch(&["node", name], &json!({"metadata": {"annotations": {EVICTED: null}}})).await;
             }
             if Instant::now() >= deadline {
                 let (waited, missing) = (humantime::format_duration(cx.patience()), missing.join("\n"));

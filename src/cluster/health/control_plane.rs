@@ -21,10 +21,7 @@ pub fn states(expected: &Expected, cluster: Option<&ClusterFacts>, master: &Subj
     let own =
         Component::CONTROL_PLANE.into_iter().filter(|component| *component != Component::Etcd || expected.stacked);
     let state = |component| {
-        let seen = match master.facts {
-            Some(facts) => on_host(cluster, master, facts, component),
-            None => None,
-        };
+        let seen = master.facts.and_then(|facts| on_host(cluster, master, facts, component));
         master.state(component, seen.or_else(|| in_cluster(cluster?, master, component)))
     };
     own.map(state).collect()
@@ -50,8 +47,7 @@ fn on_host(cluster: Option<&ClusterFacts>, master: &Subject, facts: &HostFacts, 
         _ => vitals.complaints.get(&component)?,
     };
     let runs = vitals.processes.contains_key(&component);
-    let mirror =
-        master.pods(cluster).iter().find(|pod| pod.name == format!("{name}-{}", master.name) && pod.backing_off);
+    let mirror = master.mirror(cluster, component).filter(|pod| pod.backing_off);
     let cause = mirror.filter(|_| !runs).map(|pod| format!(": {}", pod.trouble)).unwrap_or_default();
     let message = format!("{name} {}{cause}", if runs { complaint } else { "is not running" });
     let fix = format!(
@@ -71,24 +67,18 @@ fn in_cluster(cluster: &ClusterFacts, master: &Subject, component: Component) ->
     let name = component.name();
     if component == Component::Etcd {
         let is_alone = master.facts.is_some_and(|facts| facts.etcd_members.len() == 1) && cluster.etcd.len() > 1;
-        return match member_of(&cluster.etcd, master) {
-            Some(member) if !is_alone && member.healthy => None,
-            Some(member) if !is_alone => {
-                let fix = "bring its host back and read its log in /var/log/pods, or swap it with `kbs replace`";
-                Some(Fault::new("EtcdMember", format!("etcd member {} is unhealthy", member.label()), fix))
-            }
-            _ => Some(Fault::new(
-                "EtcdMember",
-                "its etcd is outside the cluster's majority",
-                "run `kbs up`, which joins it again",
-            )),
+        let Some(member) = member_of(&cluster.etcd, master).filter(|_| !is_alone) else {
+            let message = "its etcd is outside the cluster's majority";
+            return Some(Fault::new(check(component), message, "run `kbs up`, which joins it again"));
         };
+        let fix = "bring its host back and read its log in /var/log/pods, or swap it with `kbs replace`";
+        let message = format!("etcd member {} is unhealthy", member.label());
+        return (!member.healthy).then(|| Fault::new(check(component), message, fix));
     }
     if master.is_away() {
         return Some(Fault::new(check(component), format!("{name} cannot be looked at"), "").of_kind(Kind::Follows));
     }
-    let mirror = master.pods(Some(cluster)).iter().find(|pod| pod.name == format!("{name}-{}", master.name));
-    let unready = mirror.filter(|pod| master.facts.is_none() && !pod.ready)?;
+    let unready = master.mirror(Some(cluster), component).filter(|pod| master.facts.is_none() && !pod.ready)?;
     Some(Fault { replaceable: None, ..Fault::of_pod(check(component), name, unready, None) })
 }
 
@@ -163,14 +153,9 @@ pub fn leaders(cluster: &ClusterFacts, masters: &[&Subject], states: &[State]) -
     };
     let state = |component: Component| {
         let (name, witness) = (component.name(), masters.iter().find(|master| master.facts.is_some()));
-        let fault = Fault {
-            log: witness.and_then(|master| master.index).map(|index| (index, format!("kube-system_{name}-*"))),
-            ..Fault::new(
-                "ControlPlane",
-                format!("{name} has no leader"),
-                "an election takes up to 20 s. If this lasts, fix the cause in its log",
-            )
-        };
+        let fix = "an election takes up to 20 s. If this lasts, fix the cause in its log";
+        let log = witness.and_then(|master| master.index).map(|index| (index, format!("kube-system_{name}-*")));
+        let fault = Fault { log, ..Fault::new(check(component), format!("{name} has no leader"), fix) };
         State { host: witness.map(|master| master.host.into()), node: String::new(), component, fault: Some(fault) }
     };
     [Component::ControllerManager, Component::Scheduler].into_iter().filter(leaderless).map(state).collect()

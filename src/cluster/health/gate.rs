@@ -4,15 +4,12 @@ use super::{Expected, Health, wait};
 use crate::base::Version;
 use crate::cluster::Placed;
 use crate::graph::{Context, Step, StepId, Work};
-use crate::kube::Node;
+use crate::kube::{Component, Node};
 use crate::model::standing::Standing;
 use crate::model::{Faults, Machine, World};
 use anyhow::Result;
 use std::collections::BTreeSet;
-use std::time::Duration;
-
-/// Long enough for a master that has just booted.
-const BRIEFLY: Duration = Duration::from_secs(60);
+use std::sync::Arc;
 
 #[derive(Clone, Debug)]
 pub struct Awaited {
@@ -43,23 +40,16 @@ pub struct Gate {
     /// Every master that was reached, and the nodes that the work touches.
     pub hosts: Vec<Awaited>,
     pub expected: Expected,
-    /// What was wrong before the command began, and how long that is waited for.
+    /// What was wrong before the command began. Only the last gate waits for it, since what follows may be its cure.
     pub old_faults: Faults,
-    pub patience_with_old: Patience,
+    /// Whether it gives up soon where nothing else is wrong.
+    pub is_brief: bool,
     pub versions: Versions,
     pub dns: bool,
     /// The hostnames of removed hosts. A lease outlives its holder, and then shows no leader.
     pub departed: Vec<String>,
     /// Whether it ends the command. It then also mentions what is wrong elsewhere.
     pub is_last: bool,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Patience {
-    /// They are passed over, since the work that follows may be what fixes them.
-    None,
-    Some(Duration),
-    Full,
 }
 
 impl Gate {
@@ -80,7 +70,7 @@ impl Gate {
             hosts: hosts.map(awaited).collect(),
             expected: Expected::of(&world.spec),
             old_faults: world.faults().clone(),
-            patience_with_old: Patience::Full,
+            is_brief: false,
             versions: Versions::default(),
             dns: false,
             departed: Vec::new(),
@@ -90,12 +80,19 @@ impl Gate {
 
     /// Holds until all that worked before a change to `nodes` works again.
     pub fn between(world: &World, nodes: &[Placed]) -> Self {
-        Self { patience_with_old: Patience::None, is_last: false, ..Self::last(world, nodes) }
+        Self { is_last: false, ..Self::last(world, nodes) }
+    }
+
+    /// The same, but of the old faults it passes over only those that are `excused`.
+    pub fn excusing(world: &World, nodes: &[&Machine], excused: impl Fn(&str, Component) -> bool) -> Self {
+        let faults = world.faults().iter().filter(|(node, component)| excused(node, *component));
+        let placed: Vec<_> = nodes.iter().map(|machine| (*machine, None)).collect();
+        Self { old_faults: Arc::new(faults.cloned().collect()), ..Self::between(world, &placed) }
     }
 
     /// For a command that fixes nothing, so that an old fault does not keep it for long.
     pub fn briefly(self) -> Self {
-        Self { patience_with_old: Patience::Some(BRIEFLY), ..self }
+        Self { is_brief: true, ..self }
     }
 
     pub fn step(self) -> Step {

@@ -9,12 +9,13 @@ pub mod wait;
 
 use super::network::{self, PodNetwork};
 use crate::facts::{ClusterFacts, HostFacts};
-use crate::inventory::Role;
+use crate::inventory::{Role, Taint};
 use crate::kube::{CONTROL_PLANE, Component, Node, Pod};
 use crate::model::spec::Spec;
 use crate::model::standing::Standing;
 use crate::model::{Fault, Faults, Kind, State, World};
 use ipnet::IpNet;
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 pub const ANONYMOUS_FIX: &str = "set anonymous-auth to null. From Kubernetes 1.32, give `authentication-config` a file \
@@ -80,6 +81,11 @@ impl Subject<'_> {
     fn pods<'c>(&self, cluster: Option<&'c ClusterFacts>) -> &'c [Pod] {
         cluster.and_then(|cluster| cluster.host_pods.get(self.name)).map_or(&[], Vec::as_slice)
     }
+
+    /// How a static pod shows in the API.
+    fn mirror<'c>(&self, cluster: Option<&'c ClusterFacts>, component: Component) -> Option<&'c Pod> {
+        self.pods(cluster).iter().find(|pod| pod.name == format!("{}-{}", component.name(), self.name))
+    }
 }
 
 /// Every host and node of the cluster.
@@ -128,12 +134,9 @@ pub fn examine(expected: &Expected, cluster: Option<&ClusterFacts>, subjects: &[
     // Other pod networks may keep hosts out by policy. A fault elsewhere may be what cuts a sound node off.
     let serves = dns && expected.network.is_some() && cluster.dns.is_some_and(|(available, _)| available > 0);
     if serves && states.iter().all(State::is_ready) {
-        for (subject, fault) in nodes().filter_map(|subject| Some((subject, node::way_to_dns(subject)?))) {
-            let state = subject.state(Component::PodNetwork, Some(fault));
-            states
-                .iter_mut()
-                .filter(|old| old.component == state.component && old.node == state.node)
-                .for_each(|old| *old = state.clone());
+        let mut cut_off: BTreeMap<_, _> = nodes().filter_map(|one| Some((one.name, node::way_to_dns(one)?))).collect();
+        for state in states.iter_mut().filter(|state| state.component == Component::PodNetwork) {
+            state.fault = cut_off.remove(state.node.as_str()).or(state.fault.take());
         }
     }
     states
@@ -151,25 +154,16 @@ fn coredns(cluster: &ClusterFacts, subjects: &[Subject]) -> Option<Fault> {
         let has_node = |pod: &&Pod| cluster.nodes.get(&pod.node).is_some_and(|node| node.ready);
         return cluster.dns_pods.iter().filter(has_node).find(|pod| pod.keeps_failing()).map(of_pod);
     }
-    let tolerated = [CONTROL_PLANE, "CriticalAddonsOnly"];
-    let has_room = |node: &Node| {
-        let repels = |taint: &crate::inventory::Taint| {
-            taint.effect != "PreferNoSchedule"
-                && !tolerated.contains(&taint.key.as_str())
-                && !taint.key.starts_with("node.kubernetes.io/")
-        };
-        !node.cordoned && !node.taints.iter().any(repels)
+    let repels = |taint: &Taint| {
+        let is_tolerated = [CONTROL_PLANE, "CriticalAddonsOnly"].contains(&taint.key.as_str());
+        taint.effect != "PreferNoSchedule" && !is_tolerated && !taint.key.starts_with("node.kubernetes.io/")
     };
-    if let Some(node) =
-        cluster.nodes.values().find(|node| node.cordoned).filter(|_| !cluster.nodes.values().any(has_room))
-    {
+    let has_room = cluster.nodes.values().any(|node| !node.cordoned && !node.taints.iter().any(repels));
+    if let Some(node) = cluster.nodes.values().find(|node| node.cordoned && !has_room) {
         let message = format!("{message}, since every node that it can run on is cordoned");
         return Some(Fault::new("CoreDNS", message, format!("run `kbs uncordon {}`", node.name)).of_kind(Kind::NoRoom));
     }
-    let Some(pod) = cluster.dns_pods.iter().filter(|pod| !pod.ready).max_by_key(|pod| (pod.backing_off, pod.restarts))
-    else {
-        let fix = "`kubectl -n kube-system describe replicasets -l k8s-app=kube-dns` says why";
-        return Some(Fault::new("CoreDNS", message, fix));
-    };
-    Some(of_pod(pod))
+    let worst = cluster.dns_pods.iter().filter(|pod| !pod.ready).max_by_key(|pod| (pod.backing_off, pod.restarts));
+    let fix = "`kubectl -n kube-system describe replicasets -l k8s-app=kube-dns` says why";
+    Some(worst.map_or_else(|| Fault::new("CoreDNS", &message, fix), of_pod))
 }

@@ -2,7 +2,7 @@
 
 use super::gate::Versions;
 use crate::base::joined;
-use crate::graph::{Context, Work, late};
+use crate::graph::{Context, Work};
 use crate::kube::{Lease, Node, Watch, replicas};
 use anyhow::Result;
 use k8s_openapi::api::apps::v1::Deployment;
@@ -11,7 +11,7 @@ use std::collections::BTreeMap;
 
 /// Ends when a look at the cluster's health is likely to pass, or when the time is up. It costs the hosts nothing.
 pub async fn nodes_and_dns(cx: &Context<'_>, names: &[String], versions: Versions, dns: bool) {
-    let is_new = cx.run.facts.cluster.is_none();
+    let is_new = cx.cluster().is_none();
     let deployments =
         dns.then(|| Watch::<Deployment>::start(cx.kube(), "/apis/apps/v1/namespaces/kube-system/deployments"));
     let is_ready = |node: &Node| node.ready && versions.are_reported_by(node);
@@ -43,7 +43,7 @@ impl Work for AwaitControllers {
         let accounts = Watch::<ServiceAccount>::start(cx.kube(), "/api/v1/namespaces/default/serviceaccounts");
         let check =
             |all: &BTreeMap<_, _>| all.keys().next().map(drop).ok_or("the controller manager has not started".into());
-        accounts.until(cx.patience(), check).await.map_err(|missing| late(cx.patience(), missing))
+        cx.until(&accounts, check).await
     }
 }
 
@@ -52,14 +52,11 @@ pub struct AwaitHeartbeats(pub Vec<String>);
 impl Work for AwaitHeartbeats {
     async fn perform(&self, cx: &Context<'_>) -> Result<()> {
         let leases = Watch::<Lease>::start(cx.kube(), "/apis/coordination.k8s.io/v1/namespaces/kube-node-lease/leases");
-        let first = leases
-            .until(cx.patience(), |all| Ok::<_, String>(all.clone()))
-            .await
-            .map_err(|missing| late(cx.patience(), missing))?;
-        let heard = leases.until(cx.patience(), |all| {
+        let first = cx.until(&leases, |all| Ok(all.clone())).await?;
+        let heard = cx.until(&leases, |all| {
             let silent: Vec<_> = self.0.iter().filter(|name| all.get(*name) == first.get(*name)).collect();
             if silent.is_empty() { Ok(()) } else { Err(format!("no heartbeat from {}", joined(silent, ", "))) }
         });
-        heard.await.map_err(|missing| late(cx.patience(), missing))
+        heard.await
     }
 }

@@ -1,11 +1,11 @@
 //! Looks at the cluster until it is healthy, and says what is wrong if it does not become so.
 
-use super::gate::{Awaited, Gate, Patience};
+use super::gate::{Awaited, Gate};
 use super::{Subject, examine, ready};
 use crate::base::{Event, Exit, Failure, Problem};
 use crate::facts::{ClusterFacts, Fleet, HostFacts};
 use crate::graph::Context;
-use crate::kube::Component;
+use crate::kube::{Component, Node};
 use crate::model::{Fault, Finding, Kind, State, some_of};
 use crate::remote::script;
 use anyhow::Result;
@@ -25,6 +25,8 @@ const CRASH_LOOP: u64 = 3;
 const SEEN_FAILING: u32 = 2;
 /// For a pod whose next try is minutes away, or whose image cannot be pulled.
 const LONG_BACK_OFF: Duration = Duration::from_secs(75);
+/// Long enough for a master that has just booted.
+const BRIEFLY: Duration = Duration::from_secs(60);
 const MOST_QUOTED: usize = 10;
 /// Stands between a finding and the lines of a pod's log that end it.
 pub const LOG_QUOTE: &str = "\nits log ends: ";
@@ -107,14 +109,10 @@ struct Waiter<'a> {
 impl Waiter<'_> {
     async fn look(&mut self) -> Look {
         let fleet = self.cx.run.fleet;
-        let due = self
-            .hosts
-            .iter()
-            .filter(|host| host.as_master || !self.settled.contains(&host.index))
-            .map(|host| host.index);
+        let due = self.hosts.iter().filter(|host| host.as_master || !self.settled.contains(&host.index));
         let probe = async |index: usize| (index, fleet.probe_again(index).await);
         let mut problems = Vec::new();
-        for (index, probed) in fleet.each(due.collect::<Vec<_>>(), probe).await {
+        for (index, probed) in fleet.each(due.map(|host| host.index).collect::<Vec<_>>(), probe).await {
             self.facts.remove(&index);
             match probed {
                 Ok(facts) => drop(self.facts.insert(index, facts)),
@@ -169,12 +167,10 @@ impl Waiter<'_> {
 
     /// Of the nodes that the command did not touch.
     fn mention_others(&self, cluster: &ClusterFacts) {
-        let awaited: BTreeSet<_> = self.hosts.iter().filter(|host| host.as_node).map(|host| &host.name).collect();
-        let faulty = self.gate.old_faults.iter().map(|(node, _)| node);
-        let names: BTreeSet<_> =
-            faulty.filter(|name| cluster.nodes.contains_key(*name) && !awaited.contains(name)).collect();
-        let is_fixed = |name: &&String| self.hosts.iter().any(|host| host.name == **name) && cluster.nodes[*name].ready;
-        let names: Vec<_> = names.into_iter().filter(|name| !is_fixed(name)).collect();
+        let awaited: BTreeMap<_, _> = self.hosts.iter().map(|host| (&host.name, host.as_node)).collect();
+        let is_other = |node: &&Node| awaited.get(&node.name).is_none_or(|as_node| !as_node && !node.ready);
+        let faulty = self.gate.old_faults.iter().filter_map(|(name, _)| cluster.nodes.get(name));
+        let names: BTreeSet<_> = faulty.filter(is_other).map(|node| &node.name).collect();
         if !names.is_empty() {
             let message = format!("these other nodes were not healthy: {}", some_of(names));
             self.warn(Finding::warning("OtherNodes", message, "`kbs status` says why"));
@@ -196,7 +192,7 @@ pub async fn wait(cx: &Context<'_>, gate: &Gate) -> Result<()> {
     let mut likely = Box::pin(ready::nodes_and_dns(cx, &names, gate.versions, dns).fuse());
     let mut waiter = Waiter { cx, gate, hosts, dns, facts: BTreeMap::new(), settled: BTreeSet::new() };
     let (began, mut seen, mut told) = (Instant::now(), BTreeMap::new(), String::new());
-    let dns_pods = cx.run.facts.cluster.iter().flat_map(|cluster| &cluster.dns_pods);
+    let dns_pods = cx.cluster().into_iter().flat_map(|cluster| &cluster.dns_pods);
     let mut old_dns_pods: BTreeSet<_> = dns_pods.map(|pod| pod.name.clone()).collect();
     loop {
         match likely.is_terminated() {
@@ -205,20 +201,17 @@ pub async fn wait(cx: &Context<'_>, gate: &Gate) -> Result<()> {
         }
         let look = waiter.look().await;
         let is_old = |state: &State| gate.old_faults.contains(&state.key());
-        let holds_up = |state: &&State| {
-            let excused = gate.patience_with_old == Patience::None && is_old(state);
-            let counts = |fault: &Fault| fault.kind != Kind::NoRoom && (fault.kind != Kind::Outdated || gate.is_last);
-            state.fault.as_ref().is_some_and(counts) && !excused
+        let holds_up = |state: &&State| match state.fault.as_ref().map(|fault| fault.kind) {
+            None | Some(Kind::NoRoom) => false,
+            Some(Kind::Outdated) => gate.is_last,
+            Some(Kind::Broken | Kind::Follows) => gate.is_last || !is_old(state),
         };
         let pending: Vec<_> = look.states.iter().filter(holds_up).collect();
         let has_no_room = |state: &&State| state.fault.as_ref().is_some_and(|fault| fault.kind == Kind::NoRoom);
         // A new cluster is whole only with every CoreDNS pod.
-        let dns_is_whole = !dns
-            || cx.run.facts.cluster.is_some()
-            || look
-                .cluster
-                .as_ref()
-                .is_some_and(|cluster| cluster.dns.is_none_or(|(available, wanted)| available >= wanted));
+        let replicas = look.cluster.as_ref().map(|cluster| cluster.dns.unwrap_or_default());
+        let dns_is_whole =
+            !dns || cx.cluster().is_some() || replicas.is_some_and(|(available, wanted)| available >= wanted);
         let (now, is_late) = (Instant::now(), began.elapsed() >= cx.patience());
         if pending.is_empty() && look.problems.is_empty() && (dns_is_whole || is_late) {
             look.states.iter().filter(has_no_room).filter_map(State::finding).for_each(|finding| waiter.warn(finding));
@@ -238,8 +231,7 @@ pub async fn wait(cx: &Context<'_>, gate: &Gate) -> Result<()> {
             is_hopeless |= seen.entry(state.key()).or_insert(Seen::first(fault)).is_hopeless(fault, now);
         }
         let only_old = look.problems.is_empty() && !pending.is_empty() && pending.iter().all(|state| is_old(state));
-        let has_waited =
-            matches!(gate.patience_with_old, Patience::Some(limit) if only_old && began.elapsed() >= limit);
+        let has_waited = gate.is_brief && only_old && began.elapsed() >= BRIEFLY;
         if is_hopeless || is_late || has_waited {
             return Err(failure(cx, &pending, look.problems.clone(), began.elapsed()).await.into());
         }

@@ -2,7 +2,7 @@
 
 use crate::facts::KUBELET_FLAGS;
 use crate::graph::converge::text_diff;
-use crate::graph::{BRIEFLY, Context, Step, Work, late, retry};
+use crate::graph::{Context, Step, Work};
 use crate::host::kubeadm;
 use crate::inventory::Taint;
 use crate::kube::{CONTROL_PLANE, Node, control_plane_taint};
@@ -69,16 +69,14 @@ fn diff(node: &Node, patch: &Value) -> String {
 pub fn step(world: &World, machine: &Machine) -> Option<Step> {
     let wanted = Decoration::of(world, machine);
     // A join does kubeadm's part. A kubelet that registers by itself makes a blank Node.
+    let blank = Node::default();
+    let node = machine.node.unwrap_or(&blank);
     let diff = match machine.is_member() {
-        true => {
-            let blank = Node::default();
-            let node = machine.node.unwrap_or(&blank);
-            Some(diff(node, &wanted.patch(node)?))
+        true => Some(diff(node, &wanted.patch(node)?)),
+        false if !wanted.labels.is_empty() || !wanted.taints.is_empty() || wanted.reserved_at_first == Some(false) => {
+            None
         }
-        false if wanted.labels.is_empty() && wanted.taints.is_empty() && wanted.reserved_at_first != Some(false) => {
-            return None;
-        }
-        false => None,
+        false => return None,
     };
     let work = Decorate { node: machine.name.clone(), wanted };
     Some(Step { diff, ..Step::new(machine.index, "labels", "set labels and taints", work) })
@@ -115,8 +113,8 @@ impl Decoration {
 
     /// The merge patch that makes `node` match. It fails if the node has changed since it was read.
     pub fn patch(&self, node: &Node) -> Option<Value> {
-        let noted = |key| node.annotations.get(key).map_or("", String::as_str);
-        let dropped = noted(OUR_LABELS)
+        let listed = |key| node.annotations.get(key).map_or("", String::as_str);
+        let dropped = listed(OUR_LABELS)
             .split(',')
             .filter(|key| node.labels.contains_key(*key) && !self.labels.contains_key(*key));
         let mut labels: Map<String, Value> = dropped.map(|key| (key.into(), Value::Null)).collect();
@@ -131,7 +129,7 @@ impl Decoration {
         let mut wanted = self.taints.clone();
         wanted.extend((reserved == Some(true) && !wanted.contains(&control_plane_taint())).then(control_plane_taint));
         let replaced = |taint: &Taint| {
-            let is_ours = noted(OUR_TAINTS).split(',').any(|ours| ours == identity(taint))
+            let is_ours = listed(OUR_TAINTS).split(',').any(|ours| ours == identity(taint))
                 || reserved.is_some() && *taint == control_plane_taint();
             !wanted.contains(taint) && (is_ours || wanted.iter().any(|other| identity(other) == identity(taint)))
         };
@@ -143,9 +141,9 @@ impl Decoration {
             (OUR_LABELS, crate::base::joined(self.labels.keys(), ",")),
             (OUR_TAINTS, crate::base::joined(self.taints.iter().map(identity), ",")),
         ];
-        let unnoted = self.own && lists.iter().any(|(key, list)| noted(key) != list);
+        let is_unlisted = self.own && lists.iter().any(|(key, list)| listed(key) != list);
         let socket = self.socket.as_ref().filter(|_| !node.annotations.contains_key(CRI_SOCKET));
-        if labels.is_empty() && taints == node.taints && !unnoted && socket.is_none() {
+        if labels.is_empty() && taints == node.taints && !is_unlisted && socket.is_none() {
             return None;
         }
         let mut annotations: Map<String, Value> =
@@ -168,15 +166,11 @@ pub struct Decorate {
 impl Work for Decorate {
     async fn perform(&self, cx: &Context<'_>) -> Result<()> {
         let Self { node: name, wanted } = self;
-        let registered = cx
-            .nodes()
-            .until(cx.patience(), |nodes| nodes.get(name).map(drop).ok_or(format!("{name} has not registered")))
-            .await;
-        registered.map_err(|missing| late(cx.patience(), missing))?;
+        cx.until(cx.nodes(), |nodes| nodes.get(name).map(drop).ok_or(format!("{name} has not registered"))).await?;
         let attempt = async || match wanted.patch(&cx.kube().get::<Node>(&format!("/api/v1/nodes/{name}")).await?) {
             Some(patch) => cx.kube().patch(&["node", name], &patch).await,
             None => Ok(()),
         };
-        retry(cx.patience().min(BRIEFLY), attempt).await
+        cx.retry_briefly(attempt).await
     }
 }

@@ -5,7 +5,7 @@ pub mod remains;
 use crate::base::Problem;
 use crate::cluster::evict::Evict;
 use crate::facts::CA_CERTIFICATE;
-use crate::graph::{BRIEFLY, Consent, Context, Disturbs, Plan, Step, Work, retry};
+use crate::graph::{Consent, Context, Disturbs, Plan, Step, Work, retry};
 use crate::host::firewall;
 use crate::kube::Node;
 use crate::kube::etcd::{self, Member};
@@ -119,13 +119,8 @@ impl Work for RemoveMember {
         let guard = async || {
             let members = etcd::members(master).await?;
             let Some(current) = members.iter().find(|other| other.id == member.id) else { return Ok(false) };
-            match quorum::removal_obstacle(&members, current) {
-                Some(why) => {
-                    Err(Problem::refused("Quorum", format!("cannot remove the etcd member {}: {why}", member.label()))
-                        .into())
-                }
-                None => Ok(true),
-            }
+            let Some(why) = quorum::removal_obstacle(&members, current) else { return Ok(true) };
+            Err(Problem::refused("Quorum", format!("cannot remove the etcd member {}: {why}", member.label())).into())
         };
         if retry(cx.patience().min(Duration::from_secs(15)), guard).await? {
             etcd::remove(master, member).await?;
@@ -139,6 +134,6 @@ pub struct DeleteNode(pub String);
 impl Work for DeleteNode {
     async fn perform(&self, cx: &Context<'_>) -> Result<()> {
         let arguments = ["delete", "node", "--ignore-not-found", "--", &self.0];
-        retry(cx.patience().min(BRIEFLY), async || cx.kube().run(&arguments, "").await).await.map(drop)
+        cx.retry_briefly(async || cx.kube().run(&arguments, "").await).await.map(drop)
     }
 }

@@ -1,7 +1,7 @@
 //! The plan of `down`: reset every host.
 
 use super::destroy::{Depth, mention_what_stays, remains, reset};
-use crate::base::{Failure, joined};
+use crate::base::{Failure, Problem, joined};
 use crate::graph::Plan;
 use crate::model::standing::kinship;
 use crate::model::{Machine, World};
@@ -22,13 +22,10 @@ pub fn plan(world: &World, force: bool) -> Result<Plan, Failure> {
     let strangers = world.machines.iter().filter(|machine| !looks_to_our_masters(world, machine));
     let mut problems: Vec<_> = strangers.filter_map(Machine::foreign_refusal).collect();
     for (_, why, _) in &world.absent {
-        if force {
-            plan.warn("Unreachable", why.host.as_deref(), "cannot be reached, and was not reset");
-        } else {
-            problems.push(crate::base::Problem {
-                message: format!("{}\nPass --force to reset the other hosts without it", why.message),
-                ..(*why).clone()
-            });
+        let message = format!("{}\nPass --force to reset the other hosts without it", why.message);
+        match force {
+            true => plan.warn("Unreachable", why.host.as_deref(), "cannot be reached, and was not reset"),
+            false => problems.push(Problem { message, ..(*why).clone() }),
         }
     }
     Failure::unless_empty(problems)?;
@@ -36,19 +33,14 @@ pub fn plan(world: &World, force: bool) -> Result<Plan, Failure> {
     world.machines.iter().for_each(|machine| mention_what_stays(&mut plan, world, machine));
     let (masters, workers): (Vec<&Machine>, Vec<&Machine>) =
         world.machines.iter().filter(|machine| !machine.is_bare()).partition(|machine| machine.is_master());
-    if !world.unlisted().is_empty() {
-        let message = format!(
-            "these nodes are not in the inventory, and are not reset: {}",
-            joined(world.unlisted().iter().map(|node| &node.name), ", ")
-        );
-        plan.warn("Unlisted", None, message);
+    let unlisted = joined(world.unlisted().iter().map(|node| &node.name), ", ");
+    if !unlisted.is_empty() {
+        plan.warn("Unlisted", None, format!("these nodes are not in the inventory, and are not reset: {unlisted}"));
     }
+    let reset = |machine: &&Machine| reset(world, machine, Depth::Everything, "reset the host");
     // Masters go last, so that a run which is cut off can still tell whose the other hosts are.
-    let resets: Vec<_> =
-        workers.iter().map(|machine| plan.add(reset(world, machine, Depth::Everything, "reset the host"))).collect();
-    let workers_done = plan.all_of(resets);
-    for machine in masters {
-        plan.add(reset(world, machine, Depth::Everything, "reset the host").needs(workers_done));
-    }
+    let mut workers_done = None;
+    plan.side_by_side(&mut workers_done, workers.iter().map(reset));
+    masters.iter().for_each(|machine| _ = plan.add(reset(machine).needs(workers_done)));
     Ok(plan)
 }

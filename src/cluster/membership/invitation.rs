@@ -4,7 +4,7 @@ use crate::base::secret::Secret;
 use crate::base::{Event, timestamp};
 use crate::cluster::security::random_word;
 use crate::facts::{CA_CERTIFICATE, Certificate};
-use crate::graph::{BRIEFLY, Context, Work, retry};
+use crate::graph::{Context, Work};
 use crate::host::kubeadm;
 use crate::kube::etcd;
 use crate::remote::{Script, script};
@@ -71,8 +71,7 @@ impl Work for Revoke {
     async fn perform(&self, cx: &Context<'_>) -> Result<()> {
         let Some(token) = self.0.get() else { return Ok(()) };
         let path = "/api/v1/namespaces/kube-system/secrets?labelSelector=kbs/token";
-        let revoked =
-            retry(cx.patience().min(BRIEFLY), async || cx.kube().run(&["delete", "--raw", path], "").await).await;
+        let revoked = cx.retry_briefly(async || cx.kube().run(&["delete", "--raw", path], "").await).await;
         revoked.map(drop).with_context(|| format!("the token {} stays valid until it expires", token.id))
     }
 }

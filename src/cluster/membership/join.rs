@@ -55,12 +55,8 @@ impl Clearer {
     ) -> Result<(Option<StepId>, Option<StepId>), Problem> {
         claim_on(world, machine).map_or(Ok(()), |why| Err(machine.refusal("Duplicate", why)))?;
         let at_its_address = |member: &Member| member.address().is_some_and(|address| machine.facts.holds(address));
-        let leftovers: Vec<_> = self
-            .members
-            .iter()
-            .filter(|member| at_its_address(member) || member.name == machine.name)
-            .cloned()
-            .collect();
+        let mut leftovers = self.members.clone();
+        leftovers.retain(|member| at_its_address(member) || member.name == machine.name);
         let mut last = None;
         for member in &leftovers {
             if member.healthy && !at_its_address(member) {
@@ -70,20 +66,14 @@ impl Clearer {
             let removed = self.remove_member(plan, Some(machine.index), member, Some(machine), last);
             last = Some(removed.map_err(|why| machine.refusal("Quorum", why))?);
         }
-        let why = if machine.standing == Standing::Outside {
-            "set etcd's old data aside and reset"
-        } else {
-            "clear an attempt that never finished"
-        };
+        let is_outside = machine.standing == Standing::Outside;
+        let why =
+            if is_outside { "set etcd's old data aside and reset" } else { "clear an attempt that never finished" };
         let reset = (machine.standing != Standing::Fresh)
             .then(|| plan.chain(&mut last, destroy::reset(world, machine, Depth::Membership, why)));
-        let thinned = before::thin_out(machine, None).filter(|_| machine.standing == Standing::Outside);
-        thinned.map(|step| plan.add(step.needs(reset)));
+        plan.add_some(before::thin_out(machine, None).filter(|_| is_outside), reset);
         if let Some(node) = machine.node {
-            if node.ready
-                && node.machine_id != machine.facts.machine_id
-                && !node.addresses.iter().any(|address| machine.facts.holds(*address))
-            {
+            if node.ready && is_anothers(node, machine) {
                 let message = format!("a live node is already named {}. Set another `nodename`", node.name);
                 return Err(machine.refusal("Duplicate", message));
             }
@@ -91,6 +81,11 @@ impl Clearer {
         }
         Ok((reset, last))
     }
+}
+
+/// Whether the Node of `machine`'s name shows no sign of being on that host.
+fn is_anothers(node: &Node, machine: &Machine) -> bool {
+    node.machine_id != machine.facts.machine_id && !node.addresses.iter().any(|address| machine.facts.holds(*address))
 }
 
 /// A listed host that is away keeps its name and address. Says which of them `machine` would take.
@@ -121,9 +116,7 @@ fn claim_on(world: &World, machine: &Machine) -> Option<String> {
             let away = &world.inventory.hosts[*index];
             node.is_none() && away.nodename.is_none() && away.address.is_none()
         })?;
-        let node = machine.node.filter(|node| {
-            node.machine_id != machine.facts.machine_id && !node.addresses.iter().any(|at| machine.facts.holds(*at))
-        })?;
+        let node = machine.node.filter(|node| is_anothers(node, machine))?;
         Some(format!(
             "the node {} may be {}, which is listed and cannot be reached. Set a `nodename` on both hosts",
             node.name, world.inventory.hosts[*index].host
@@ -193,18 +186,17 @@ fn master_phases(world: &World) -> [Vec<&'static str>; 3] {
     ]
 }
 
-/// Returns the step after which the host is a member. `etcd_turn` is the last master's change to etcd.
+/// Returns the step after which the host is a member. `etcd_change` is the last master's change to etcd.
 pub fn join(
     plan: &mut Plan,
     world: &World,
     machine: &Machine,
     invitation: &Invitation,
     needs: Vec<StepId>,
-    etcd_turn: &mut Option<StepId>,
+    etcd_change: &mut Option<StepId>,
 ) -> StepId {
-    let via = world
-        .machine(plan.via)
-        .and_then(|via| Some(Endpoint { host: via.address()?.to_string(), port: world.api_port() }));
+    let at = |address: IpAddr| Endpoint { host: address.to_string(), port: world.api_port() };
+    let via = world.machine(plan.via).and_then(Machine::address).map(at);
     let server =
         machine.host.join.clone().or(world.spec.endpoint.clone()).or(via).map(|endpoint| format!("https://{endpoint}"));
     let call = |name, summary: &str, skipped: &[&str], (first, last): (bool, bool)| {
@@ -232,11 +224,9 @@ pub fn join(
         return plan.add(call("join", &summary, skipped.as_slice(), (true, true)).needs(needs));
     }
     let [prepare, etcd, finish] = master_phases(world);
-    let prepared = plan.add(
-        call("join-prepare", &format!("prepare the master {}", machine.name), &prepare, (true, false)).needs(needs),
-    );
-    let added = *etcd_turn.insert(
-        plan.add(call("join-etcd", "add its etcd member", &etcd, (false, false)).needs([prepared]).after(*etcd_turn)),
-    );
+    let summary = format!("prepare the master {}", machine.name);
+    let prepared = plan.add(call("join-prepare", &summary, &prepare, (true, false)).needs(needs));
+    let add = call("join-etcd", "add its etcd member", &etcd, (false, false)).needs([prepared]).after(*etcd_change);
+    let added = *etcd_change.insert(plan.add(add));
     plan.add(call("join-finish", "finish the join", &finish, (false, true)).needs([added]))
 }

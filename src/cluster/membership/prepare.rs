@@ -19,15 +19,17 @@ use crate::host::install::{self, base_packages};
 use crate::host::kubelet::resolvers;
 use crate::host::upload::ImportImages;
 use crate::host::{
-    balancer, containerd, defences, files, kernel, kubeadm, kubelet, locksmith, network_managers, os, storage,
+    balancer, containerd, defences, files, kernel, kubeadm, kubelet, locksmith, network_managers, os, storage, upkeep,
 };
 use crate::inventory::{Hook, Host, InstallMethod};
 use crate::model::{Machine, World, proxy};
 use crate::remote::script;
+use itertools::chain;
 
 pub fn questions(host: &Host) -> Questions {
     let owned = |items: &[&str]| items.iter().map(|item| (*item).to_owned()).collect::<Vec<_>>();
-    let commands = base_packages((&os::DEBIAN, 0), artifacts::OLDEST_KUBERNETES, true, true);
+    let packages = base_packages((&os::DEBIAN, 0), artifacts::OLDEST_KUBERNETES, true, true);
+    let commands = packages.into_iter().map(|(command, _)| command).chain(["crictl", "restorecon", "age"]);
     let needs = kernel::Needs { base: true, ipv6: true, swap_off: true };
     let shown = [
         CONFINED_BALANCER_CONFIG,
@@ -54,12 +56,7 @@ pub fn questions(host: &Host) -> Questions {
     let managers = network_managers::MANAGERS;
     let mut questions = Questions {
         library: Some(os::library()),
-        commands: commands
-            .into_iter()
-            .map(|(command, _)| command)
-            .chain(["crictl", "restorecon", "age"])
-            .map(Into::into)
-            .collect(),
+        commands: commands.map(Into::into).collect(),
         units: owned(&[&checkup::UNITS[..], &units, &timers::UNITS, &managers.map(|(unit, ..)| unit)].concat()),
         modules: kernel::modules(&host.settings, true).map(Into::into).collect(),
         extra: vec![
@@ -74,10 +71,8 @@ pub fn questions(host: &Host) -> Questions {
         ..Questions::default()
     };
     questions.shown.extend(resolvers::LISTS.map(|(path, _)| path.into()));
-    let install = &host.settings.install;
-    questions
-        .shown
-        .extend([&install.service_path, &install.dropin_path, &install.sysconfig_path].into_iter().flatten().cloned());
+    let paths = &host.settings.install;
+    questions.shown.extend(chain!(&paths.service_path, &paths.dropin_path, &paths.sysconfig_path).cloned());
     storage::ask(&host.settings, &mut questions);
     questions
 }
@@ -110,8 +105,8 @@ pub struct Preparer {
 
 /// The tag is known once the right kubeadm is on the host.
 pub fn containerd_part(world: &World, machine: &Machine, new_kubeadm: bool, upgrading: bool) -> Option<Part> {
-    let noted = machine.facts.record.get(Key::Pause).and_then(|line| line.split_once(' ')).filter(|_| !new_kubeadm);
-    let tag = noted.map_or("@PAUSE_TAG@", |(_, tag)| tag);
+    let recorded = machine.facts.record.get(Key::Pause).and_then(|line| line.split_once(' ')).filter(|_| !new_kubeadm);
+    let tag = recorded.map_or("@PAUSE_TAG@", |(_, tag)| tag);
     let wanted = containerd::Wanted {
         settings: machine.settings,
         registry: &world.inventory.registry,
@@ -223,11 +218,11 @@ impl Preparer {
 
         // A reset has rebuilt the record already.
         host.first(record::rebuild(world, machine).filter(|_| !joining || cleared.is_none()));
-        host.first(crate::host::kubelet::lost_config(world, machine).filter(|_| !joining));
+        host.first(kubelet::lost_config(world, machine).filter(|_| !joining));
         let unmarked = own && joining && !facts.record.is_set_up_by_kbs();
-        host.first(unmarked.then(|| {
-            Step::script(machine.index, "begin", "start the host's record", script!("cluster/membership/begin"))
-        }));
+        let begin =
+            || Step::script(machine.index, "begin", "start the host's record", script!("cluster/membership/begin"));
+        host.first(unmarked.then(begin));
         let mut wanted = storage::missing_packages(settings, facts);
         wanted.extend(kernel::missing_package(settings, facts, own));
         let late = files::Late::new(settings, &storage::unmounted(settings, facts), !wanted.is_empty());
@@ -238,9 +233,8 @@ impl Preparer {
 
         // Every program that is placed or run later depends on these.
         let policy = if joining { defences::missing_packages(machine) } else { Vec::new() };
-        host.first(
-            install::packages(world, machine, &policy, false).map(|step| Step { name: "selinux-policy", ..step }),
-        );
+        let policy = install::packages(world, machine, &policy, false);
+        host.first(policy.map(|step| Step { name: "selinux-policy", ..step }));
         for part in [defences::selinux_part(world, machine, joining), defences::fapolicyd_part(machine, joining)] {
             host.start = host.converge(part, &[]).or(host.start);
         }
@@ -251,8 +245,8 @@ impl Preparer {
         host.converge(Some(locksmith::part(machine)), &[]);
 
         let missing = install::missing_base_packages(world, machine);
-        let in_turn = |step: Option<Step>| step.map(|step| step.after(self.head_start));
-        let packages = host.add(in_turn(install::packages(world, machine, &missing, true)), &[]);
+        let later = |step: Option<Step>| step.map(|step| step.after(self.head_start));
+        let packages = host.add(later(install::packages(world, machine, &missing, true)), &[]);
         let extra = host.add(install::packages(world, machine, &wanted, false), &[packages]);
         let bringing = |names: &[&str]| packages.filter(|_| missing.iter().any(|package| names.contains(package)));
         let tools = bringing(&["curl", "tar", "gzip"]);
@@ -262,16 +256,16 @@ impl Preparer {
             if joining || own { install::kubernetes_artifacts(machine, version, !joining) } else { Vec::new() };
         let before_yours = extra.or(packages).filter(|_| settings.install.method != InstallMethod::BuiltIn);
         let kubernetes =
-            host.add(in_turn(install::install_kubernetes(world, machine, &binaries)), &[tools, before_yours]);
+            host.add(later(install::install_kubernetes(world, machine, &binaries)), &[tools, before_yours]);
         // Images need the runtime, and do not need the plugins.
         let (plugins, runtime): (Vec<_>, Vec<_>) = install::runtime_artifacts(machine, false)
             .into_iter()
             .chain(install::missing_crictl(machine, version))
             .partition(|artifact| artifact.component == Component::CniPlugins);
-        let runtime = host.add(in_turn(install::install(world, machine, "runtime", &runtime)), &[tools]);
+        let runtime = host.add(later(install::install(world, machine, "runtime", &runtime)), &[tools]);
         let plugins = install::install(world, machine, "cni-plugins", &plugins);
         let plugins = plugins.map(|step| step.after(runtime).after(self.init));
-        host.add(in_turn(plugins), &[tools]);
+        host.add(later(plugins), &[tools]);
 
         let ipv6 = world.spec.pods.iter().any(|range| range.addr().is_ipv6());
         let needs = kernel::Needs { base: own, ipv6, swap_off: own && !machine.remembered.keep_swap };
@@ -281,10 +275,8 @@ impl Preparer {
             stored = host.converge(Some(part), &[packages, extra, kernel, stored]).or(stored);
         }
         // Also after an install that failed, since one of these commands may be what it lacked.
-        let configured = host.add(
-            late_files.map(|step| step.after(packages).after(extra)),
-            &[stored.filter(|_| !late.after_mounts.is_empty())],
-        );
+        let late_files = late_files.map(|step| step.after(packages).after(extra));
+        let configured = host.add(late_files, &[stored.filter(|_| !late.after_mounts.is_empty())]);
         let registry =
             containerd::registry_part(&world.inventory.registry, facts).filter(|_| machine.uses_containerd());
         let registry = host.converge(registry, &[]);
@@ -303,10 +295,8 @@ impl Preparer {
         );
         // A worker's join runs no container, and its kubelet pulls whatever is still missing. A bundle has no registry.
         let pulls_late = !machine.is_master() && !world.setting.bundled;
-        let images = host.add(
-            joining.then(|| images(world, machine, "", self.head_start.is_none()).after(self.head_start)),
-            &[containerd, registry, kubernetes],
-        );
+        let pull = joining.then(|| images(world, machine, "", self.head_start.is_none()).after(self.head_start));
+        let images = host.add(pull, &[containerd, registry, kubernetes]);
 
         let balancer = host
             .converge(self.balancer.as_ref().map(|config| balancer::part(config, facts)).filter(|_| own), &[packages]);
@@ -315,19 +305,13 @@ impl Preparer {
         });
         host.converge(vip.map(|part| forced(part, cleared.is_some(), "start kbs-vip.service")), &[packages]);
 
-        let kubelet = forced(
-            kubelet_part(world, machine, !joining, kubernetes.is_some()),
-            kubernetes.is_some(),
-            "start the kubelet",
-        );
+        let is_new = kubernetes.is_some();
+        let kubelet = forced(kubelet_part(world, machine, !joining, is_new), is_new, "start the kubelet");
         let [containerd, kernel, stored, balancer] =
             [containerd, kernel, stored, balancer].map(|step| step.filter(|_| !joining));
         let kubelet = host.converge(Some(kubelet), &[kubernetes, containerd, kernel, stored, balancer, configured]);
         if !joining {
-            host.add(
-                crate::host::kubelet::flags(world, machine, crate::host::upkeep::renamed(machine).is_some()),
-                &[kubelet],
-            );
+            host.add(kubelet::flags(world, machine, upkeep::renamed(machine).is_some()), &[kubelet]);
         }
         if pulls_late {
             host.steps.retain(|step| Some(*step) != images);

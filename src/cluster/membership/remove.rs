@@ -9,7 +9,7 @@ use crate::cluster::health::gate::Gate;
 use crate::cluster::timers::backups;
 use crate::cluster::{network, spread};
 use crate::facts::HostFacts;
-use crate::graph::converge::gap;
+use crate::graph::converge::{converge, gap};
 use crate::graph::{Consent, Plan, Step, StepId};
 use crate::host::firewall::{self, Openings};
 use crate::host::{balancer, install};
@@ -18,6 +18,7 @@ use crate::kube::etcd::Member;
 use crate::kube::{Component, Node};
 use crate::model::standing::{Standing, member_on};
 use crate::model::{Machine, World};
+use std::net::IpAddr;
 
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Removal {
@@ -37,23 +38,14 @@ pub struct Target<'w, 'a> {
     pub dead: bool,
 }
 
-fn member_of(world: &World, name: &str, node: Option<&Node>, address: Option<std::net::IpAddr>) -> Option<Member> {
-    let at = |member: &Member| {
-        member
-            .address()
-            .is_some_and(|own| Some(own) == address || node.is_some_and(|node| node.addresses.contains(&own)))
-    };
-    let is_anothers = |member: &Member| {
-        node.is_some()
-            && member.name != name
-            && world.cluster.is_some_and(|cluster| cluster.nodes.contains_key(&member.name))
-    };
-    let members = world.etcd();
-    members
-        .iter()
-        .find(|member| at(member) && !is_anothers(member))
-        .or_else(|| members.iter().find(|member| member.name == name && node.is_some()))
-        .cloned()
+fn member_of(world: &World, name: &str, node: Option<&Node>, address: Option<IpAddr>) -> Option<Member> {
+    let addresses: Vec<_> = node.iter().flat_map(|node| &node.addresses).copied().chain(address).collect();
+    let is_at = |member: &Member| member.address().is_some_and(|own| addresses.contains(&own));
+    let is_anothers =
+        |member: &Member| node.is_some() && member.name != name && world.nodes().any(|other| other.name == member.name);
+    let find = |fits: &dyn Fn(&Member) -> bool| world.etcd().into_iter().find(fits);
+    find(&|member| is_at(member) && !is_anothers(member))
+        .or_else(|| find(&|member| member.name == name && node.is_some()))
 }
 
 /// The inventory's host at `index`, as something to remove.
@@ -68,26 +60,15 @@ pub fn listed<'w, 'a>(world: &'w World<'a>, index: usize) -> Target<'w, 'a> {
     // A reinstalled host may have another name now, and a bare one may share its name with a stranger.
     let at_its_address = |node: &&Node| node.addresses.iter().any(|address| machine.addresses.contains(address));
     let node = if machine.standing == Standing::Fresh { world.nodes().find(at_its_address) } else { machine.node };
-    let member = world
-        .cluster
-        .and_then(|cluster| member_on(machine.facts, cluster))
-        .and_then(|member| member_of(world, "", None, member.address()))
-        // A master whose address has changed is known by its name.
-        .or_else(|| {
-            node.filter(|_| machine.standing == Standing::Outside)
-                .and_then(|node| member_of(world, &node.name, Some(node), None))
-        });
+    let own = world.cluster.and_then(|cluster| member_on(machine.facts, cluster));
+    // A master whose address has changed is known by its name.
+    let by_name = || member_of(world, &node.filter(|_| machine.standing == Standing::Outside)?.name, node, None);
+    let member = own.and_then(|member| member_of(world, "", None, member.address())).or_else(by_name);
     let dead = machine.standing == Standing::Fresh
         || !node.is_some_and(|node| node.ready)
         || !machine.facts.is_active("kubelet.service");
-    Target {
-        name: node.map_or(machine.name.clone(), |node| node.name.clone()),
-        index: Some(index),
-        machine: Some(machine),
-        node,
-        member,
-        dead,
-    }
+    let name = node.map_or(&machine.name, |node| &node.name).clone();
+    Target { name, index: Some(index), machine: Some(machine), node, member, dead }
 }
 
 /// A node or an etcd member that no listed host accounts for.
@@ -124,6 +105,13 @@ impl Target<'_, '_> {
         (self.node.is_some() && !self.dead).then(|| destroy::evict(self.index, &self.name, removal.ignore_budgets))
     }
 
+    /// The hook that comes before its eviction, and then that.
+    fn draining(&self, world: &World, removal: Removal) -> impl Iterator<Item = Step> + use<> {
+        let member = self.machine.filter(|machine| machine.is_member());
+        let hook = member.and_then(|machine| install::hook(world, machine, Hook::BeforeDrain, ""));
+        hook.into_iter().chain(self.eviction(removal))
+    }
+
     fn reset(&self, world: &World) -> Option<Step> {
         let used = self.machine.filter(|machine| !machine.is_bare());
         used.map(|machine| destroy::reset(world, machine, Depth::Everything, "reset the host"))
@@ -148,13 +136,10 @@ impl Target<'_, '_> {
                 text.parse().is_ok_and(|address| self.node.is_some_and(|node| node.addresses.contains(&address)));
             by_address || [self.name.as_str(), self.label(world)].contains(&text)
         };
+        let is_fixed = !world.spec.uses_balancer() && world.spec.vip.is_none();
         if let Some(problem) = self.machine.and_then(Machine::foreign_refusal) {
             Some(problem)
-        } else if let Some(endpoint) =
-            world.spec.endpoint.as_ref().filter(|endpoint| {
-                !world.spec.uses_balancer() && world.spec.vip.is_none() && is_endpoint(&endpoint.host)
-            })
-        {
+        } else if let Some(endpoint) = world.spec.endpoint.as_ref().filter(|at| is_fixed && is_endpoint(&at.host)) {
             refuse(format!(
                 "every node reaches the API through this host, at {endpoint}. Move the cluster's endpoint to a balancer first"
             ))
@@ -184,9 +169,8 @@ pub fn prunable<'w, 'a>(
 ) -> Result<Vec<Target<'w, 'a>>, Failure> {
     let targets: Vec<_> = world.unlisted().iter().map(|node| unlisted(world, &node.name)).collect();
     let mut problems: Vec<_> = targets.iter().filter_map(|target| target.obstacle(world, removal)).collect();
-    for target in targets.iter().filter(|target| {
-        target.is_master() && (!target.dead || target.member.as_ref().is_some_and(|member| member.healthy))
-    }) {
+    let is_alive = |target: &Target| !target.dead || target.member.as_ref().is_some_and(|member| member.healthy);
+    for target in targets.iter().filter(|target| target.is_master() && is_alive(target)) {
         let message = format!(
             "--prune logs in to no unlisted host, so it cannot reset the live master {0}. Run `kbs drain {0}`",
             target.name
@@ -213,24 +197,11 @@ pub fn prunable<'w, 'a>(
 
 pub fn dead_members(plan: &mut Plan, clearer: &mut Clearer, targets: &[Target]) -> Result<(), Problem> {
     for target in targets {
-        if let Some(member) = target.member.as_ref().filter(|member| !member.healthy) {
-            clearer
-                .remove_member(plan, target.index, member, None, None)
-                .map_err(|why| Problem::refused("Quorum", why).on(&target.name))?;
-        }
+        let Some(member) = target.member.as_ref().filter(|member| !member.healthy) else { continue };
+        let removed = clearer.remove_member(plan, target.index, member, None, None);
+        removed.map_err(|why| Problem::refused("Quorum", why).on(&target.name))?;
     }
     Ok(())
-}
-
-fn evict(plan: &mut Plan, world: &World, target: &Target, removal: Removal, last: &mut Option<StepId>) {
-    if let Some(step) = target
-        .machine
-        .filter(|machine| machine.is_member())
-        .and_then(|machine| install::hook(world, machine, Hook::BeforeDrain, ""))
-    {
-        plan.chain(last, step);
-    }
-    target.eviction(removal).map(|step| plan.chain(last, step));
 }
 
 /// One node after another, stopping at the first failure. Returns the last step.
@@ -255,33 +226,23 @@ pub fn take_out(
             );
             continue;
         }
-        let stranded = target
-            .index
-            .iter()
-            .flat_map(|index| &world.inventory.hosts[*index].settings.storage.local)
-            .map(|volume| &volume.path);
-        if stranded.clone().next().is_some() {
-            let message =
-                format!("the data in {} stays on this host, where no pod can reach it", joined(stranded, ", "));
+        let volumes = target.index.iter().flat_map(|index| &world.inventory.hosts[*index].settings.storage.local);
+        let stranded = joined(volumes.map(|volume| &volume.path), ", ");
+        if !stranded.is_empty() {
+            let message = format!("the data in {stranded} stays on this host, where no pod can reach it");
             plan.warn("DataStays", Some(label), message);
         }
-        evict(plan, world, target, removal, &mut last);
-        if let Some(member) =
-            target.member.as_ref().filter(|member| clearer.members.iter().any(|left| left.id == member.id))
-        {
+        plan.chain_all(&mut last, target.draining(world, removal));
+        let is_left = |member: &&Member| clearer.members.iter().any(|left| left.id == member.id);
+        if let Some(member) = target.member.as_ref().filter(is_left) {
             let removed = clearer.remove_member(plan, target.index, member, None, last);
             last = Some(removed.map_err(|why| Problem::refused("Quorum", why).on(label))?);
         }
-        match reset {
-            Some(step) => _ = plan.chain(&mut last, step),
-            None if target.machine.is_none() => plan.warn(
-                "NotReset",
-                Some(label),
-                "is not reset. Keep it off or reinstall it, or its kubelet registers again",
-            ),
-            None => {}
+        if target.machine.is_none() {
+            let message = "is not reset. Keep it off or reinstall it, or its kubelet registers again";
+            plan.warn("NotReset", Some(label), message);
         }
-        target.deletion().map(|step| plan.chain(&mut last, step));
+        plan.chain_all(&mut last, reset.into_iter().chain(target.deletion()));
     }
     Ok(last)
 }
@@ -304,8 +265,7 @@ pub fn shut_out<'m>(
 /// The plan of `drain`. With `keep`, only cordons and evicts.
 pub fn plan(world: &World, targets: &[Target], removal: Removal, keep: bool) -> Result<Plan, Failure> {
     Failure::unless_empty(targets.iter().filter_map(|target| target.machine?.foreign_refusal()).collect())?;
-    let cluster = world.running().map_err(Failure)?;
-    let mut plan = Plan { via: cluster.via, ..Plan::default() };
+    let mut plan = Plan::running(world)?;
     if keep {
         let mut last = None;
         for target in targets {
@@ -313,47 +273,38 @@ pub fn plan(world: &World, targets: &[Target], removal: Removal, keep: bool) -> 
                 let message = format!("{} is not a running node, so its pods cannot be evicted", target.name);
                 return Err(Problem::refused("NotANode", message).into());
             }
-            evict(&mut plan, world, target, removal, &mut last);
+            plan.chain_all(&mut last, target.draining(world, removal));
         }
         return Ok(plan);
     }
 
     let leaving: Vec<_> = targets.iter().filter(|target| !target.is_gone()).map(|target| target.name.clone()).collect();
-    let staying: Vec<_> =
-        world.members().filter(|machine| targets.iter().all(|target| target.index != Some(machine.index))).collect();
+    let stays = |index: usize| targets.iter().all(|target| target.index != Some(index));
+    let staying: Vec<_> = world.members().filter(|machine| stays(machine.index)).collect();
     let mut clearer = Clearer { members: world.etcd(), last: None };
     dead_members(&mut plan, &mut clearer, targets)?;
     let mut first = clearer.last;
     backups::before_leaving(world, &leaving, &staying).map(|step| plan.chain(&mut first, step));
     let last = take_out(&mut plan, world, &mut clearer, targets, removal, first)?;
     Failure::unless_empty(targets.iter().filter_map(|target| target.obstacle(world, removal)).collect())?;
-    if targets.iter().any(|target| target.index == Some(cluster.via)) {
-        let none = || {
-            let message = "no other healthy master would be left. Add one first, or end the cluster with `kbs down`";
-            Problem::refused("LastMaster", message)
-        };
-        plan.via = staying
-            .iter()
-            .find(|machine| machine.is_master() && machine.node.is_some_and(|node| node.ready))
-            .ok_or_else(none)?
-            .index;
+    if !stays(plan.via) {
+        let heir = staying.iter().find(|machine| machine.is_master() && machine.node.is_some_and(|node| node.ready));
+        let none = "no other healthy master would be left. Add one first, or end the cluster with `kbs down`";
+        plan.via = heir.ok_or_else(|| Problem::refused("LastMaster", none))?.index;
     }
 
     // Balancers drop a master once it is gone; until then their checks keep clients away from it.
     let config = balancer::config(&world.api_servers(&[], &leaving));
     let loses_master = world.spec.uses_balancer() && targets.iter().any(Target::is_master);
     for machine in staying.iter().filter(|machine| loses_master && machine.is_own()) {
-        gap(balancer::part(&config, machine.facts), machine.facts, true)
-            .map(|gap| plan.add(gap.step(machine).needs(last)));
+        plan.add_some(converge(balancer::part(&config, machine.facts), machine), last);
     }
     if !leaving.is_empty() {
         let hosts: Vec<_> = staying.iter().map(|machine| (*machine, None)).collect();
         network::connect(&mut plan, world, &hosts, &leaving, last);
         shut_out(&mut plan, &network::openings(world, &[], &leaving), staying.iter().copied(), last);
     }
-    for (_, why, _) in
-        world.absent.iter().filter(|(index, ..)| targets.iter().all(|target| target.index != Some(*index)))
-    {
+    for (_, why, _) in world.absent.iter().filter(|(index, ..)| stays(*index)) {
         plan.warn("Unreachable", why.host.as_deref(), "cannot be reached; the next `kbs up` catches it up");
     }
     Ok(plan)
@@ -365,7 +316,7 @@ fn node_of<'a>(world: &World, target: &Target<'_, 'a>) -> Result<&'a Node, Probl
 }
 
 pub fn cordon(world: &World, targets: &[Target]) -> Result<Plan, Failure> {
-    let mut plan = Plan { via: world.running().map_err(Failure)?.via, ..Plan::default() };
+    let mut plan = Plan::running(world)?;
     for target in targets {
         let node = node_of(world, target)?;
         let step = Step::new(target.index, "cordon", format!("cordon {}", node.name), Cordon(node.name.clone()));
@@ -375,7 +326,7 @@ pub fn cordon(world: &World, targets: &[Target]) -> Result<Plan, Failure> {
 }
 
 pub fn uncordon(world: &World, targets: &[Target]) -> Result<Plan, Failure> {
-    let mut plan = Plan { via: world.running().map_err(Failure)?.via, ..Plan::default() };
+    let mut plan = Plan::running(world)?;
     let mut awaited = Vec::new();
     for target in targets {
         let node = node_of(world, target)?;
@@ -384,8 +335,7 @@ pub fn uncordon(world: &World, targets: &[Target]) -> Result<Plan, Failure> {
         let uncordoned = (node.cordoned || is_held(node)).then(|| plan.add(step));
         awaited.extend(target.machine.map(|machine| (machine, uncordoned)));
     }
-    let earlier = 0..plan.steps.len();
-    plan.add(Gate::last(world, &awaited).briefly().step().after(earlier));
+    plan.add_last(Gate::last(world, &awaited).briefly().step());
     Ok(plan)
 }
 

@@ -87,7 +87,7 @@ impl Roll {
 
     /// Steps that disturb nothing, and need not wait for health.
     pub fn then(&mut self, plan: &mut Plan, steps: impl IntoIterator<Item = Option<Step>>) {
-        steps.into_iter().flatten().for_each(|step| _ = plan.chain(&mut self.last, step));
+        plan.chain_all(&mut self.last, steps.into_iter().flatten());
     }
 
     /// Takes the place of the wait that `add` would put after the last restart.
@@ -99,7 +99,7 @@ impl Roll {
     fn pass_gates(&mut self, plan: &mut Plan, world: &World) {
         self.ungated = None;
         if !self.skips_gates {
-            self.then(plan, gates::steps(world).map(Some));
+            plan.chain_all(&mut self.last, gates::steps(world));
         }
     }
 

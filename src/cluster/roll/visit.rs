@@ -8,10 +8,8 @@ use crate::cluster::health::Health;
 use crate::cluster::health::gate::Gate;
 use crate::graph::{Disturbs, Plan, Step, guard_quorum};
 use crate::host::upkeep;
-use crate::kube::Component;
 use crate::model::standing::Standing;
 use crate::model::{Machine, Scope, World};
-use std::sync::Arc;
 
 /// A kubelet that is not Ready stops no pod.
 pub fn evict(machine: &Machine, pace: Pace) -> Option<Step> {
@@ -58,10 +56,6 @@ pub fn all(
     pace: Pace,
     work: impl Fn(&Machine) -> Vec<Step>,
 ) -> Result<(), Problem> {
-    let excusing = |nodes: &[_], excused: &dyn Fn(&str, Component) -> bool| {
-        let faults = world.faults().iter().filter(|(node, component)| excused(node, *component));
-        Gate { old_faults: Arc::new(faults.cloned().collect()), ..Gate::between(world, nodes) }
-    };
     roll.turns(plan, world, nodes, pace.workers_at_once, |plan, lane, machine| {
         let steps = work(machine);
         evict(machine, pace)
@@ -72,12 +66,12 @@ pub fn all(
             if step.disturbs >= Disturbs::ControlPlane {
                 let has_no_turn = |name: &str| nodes.iter().all(|node| node.name != name);
                 let excused = |node: &str, component| has_no_turn(node) || world.is_sick(&machine.name, component);
-                lane.check(plan, excusing(&[], &excused));
+                lane.check(plan, Gate::excusing(world, &[], excused));
             }
             lane.add(plan, world, step);
         }
-        lane.check(plan, excusing(&[(machine, None)], &|node, _| node != machine.name));
-        lane.then(plan, [Some(uncordon(machine)), Some(settle(machine))]);
+        lane.check(plan, Gate::excusing(world, &[machine], |node, _| node != machine.name));
+        plan.chain_all(&mut lane.last, [uncordon(machine), settle(machine)]);
     });
     guard_quorum(world, &plan.steps, nodes)
 }

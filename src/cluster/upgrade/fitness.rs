@@ -1,10 +1,9 @@
 //! Whether hosts and callers are fit for the versions ahead. A node that is not would otherwise show only at its turn.
 
-use crate::base::{Exit, Failure, Version};
+use crate::base::Version;
 use crate::cluster::timers::backups;
-use crate::graph::Plan;
 use crate::host::{install, preflight};
-use crate::model::{Finding, Machine, Severity, World};
+use crate::model::{Finding, Machine, World};
 use crate::remote::{Script, script};
 use std::collections::BTreeMap;
 
@@ -20,14 +19,6 @@ const LOG_MIB: u64 = 384;
 pub fn of_host(world: &World, machine: &Machine) -> Vec<Finding> {
     let findings = preflight::version(world, machine, true).into_iter();
     findings.map(|finding| preflight::excused(finding.on(&machine.host.host), machine)).collect()
-}
-
-/// Errors refuse the upgrade, and warnings go into `plan`.
-pub fn judge(plan: &mut Plan, findings: Vec<Finding>) -> Result<(), Failure> {
-    let (errors, warnings): (Vec<_>, Vec<_>) =
-        findings.into_iter().partition(|finding| finding.severity == Severity::Error);
-    warnings.into_iter().for_each(|finding| plan.mention(finding));
-    Failure::unless_empty(errors.iter().map(|finding| finding.problem(Exit::Refused)).collect())
 }
 
 pub fn question() -> Script {

@@ -62,23 +62,17 @@ pub fn check(
     answers: &BTreeMap<usize, String>,
     strict: bool,
 ) -> Result<Plan, Failure> {
-    let (mut plan, Some(last)) = (Plan::default(), hops.last()) else { return Ok(Plan::default()) };
-    plan.via = last.running().map_err(Failure)?.via;
-    let mut findings = Vec::new();
+    let Some(last) = hops.last() else { return Ok(Plan::default()) };
+    let (mut plan, mut findings) = (Plan::running(last)?, Vec::new());
     for machine in involved(last, request) {
         let answer = answers.get(&machine.index).map_or("", String::as_str);
-        let own = [
-            fitness::of_disks(machine.is_master(), hops.len() as u64, answer),
-            fitness::of_callers(last.spec.version, answer),
-        ];
-        let weighed = |finding| {
-            if strict {
-                preflight::excused(finding, machine)
-            } else {
-                Finding { severity: Severity::Warning, ..finding }
-            }
+        let mut own = fitness::of_disks(machine.is_master(), hops.len() as u64, answer);
+        own.extend(fitness::of_callers(last.spec.version, answer));
+        let weighed = |finding| match strict {
+            true => preflight::excused(finding, machine),
+            false => Finding { severity: Severity::Warning, ..finding },
         };
-        let mut own: Vec<_> = own.concat().into_iter().map(|finding| weighed(finding.on(&machine.host.host))).collect();
+        let mut own: Vec<_> = own.into_iter().map(|finding| weighed(finding.on(&machine.host.host))).collect();
         // The first hop's plan has its own check, and its own warnings.
         let hosts = hops.iter().filter_map(|world| Some(fitness::of_host(world, world.machine(machine.index)?)));
         for finding in hosts.flatten().filter(|finding| finding.severity == Severity::Error) {
@@ -86,7 +80,7 @@ pub fn check(
         }
         findings.extend(own);
     }
-    let mut problems = fitness::judge(&mut plan, findings).err().unwrap_or_default().0;
+    let mut problems = plan.judge(findings);
     problems.extend(if hops.len() > 1 { refusals(last, request) } else { Vec::new() });
     Failure::unless_empty(problems)?;
 
@@ -95,12 +89,9 @@ pub fn check(
     // A release that the mirror lacks must not stop the upgrade between two minors.
     for world in hops.iter().skip(1) {
         let via = world.machine(plan.via).filter(|via| via.settings.install.method == InstallMethod::BuiltIn);
-        via.map(|via| {
-            plan.add(
-                install::fetch(world, via, "fetch", &install::kubernetes_artifacts(via, world.spec.version, false))
-                    .needs(asked),
-            )
-        });
+        let fetch =
+            |via| install::fetch(world, via, "fetch", &install::kubernetes_artifacts(via, world.spec.version, false));
+        plan.add_some(via.map(fetch), asked);
     }
     Ok(plan)
 }

@@ -8,7 +8,6 @@ pub use refusals::skew_obstacle;
 
 use super::control_plane::{self, Renderings};
 use super::evict::is_held;
-use super::health::Health;
 use super::health::gate::{Gate, Versions};
 use super::membership::{prepare, record};
 use super::roll::{Pace, Roll, visit};
@@ -17,7 +16,7 @@ use super::timers::backups::{Before, before};
 use crate::artifacts::{Artifact, Component};
 use crate::base::{Failure, joined};
 use crate::facts::{ClusterFacts, Key};
-use crate::graph::converge::{gap, gap_among};
+use crate::graph::converge::{converge, gap_among};
 use crate::graph::{Disturbs, Part, Plan, Step, StepId};
 use crate::host::install::{self, cached_path};
 use crate::host::kubeadm;
@@ -27,7 +26,6 @@ use crate::model::{Machine, Scope, World};
 use crate::remote::script;
 use refusals::{refusals, refuse_hand_edits, refuse_repointing};
 use std::collections::BTreeMap;
-use std::sync::Arc;
 
 #[derive(Clone, Debug)]
 pub struct Request {
@@ -43,12 +41,7 @@ fn is_midway(machine: &Machine) -> bool {
 /// Nothing is excused on the way, but on a node where an earlier run stopped: what follows may be its cure.
 fn gate(world: &World, nodes: &[&Machine]) -> Gate {
     let is_unfinished = |name: &str| world.machines.iter().any(|machine| machine.name == name && is_midway(machine));
-    let excused = world
-        .faults()
-        .iter()
-        .filter(|(node, _)| is_unfinished(node) && nodes.iter().all(|machine| machine.name != *node));
-    let placed: Vec<_> = nodes.iter().map(|machine| (*machine, None)).collect();
-    Gate { old_faults: Arc::new(excused.cloned().collect()), ..Gate::between(world, &placed) }
+    Gate::excusing(world, nodes, |node, _| is_unfinished(node) && nodes.iter().all(|machine| machine.name != node))
 }
 
 /// A kubelet that restarts reports its pods as not ready until their next probe.
@@ -59,7 +52,8 @@ fn can_spare_its_pods(world: &World, machine: &Machine) -> bool {
     takes_no_workloads && dns.any(|pod| pod.ready && pod.node != machine.name)
 }
 
-struct Work<'w, 'a> {
+/// What is left of one node's upgrade.
+struct Due<'w, 'a> {
     machine: &'w Machine<'a>,
     kubernetes: Vec<Artifact>,
     runtime: Vec<Artifact>,
@@ -69,22 +63,32 @@ struct Work<'w, 'a> {
     kubelet: bool,
 }
 
-impl<'w, 'a> Work<'w, 'a> {
+impl<'w, 'a> Due<'w, 'a> {
+    /// `None` where nothing is left.
     fn of(world: &World, cluster: &ClusterFacts, scope: &Scope, machine: &'w Machine<'a>) -> Option<Self> {
-        let (target, kubelet) = (world.spec.version, scope.covers(machine.index));
-        let behind = kubelet && machine.node.is_some_and(|node| node.version != Some(target))
-            || machine.facts.api_version().is_some_and(|version| version != target);
-        let done = machine.facts.record.has(Key::KubeadmUpgraded, &target.to_string())
-            && machine.facts.api_version().is_none_or(|version| version == target);
-        let kubeadm = !done && behind || machine.index == cluster.via && cluster.version != target;
-        // A master that is midway may have its new manifests, and kubeadm its add-ons still to do.
-        let owes_its_end = is_midway(machine) && machine.is_master() && !machine.node.is_some_and(is_held);
-        let kubeadm = kubeadm || !kubelet && owes_its_end && !done;
-        let mut kubernetes = if behind { install::kubernetes_artifacts(machine, target, false) } else { Vec::new() };
-        kubernetes.retain(|file| kubelet || file.component == Component::Kubeadm);
-        let runtime = if kubelet { install::runtime_artifacts(machine, true) } else { Vec::new() };
-        let is_due = if kubelet { behind || !runtime.is_empty() || is_midway(machine) } else { owes_its_end };
-        (kubeadm || is_due).then_some(Self { machine, kubernetes, runtime, kubeadm, kubelet })
+        let (target, facts) = (world.spec.version, machine.facts);
+        let has_old_control_plane = facts.api_version().is_some_and(|version| version != target);
+        let has_old_kubelet = machine.node.is_some_and(|node| node.version != Some(target));
+        let kubeadm_has_run = facts.record.has(Key::KubeadmUpgraded, &target.to_string()) && !has_old_control_plane;
+        // Only `kubeadm upgrade apply` moves the cluster's own version, whatever this master runs already.
+        let must_apply = machine.index == cluster.via && cluster.version != target;
+        let programs = |is_old| if is_old { install::kubernetes_artifacts(machine, target, false) } else { Vec::new() };
+
+        if scope.covers(machine.index) {
+            let is_old = has_old_control_plane || has_old_kubelet;
+            let kubeadm = must_apply || is_old && !kubeadm_has_run;
+            let runtime = install::runtime_artifacts(machine, true);
+            let is_due = kubeadm || is_old || !runtime.is_empty() || is_midway(machine);
+            return is_due.then(|| Self { machine, kubernetes: programs(is_old), runtime, kubeadm, kubelet: true });
+        }
+
+        // Outside the scope only a control plane is upgraded. One that was cut off may have its new manifests, and
+        // kubeadm its add-ons still to do. Once the kubelet's turn has begun, only a run that covers it can end it.
+        let was_cut_off = machine.is_master() && is_midway(machine) && !machine.node.is_some_and(is_held);
+        let kubeadm = must_apply || has_old_control_plane || was_cut_off && !kubeadm_has_run;
+        let mut kubernetes = programs(has_old_control_plane);
+        kubernetes.retain(|file| file.component == Component::Kubeadm);
+        (kubeadm || was_cut_off).then_some(Self { machine, kubernetes, runtime: Vec::new(), kubeadm, kubelet: false })
     }
 
     fn is_built_in(&self) -> bool {
@@ -99,12 +103,8 @@ impl<'w, 'a> Work<'w, 'a> {
         let mut last = record::rebuild(world, machine).map(|step| plan.add(step));
         // kubeadm writes the new manifests from the inventory's settings, which may name files that are new.
         let is_new = |path: &str| path.starts_with(security::FOLDER) && !machine.facts.files.contains_key(path);
-        let part = Part {
-            name: "files",
-            files: control_plane::files_part(world, machine).files,
-            keeps: Some("/"),
-            ..Part::default()
-        };
+        let declared = control_plane::files_part(world, machine).files;
+        let part = Part { name: "files", files: declared, keeps: Some("/"), ..Part::default() };
         if part.files.iter().any(|file| is_new(&file.path)) {
             gap_among(part, machine.facts, true, is_new).map(|gap| plan.chain(&mut last, gap.step(machine)));
         }
@@ -167,12 +167,8 @@ impl<'w, 'a> Work<'w, 'a> {
 
     fn finish(&self, plan: &mut Plan, world: &World, pace: Pace, roll: &mut Roll) {
         let (machine, index) = (self.machine, self.machine.index);
-        let rest: Vec<_> = self
-            .kubernetes
-            .iter()
-            .filter(|file| file.component != Component::Kubeadm && self.is_built_in())
-            .cloned()
-            .collect();
+        let mut rest = self.kubernetes.clone();
+        rest.retain(|file| file.component != Component::Kubeadm && self.is_built_in());
         let mut containerd = prepare::containerd_part(world, machine, machine.is_own(), true);
         if let Some(part) = containerd.as_mut().filter(|_| !self.runtime.is_empty()) {
             part.fault = Some("restart containerd".into());
@@ -186,9 +182,7 @@ impl<'w, 'a> Work<'w, 'a> {
         let change = [
             visit::evict(machine, pace),
             install::install(world, machine, "runtime", &self.runtime),
-            containerd
-                .and_then(|part| gap(part, machine.facts, true))
-                .map(|gap| gap.step(machine).disturbing(Disturbs::Service)),
+            converge(containerd, machine).map(|step| step.disturbing(Disturbs::Service)),
             install::install(world, machine, "kubernetes", &rest),
             Some(Step::script(index, "kubelet", "restart the kubelet", restart).disturbing(Disturbs::Service)),
         ];
@@ -207,11 +201,11 @@ impl<'w, 'a> Work<'w, 'a> {
 pub fn plan(world: &World, request: &Request, renderings: &Renderings) -> Result<Plan, Failure> {
     let cluster = world.running().map_err(Failure)?;
     Failure::unless_empty(refusals(world, cluster, request))?;
-    let mut plan = Plan { via: cluster.via, ..Plan::default() };
-    let mut work: Vec<_> =
-        world.machines.iter().filter_map(|machine| Work::of(world, cluster, &request.scope, machine)).collect();
-    work.sort_by_key(|work| work.machine.index != cluster.via);
-    if work.is_empty() {
+    let mut plan = Plan::new(world);
+    let mut all: Vec<_> =
+        world.machines.iter().filter_map(|machine| Due::of(world, cluster, &request.scope, machine)).collect();
+    all.sort_by_key(|due| due.machine.index != cluster.via);
+    if all.is_empty() {
         return Ok(plan);
     }
     Failure::unless_empty(super::security::refusals(&mut plan, world, &|_| true))?;
@@ -219,14 +213,13 @@ pub fn plan(world: &World, request: &Request, renderings: &Renderings) -> Result
         plan.warn("Unlisted", None, format!("{} is not in the inventory, and is not upgraded", node.name));
     }
 
-    let unfit = work.iter().flat_map(|work| fitness::of_host(world, work.machine)).collect();
-    fitness::judge(&mut plan, unfit)?;
-    let masters: Vec<_> = work.iter().filter(|work| work.machine.is_master()).collect();
-    let upgraded = masters.iter().filter(|work| work.kubeadm);
-    let repointed = refuse_repointing(world, cluster).filter(|_| upgraded.clone().next().is_some());
-    let edits = upgraded.flat_map(|work| refuse_hand_edits(&mut plan, world, work.machine, renderings));
+    Failure::unless_empty(plan.judge(all.iter().flat_map(|due| fitness::of_host(world, due.machine))))?;
+    let masters = all.iter().filter(|due| due.machine.is_master());
+    let (replaced, begun): (Vec<_>, Vec<_>) = masters.partition(|due| due.kubeadm);
+    let repointed = refuse_repointing(world, cluster).filter(|_| !replaced.is_empty());
+    let edits = replaced.iter().flat_map(|due| refuse_hand_edits(&mut plan, world, due.machine, renderings));
     Failure::unless_empty(edits.chain(repointed).collect())?;
-    let staged: Vec<_> = work.iter().filter_map(|work| work.stage(&mut plan, world)).collect();
+    let staged: Vec<_> = all.iter().filter_map(|due| due.stage(&mut plan, world)).collect();
     let mut roll = Roll::after(plan.all_of(staged));
     let untouched: Vec<_> =
         world.machines.iter().filter(|machine| !is_midway(machine) && request.scope.covers(machine.index)).collect();
@@ -238,26 +231,25 @@ pub fn plan(world: &World, request: &Request, renderings: &Renderings) -> Result
     let mark = script!("cluster/upgrade/mark-upgrade").var("target", world.spec.version);
     let backup =
         saver.into_iter().flat_map(|master| before::steps(world, master, Before::Upgrade, "", Some(mark.clone())));
-    let upload = settings::upload(world, cluster).filter(|_| masters.iter().any(|work| work.kubeadm));
+    let upload = settings::upload(world, cluster).filter(|_| !replaced.is_empty());
     let forget = before::forget_first_try(world).filter(|_| !before::has_later_hops(world));
-    roll.then(&mut plan, backup.chain(forget).map(Some).chain([upload]));
+    plan.chain_all(&mut roll.last, backup.chain(forget).chain(upload));
     // No kubelet may be newer than an API server that it can reach, so all control planes go first.
-    let (replaced, begun): (Vec<&Work>, Vec<&Work>) = masters.iter().partition(|work| work.kubeadm);
-    let by_host: BTreeMap<_, _> = work.iter().map(|work| (work.machine.index, work)).collect();
+    let by_host: BTreeMap<_, _> = all.iter().map(|due| (due.machine.index, due)).collect();
     // One at a time, since `turns` would put a master that is out before the one that has to `apply`.
-    for work in replaced {
-        roll.turns(&mut plan, world, &[work.machine], 1, |plan, lane, machine| {
-            work.begin(plan, world, is_new && machine.index == cluster.via, lane)
+    for due in replaced {
+        roll.turns(&mut plan, world, &[due.machine], 1, |plan, lane, machine| {
+            due.begin(plan, world, is_new && machine.index == cluster.via, lane)
         });
     }
-    begun.iter().for_each(|work| work.begin(&mut plan, world, false, &mut roll));
-    let kubelets: Vec<_> = work.iter().filter(|work| work.kubelet).map(|work| work.machine).collect();
+    begun.iter().for_each(|due| due.begin(&mut plan, world, false, &mut roll));
+    let kubelets: Vec<_> = all.iter().filter(|due| due.kubelet).map(|due| due.machine).collect();
     roll.turns(&mut plan, world, &kubelets, request.pace.workers_at_once, |plan, lane, machine| {
-        let work = by_host[&machine.index];
+        let due = by_host[&machine.index];
         if !machine.is_master() {
-            work.begin(plan, world, false, lane);
+            due.begin(plan, world, false, lane);
         }
-        work.finish(plan, world, request.pace, lane);
+        due.finish(plan, world, request.pace, lane);
     });
     Ok(plan)
 }

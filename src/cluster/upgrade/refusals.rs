@@ -41,10 +41,8 @@ pub fn refusals(world: &World, cluster: &ClusterFacts, request: &Request) -> Vec
     let servers = || world.machines.iter().filter_map(|machine| machine.facts.api_version()).chain([cluster.version]);
     let kubelets = || world.nodes().filter_map(|node| node.version);
     let (oldest, newest) = (servers().min().unwrap_or(target), servers().chain(kubelets()).max().unwrap_or(target));
-    let mut problems: Vec<_> = skew_obstacle(oldest, newest, kubelets().min().unwrap_or(target), target)
-        .map(|why| Problem::refused("VersionSkew", why))
-        .into_iter()
-        .collect();
+    let skew = skew_obstacle(oldest, newest, kubelets().min().unwrap_or(target), target);
+    let mut problems = Vec::from_iter(skew.map(|why| Problem::refused("VersionSkew", why)));
     let is_involved = |index: usize| request.scope.covers(index) || world.inventory.hosts[index].role == Role::Master;
     problems.extend(world.absent.iter().filter(|(index, ..)| is_involved(*index)).map(|(_, why, _)| (*why).clone()));
     problems.extend(unchangeable(world, cluster, &is_involved));
@@ -67,26 +65,24 @@ pub fn refusals(world: &World, cluster: &ClusterFacts, request: &Request) -> Vec
     let chosen = world.members().filter(|machine| request.scope.covers(machine.index));
     for machine in chosen.filter(|machine| machine.node.is_some_and(|node| node.version != Some(target))) {
         let edits = kubelet::edits(world, machine);
-        problems.extend((!edits.is_empty() && !is_midway(machine)).then(|| {
-            machine.refusal(
-                "HandEdit",
-                format!(
-                    "{KUBELET_CONFIG} has settings that were made by hand, which kubeadm would drop: {}\n\
-                 Add them under kubeadm.kubelet or kubeadm.patches in the inventory",
-                    edits.join(", ")
-                ),
-            )
-        }));
+        if !edits.is_empty() && !is_midway(machine) {
+            let advice = "Add them under kubeadm.kubelet or kubeadm.patches in the inventory";
+            problems.push(would_drop(machine, KUBELET_CONFIG, &edits.join(", "), advice));
+        }
     }
-    let unlisted_masters = world.unlisted().into_iter().filter(|node| node.role() == Role::Master);
-    problems.extend(unlisted_masters.map(|node| {
-        Problem::refused("Unlisted", format!("the master {} is not in the inventory. List it or drain it", node.name))
-    }));
-    let sick = cluster.etcd.iter().filter(|member| !member.healthy);
-    problems.extend(
-        sick.map(|member| Problem::refused("EtcdMember", format!("the etcd member {} is not healthy", member.label()))),
-    );
+    for node in world.unlisted().into_iter().filter(|node| node.role() == Role::Master) {
+        let message = format!("the master {} is not in the inventory. List it or drain it", node.name);
+        problems.push(Problem::refused("Unlisted", message));
+    }
+    for member in cluster.etcd.iter().filter(|member| !member.healthy) {
+        problems.push(Problem::refused("EtcdMember", format!("the etcd member {} is not healthy", member.label())));
+    }
     problems
+}
+
+fn would_drop(machine: &Machine, path: &str, edits: &str, advice: &str) -> Problem {
+    let message = format!("{path} has settings that were made by hand, which kubeadm would drop: {edits}\n{advice}");
+    machine.refusal("HandEdit", message)
 }
 
 /// kubeadm writes kube-proxy's kubeconfig afresh, with the cluster's endpoint, or with none a master's address.
@@ -128,11 +124,10 @@ pub fn refuse_hand_edits(plan: &mut Plan, world: &World, machine: &Machine, rend
         let (added, path, key) =
             (comparison.added_by_hand(), comparison.component.manifest(), comparison.component.key());
         if !added.is_empty() {
-            problems.push(machine.refusal("HandEdit", format!(
-                "{path} has settings that were made by hand, which kubeadm would drop: {}\n\
-                 Add them to extraArgs, extraEnvs or extraVolumes under kubeadm.cluster.{key} in the inventory, or set them to null there",
-                joined(added, ", ")
-            )));
+            let advice = format!(
+                "Add them to extraArgs, extraEnvs or extraVolumes under kubeadm.cluster.{key} in the inventory, or set them to null there"
+            );
+            problems.push(would_drop(machine, &path, &joined(&added, ", "), &advice));
         }
         let same_release = machine.facts.version_of("kubeadm") == machine.facts.api_version();
         let fields = comparison.merged.kept.iter().filter_map(|(setting, is_there)| match setting {
@@ -141,12 +136,12 @@ pub fn refuse_hand_edits(plan: &mut Plan, world: &World, machine: &Machine, rend
         });
         let fields = joined(fields, ", ");
         if !fields.is_empty() {
-            problems.push(machine.refusal("HandEdit", format!(
-                "{path} has settings that were made by hand, which kubeadm would drop: {fields}\n\
-                 Add them to a file {}.yaml in the folder of kubeadm.patches in the inventory, or undo them in the manifest",
+            let advice = format!(
+                "Add them to a file {}.yaml in the folder of kubeadm.patches in the inventory, or undo them in the manifest",
                 comparison.component.name()
-            )));
-        } else if same_release && comparison.added_by_hand().is_empty() {
+            );
+            problems.push(would_drop(machine, &path, &fields, &advice));
+        } else if same_release && added.is_empty() {
             let edits = joined(comparison.merged.kept.iter().map(|(setting, _)| setting), ", ");
             let message = format!("the upgrade undoes these edits to {path}: {edits}. kubeadm.patches would keep them");
             plan.warn("HandEdit", Some(&machine.host.host), message);

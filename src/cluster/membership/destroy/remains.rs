@@ -11,13 +11,15 @@ use crate::kube::Component;
 use crate::model::standing::kinship;
 use crate::model::{Machine, World};
 use crate::remote::{Script, script};
+use itertools::chain;
 use serde_json::Value;
 use std::collections::BTreeSet;
 use std::net::IpAddr;
 use std::path::Path;
 
-/// Says which names in a place are the cluster's. places-lib.sh has them.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+/// Says which names in a place are the cluster's. places-lib.sh has them, and the record stores its word.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, strum::Display, strum::EnumString)]
+#[strum(serialize_all = "kebab-case")]
 enum Kind {
     Kubelet,
     KubeletCerts,
@@ -30,18 +32,6 @@ enum Kind {
     /// A file or a folder that goes whole.
     Copy,
 }
-
-/// Each one's word in scripts and in the record, and what a question adds to its path.
-const KINDS: [(Kind, &str, &str); 8] = [
-    (Kind::Kubelet, "kubelet", " (the pods' files)"),
-    (Kind::KubeletCerts, "kubelet-certs", " (the kubelet's keys)"),
-    (Kind::Certs, "certs", " (the cluster's keys)"),
-    (Kind::EtcdWal, "etcd-wal", " (etcd's log)"),
-    (Kind::PodLogs, "pod-logs", " (the pods' logs)"),
-    (Kind::AuditLog, "audit-log", " (the audit logs)"),
-    (Kind::Backups, "backups", " (the cluster's backups, unless you pass --keep-backups)"),
-    (Kind::Copy, "copy", ""),
-];
 
 /// Every reset empties these, so they need no mention.
 const USUAL: [&str; 9] = [
@@ -72,19 +62,25 @@ impl Place {
 
     fn parse(line: &str) -> Option<Self> {
         let (word, path) = line.split_once(' ')?;
-        Self::new(KINDS.iter().find(|(_, own, _)| *own == word)?.0, path)
-    }
-
-    fn words(&self) -> (&str, &str) {
-        KINDS.iter().find(|(kind, ..)| *kind == self.kind).map_or(("", ""), |(_, word, remark)| (word, remark))
+        Self::new(word.parse().ok()?, path)
     }
 
     pub fn line(&self) -> String {
-        format!("{} {}", self.words().0, self.path)
+        format!("{} {}", self.kind, self.path)
     }
 
     pub fn label(&self) -> String {
-        format!("{}{}", if self.kind == Kind::Backups { FOLDER } else { &self.path }, self.words().1)
+        let held = match self.kind {
+            Kind::Kubelet => "the pods' files",
+            Kind::KubeletCerts => "the kubelet's keys",
+            Kind::Certs => "the cluster's keys",
+            Kind::EtcdWal => "etcd's log",
+            Kind::PodLogs => "the pods' logs",
+            Kind::AuditLog => "the audit logs",
+            Kind::Backups => return format!("{FOLDER} (the cluster's backups, unless you pass --keep-backups)"),
+            Kind::Copy => return self.path.clone(),
+        };
+        format!("{} ({held})", self.path)
     }
 
     /// Whether it must go for the host to join again.
@@ -114,13 +110,14 @@ pub fn probe(inventory: &Inventory, keeps_backups: bool) -> Script {
         .var("audit_log", format!("{AUDIT_LOG_FOLDER}/audit.log"))
 }
 
-fn probed(host: &HostFacts) -> impl Iterator<Item = &str> {
-    host.extra.get("remains").into_iter().flat_map(|text| text.lines())
+/// The rest of each line of the probe that starts with `start`.
+fn probed<'a>(host: &'a HostFacts, start: &'a str) -> impl Iterator<Item = &'a str> {
+    host.extra.get("remains").into_iter().flat_map(|text| text.lines()).filter_map(move |line| line.strip_prefix(start))
 }
 
 /// Whether an API server answers where its kubelet looks for one.
 pub fn reaches_an_api(host: &HostFacts) -> bool {
-    probed(host).any(|line| line == "api answers")
+    probed(host, "api ").any(|word| word == "answers")
 }
 
 /// What the kubelet runs with, and what it would start with, since it may be stopped or about to change.
@@ -160,7 +157,7 @@ fn kubeconfigs<'a>(world: &World, machine: &Machine<'a>) -> Vec<(&'a str, bool)>
             || kinship::leads_to(&server, masters().map(|master| master.facts), &world.spec)
             || [world.spec.endpoint.clone(), machine.facts.kubelet_endpoint()].contains(&Some(server))
     };
-    let found = probed(machine.facts).filter_map(|line| line.strip_prefix("kubeconfig ")?.split_once(' '));
+    let found = probed(machine.facts, "kubeconfig ").filter_map(|line| line.split_once(' '));
     let only = |servers: &str| servers.strip_suffix(',').filter(|one| !one.contains(',')).and_then(Endpoint::of_url);
     found.map(|(servers, path)| (path, only(servers).is_some_and(&is_ours))).collect()
 }
@@ -195,7 +192,7 @@ fn held(world: &World, machine: &Machine) -> BTreeSet<Place> {
     let logins = kubeconfigs(world, machine).into_iter().filter(|(_, is_ours)| *is_ours);
     let logins = logins.filter_map(|(path, _)| Place::new(Kind::Copy, path));
     // The record has the user's other files removed, and what was there before put back.
-    let found = probed(facts).filter_map(Place::parse).filter(|place| place.kind != Kind::Backups);
+    let found = probed(facts, "").filter_map(Place::parse).filter(|place| place.kind != Kind::Backups);
     let found = found.chain(logins).filter(|place| !is_in_files(facts, place)).chain(own_backups(world, machine));
     configured.chain(of_kubelet).chain(found).chain(facts.record.all(Key::Erase).filter_map(Place::parse)).collect()
 }
@@ -244,16 +241,11 @@ fn kept(world: &World, machine: &Machine) -> Vec<(Place, String)> {
     held(world, machine).into_iter().filter_map(explained).collect()
 }
 
-fn folders_with_backups(host: &HostFacts) -> BTreeSet<&str> {
-    probed(host).filter_map(|line| line.strip_prefix("backups ")).collect()
-}
-
 fn backup_folders(world: &World, host: &HostFacts) -> Vec<String> {
-    let named = folders_with_backups(host).into_iter().chain(declared_backups(world.inventory)).map(String::from);
-    let kept = probed(host).filter_map(|line| line.strip_prefix("kept ")).map(String::from);
-    let scheduled =
-        Some(Schedule::noted(world.cluster)).filter(|schedule| !schedule.own_folder).map(|schedule| schedule.to);
-    named.chain(kept).chain(scheduled).filter(|path| path.starts_with('/')).collect()
+    let schedule = Schedule::noted(world.cluster);
+    let scheduled = (!schedule.own_folder).then_some(schedule.to.as_str());
+    let folders = chain!(probed(host, "backups "), declared_backups(world.inventory), probed(host, "kept "), scheduled);
+    folders.filter(|path| path.starts_with('/')).map(String::from).collect()
 }
 
 /// The user's own folders and files, which stay even inside a folder that is erased.
@@ -266,7 +258,7 @@ pub fn spared(world: &World, machine: &Machine) -> BTreeSet<String> {
 
 /// A sentence for each secret of the cluster's that a reset leaves, since it is the user's to delete.
 pub fn staying(world: &World, machine: &Machine) -> Vec<String> {
-    let mut folders = folders_with_backups(machine.facts);
+    let mut folders: BTreeSet<_> = probed(machine.facts, "backups ").collect();
     let erased = own_backups(world, machine).filter(|place| reason_to_keep(world, machine, place).is_none());
     let stays = |id: &str| erased.as_ref().is_none_or(|place| Path::new(&place.path) != Path::new(FOLDER).join(id));
     folders.extend(stock::backups(machine.facts).any(|name| stays(&name.id)).then_some(FOLDER));
@@ -286,7 +278,7 @@ pub fn staying(world: &World, machine: &Machine) -> Vec<String> {
 
 /// On a host that is in no cluster, nothing shows whose such copies are.
 pub fn unclaimed(host: &HostFacts) -> Option<String> {
-    let paths: Vec<_> = probed(host).filter_map(|line| line.strip_prefix("copy ")).collect();
+    let paths: Vec<_> = probed(host, "copy ").collect();
     (!paths.is_empty())
         .then(|| format!("is in no cluster, so these keys and data of an earlier one stay: {}", joined(paths, ", ")))
 }
