@@ -179,6 +179,16 @@ fn typical_sites() {
 }
 
 #[test]
+fn a_step_that_speaks_of_a_restart_or_a_removal_declares_it() {
+    let grave = regex::Regex::new(r"\b(restart|reboot|evict|upgrade|reset|remove) ").unwrap();
+    for (name, plan) in plans() {
+        for step in plan.changes().filter(|step| grave.is_match(&step.summary)) {
+            assert_ne!(step.disturbs, kbs::graph::Disturbs::Nothing, "{name}: {}", step.summary);
+        }
+    }
+}
+
+#[test]
 fn a_plan_as_a_person_reads_it() {
     let shown = |site: Site, verbose| {
         let (survey, plan) = (site.survey(), site.survey().up().unwrap());

@@ -8,7 +8,7 @@ use kbs::cluster::reboot::updates::Needs;
 use kbs::cluster::reboot::{self, Reboot, Request};
 use kbs::cluster::roll::Pace;
 use kbs::facts::Key;
-use kbs::graph::Plan;
+use kbs::graph::{Disturbs, Plan, Step, guard_quorum};
 use kbs::model::Scope;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
@@ -157,4 +157,20 @@ fn gates_stand_between_two_nodes_of_every_kind_of_roll() {
     }
     site.configure("gates: off");
     assert_eq!(hosts(&planned(&site.survey(), &request()).unwrap(), "gate"), [0; 0]);
+}
+
+#[test]
+fn the_quorum_guard_goes_by_what_a_step_disturbs() {
+    let mut site = Site::running(3, 0, "");
+    site.hosts[2].halt();
+    let survey = site.survey();
+    let world = survey.world();
+    let allows = |host, disturbs, mended: &[_]| {
+        guard_quorum(&world, &[Step { host, disturbs, ..Step::default() }], mended).is_ok()
+    };
+    for host in [None, Some(0), Some(2)] {
+        assert!(!allows(host, Disturbs::Etcd, &[]), "{host:?}");
+        assert!(allows(host, Disturbs::ControlPlane, &[]), "{host:?}");
+        assert!(allows(host, Disturbs::Etcd, &[&world.machines[2]]), "{host:?}");
+    }
 }
