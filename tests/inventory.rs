@@ -296,6 +296,8 @@ fn each_mistake_is_named() {
         ("workers: {labels: {a: b}}", "names no host"),
         ("workers: 192.0.2.300", "IPv4"),
         ("workers: n[9:1]", "count up"),
+        ("ignore_checks: [Swap, Firewall]", "write `firewall: off`"),
+        ("workers: {host: a, ignore_checks: 'swap, firewall'}", "write `firewall: off`"),
         ("workers: 10.100.0.1", "`network.services` (10.96.0.0/12 by default) overlaps"),
         ("network: {pods: 10.96.0.0/16}", "(10.96.0.0/16) overlaps `network.services` (10.96.0.0/12 by default)"),
         ("network: {nodes: 10.0.0.0/8}", "overlaps `network.nodes`"),

@@ -34,7 +34,7 @@ pub use model::*;
 pub use resolved::{fits_in_json, resolved};
 pub use schema::{key_reference, schema};
 pub use source::{Source, unix_text};
-pub use syntax::valid_nodename;
+pub use syntax::{ignorable_check, valid_nodename};
 
 use crate::base::{Failure, Problem};
 use diagnostics::Diagnostics;

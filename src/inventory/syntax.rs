@@ -139,7 +139,15 @@ pub fn taint(text: &str) -> Checked {
 /// Names may be joined by commas, as kubeadm takes them.
 pub fn check_names(text: &str) -> Checked {
     let valid = text.split(',').all(|name| is_word(name.trim(), "._-"));
+    text.split(',').try_for_each(|name| ignorable_check(name).map(drop))?;
     accept(&text.to_ascii_lowercase(), valid, "is not the name of a check, such as NumCPU or all")
+}
+
+/// Whoever ignores `Firewall` wants kbs to leave the rules alone, and would get kbs's rules without a word.
+pub fn ignorable_check(name: &str) -> Checked {
+    let advice =
+        "cannot be ignored. Take `Firewall` out, and write `firewall: off` for each host whose rules you keep yourself";
+    accept(name, !name.trim().eq_ignore_ascii_case("firewall"), advice)
 }
 
 pub fn package(text: &str) -> Checked {

@@ -32,19 +32,13 @@ fn active(host: &HostFacts) -> Option<&'static str> {
     host.firewall.firewalld.then_some("firewalld").or(host.firewall.ufw.then_some("ufw"))
 }
 
-/// The inventory's word. Ignoring the check by name is how kbs 0.1 was told that the operator keeps the rules.
-fn asked(machine: &Machine) -> Option<bool> {
-    let is_ignored = machine.settings.ignore_checks.iter().any(|name| name == "firewall");
-    machine.settings.firewall.or((is_ignored && !machine.facts.files.contains_key(RULES)).then_some(false))
-}
-
 pub fn is_declined(machine: &Machine) -> bool {
-    asked(machine) == Some(false)
+    machine.settings.firewall == Some(false)
 }
 
 fn is_managed(machine: &Machine) -> bool {
     let is_new = machine.is_own() && machine.facts.kubelet_server.is_none();
-    asked(machine).unwrap_or(is_new || machine.facts.files.contains_key(RULES))
+    machine.settings.firewall.unwrap_or(is_new || machine.facts.files.contains_key(RULES))
 }
 
 /// Whether it is on, and kbs keeps its rules.

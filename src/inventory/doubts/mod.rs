@@ -13,7 +13,7 @@ use std::sync::Arc;
 
 /// kbs's and kubeadm's. Those that end in a port, a path or a program are left out.
 const CHECKS: &str = "all Architecture ClockSkew CloudInit ContainerRuntimeVersion ControlPlaneNodesReady CoreDNSMigration \
-    CoreDNSUnsupportedPlugins CreateJob CRI Disk ExternalEtcdVersion Firewall Firewalld Hostname HTTPProxy HTTPProxyCIDR ImagePull \
+    CoreDNSUnsupportedPlugins CreateJob CRI Disk ExternalEtcdVersion Firewalld Hostname HTTPProxy HTTPProxyCIDR ImagePull \
     Installed IsPrivilegedUser KubeletVersion KubernetesVersion Locksmith Mem MemoryCgroup Modules NameServer NumCPU OIDC Packages \
     RemovedAPI Runtime SELinux Service-Kubelet ServiceRoute Swap Systemd SystemVerification";
 

@@ -2,6 +2,7 @@
 
 use crate::cluster::membership::remove::Removal;
 use crate::cluster::roll::Pace;
+use crate::inventory::ignorable_check;
 use clap::{Args, ValueEnum};
 use std::num::NonZeroUsize;
 use std::path::PathBuf;
@@ -52,7 +53,7 @@ pub struct Global {
     #[arg(long, global = true, value_parser = duration, value_name = "TIME")]
     pub wait_lock: Option<Duration>,
     /// Add to every host's ignore_checks
-    #[arg(long, global = true, value_delimiter = ',', value_name = "A,B")]
+    #[arg(long, global = true, value_delimiter = ',', value_parser = ignorable_check, value_name = "A,B")]
     pub ignore_checks: Vec<String>,
     /// Override a host's nodename. A bare NAME where the command has one host
     #[arg(long, global = true, value_name = "HOST=NAME")]

@@ -239,7 +239,7 @@ def test_a_new_worker_with_a_read_only_usr_joins_as_planned(cluster):
     start("w4")
     sh("w4", f"{APT} iptables nftables conntrack; mkdir -p /usr/lib/modules; mount --bind /usr /usr; mount -o remount,bind,ro /usr")
     cluster.edit(workers=[*cluster.inventory["workers"][:3], ip("w4")])
-    assert (ip("w4"), "join") in up_as_planned(cluster, "--nodename", f"{ip('w4')}=late", "--ignore-checks", "Swap,firewall")
+    assert (ip("w4"), "join") in up_as_planned(cluster, "--nodename", f"{ip('w4')}=late", "--ignore-checks", "Swap,firewalld")
     assert succeeds("w4", "test -x /opt/bin/kubelet -a -f /etc/systemd/system/kubelet.service")
 
 

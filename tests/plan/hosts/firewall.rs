@@ -59,7 +59,7 @@ fn a_member_is_left_alone_until_the_key_is_written() {
 
 #[test]
 fn a_new_host_is_left_alone_on_request() {
-    for settings in ["firewall: off", "firewall: no", "ignore_checks: [Firewall]"] {
+    for settings in ["firewall: off", "firewall: no"] {
         let plan = behind_ufw(Site::fresh(1, 0, settings)).survey().up().unwrap();
         assert!(plan.steps.iter().all(|step| step.name != "firewall") && plan.warnings.is_empty(), "{settings}");
     }
@@ -161,7 +161,7 @@ fn a_changed_manifest_is_followed_by_a_round_only_where_it_may_have_freed_a_port
 fn another_operator_or_an_ignored_check_changes_no_managed_host() {
     let mut site = managed(1, 1);
     site.hosts[0].system.operator = "192.0.2.10".parse().ok();
-    site.configure("ignore_checks: [Firewall]");
+    site.configure("ignore_checks: [all]");
     assert_eq!(site.survey().up().unwrap().changes().count(), 0);
 }
 
