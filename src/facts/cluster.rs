@@ -32,6 +32,8 @@ pub struct ClusterFacts {
     pub proxy_server: Option<Endpoint>,
     /// What kbs noted in its ConfigMap.
     pub settings: BTreeMap<String, String>,
+    /// For a note that is still stored under an older key: that key.
+    pub former_keys: BTreeMap<String, String>,
     pub nodes: BTreeMap<String, Node>,
     /// Empty with an external etcd.
     pub etcd: Vec<Member>,
@@ -165,6 +167,7 @@ fn read<'t>(section: impl Fn(&'static str) -> &'t str, members: &str, via: usize
         proxy_config: document("kube-proxy", "config.conf")?,
         proxy_server: proxy_login["clusters"][0]["cluster"]["server"].as_str().and_then(Endpoint::of_url),
         settings,
+        former_keys: BTreeMap::new(),
         nodes: nodes.into_iter().map(|node| (node.name.clone(), node)).collect(),
         etcd,
         dns: dns.map(replicas),

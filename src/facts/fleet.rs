@@ -133,6 +133,7 @@ impl Fleet {
         let mut facts = Facts { hosts: self.each(0..self.remotes.len(), probe_host).await, ..Facts::default() };
         self.ask_cluster(&mut facts).await;
         self.ask_newcomers(&mut facts).await;
+        facts.migrate(&self.inventory);
         facts
     }
 

@@ -5,6 +5,7 @@ mod cluster;
 mod fleet;
 mod host;
 mod identity;
+mod migration;
 pub mod needed;
 mod paths;
 mod probe;

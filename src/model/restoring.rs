@@ -2,11 +2,11 @@
 
 use super::Finding;
 use super::standing::member_on;
-use crate::facts::{Facts, HELD_MANIFESTS, HostFacts, Key};
+use crate::facts::{Facts, HostFacts, Key};
 use crate::inventory::Inventory;
 
 pub fn is_marked(host: &HostFacts) -> bool {
-    host.record.is_set(Key::Restoring) || host.files.keys().any(|path| path.starts_with(HELD_MANIFESTS))
+    host.record.is_set(Key::Restoring)
 }
 
 pub fn unfinished(inventory: &Inventory, facts: &Facts) -> Option<Finding> {
@@ -16,12 +16,10 @@ pub fn unfinished(inventory: &Inventory, facts: &Facts) -> Option<Finding> {
     };
     let (index, host) = facts.reached().find(|(_, host)| is_marked(host) && counts(host))?;
     let name = &inventory.hosts[index].host;
-    let own_data = format!("kbs restore --from {name}");
-    let fix = match host.record.get(Key::Restoring) {
-        Some(command) if host.etcd_data && !command.starts_with("kbs restore --from") => {
-            format!("run `{command}` to finish it. To keep the data that this master has now, run `{own_data}`")
-        }
-        command => format!("run `{}` to finish it", command.unwrap_or(&own_data)),
-    };
+    let command = host.record.get(Key::Restoring)?;
+    let mut fix = format!("run `{command}` to finish it");
+    if host.etcd_data && !command.starts_with("kbs restore --from") {
+        fix += &format!(". To keep the data that this master has now, run `kbs restore --from {name}`");
+    }
     Some(Finding::error("Restore", "a restore is unfinished", fix).on(name))
 }

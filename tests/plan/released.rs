@@ -3,13 +3,13 @@
 use crate::simulation::Site;
 use futures_util::FutureExt;
 use kbs::artifacts::{Arch, Artifact, Component, Store, no_progress};
-use kbs::base::Version;
-use kbs::cluster::addons;
+use kbs::base::{Version, sha256};
+use kbs::cluster::addons::{self, Id};
 use kbs::cluster::up::Request;
-use kbs::facts::{FileFacts, HostFacts, KUBELET_SETTINGS, Key, Membership, Record};
+use kbs::facts::{ETCD_MANIFEST, FileFacts, HostFacts, KUBELET_SETTINGS, Key, Membership, Record, held_manifest};
 use kbs::host::containerd;
 use kbs::inventory::{self, Inventory, Manifest, Registry, Settings, Source};
-use kbs::model::Remembered;
+use kbs::model::{Remembered, restoring};
 use serde_json::{Value, json};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
@@ -94,6 +94,31 @@ fn an_add_on_that_it_applied_is_applied_again_only_once_it_changes() {
         let addons = addons::gather(&store, &survey.world()).now_or_never().unwrap().unwrap();
         let plan = survey.up_with(Request { addons, ..Request::default() }).unwrap();
         assert_eq!(plan.changes().map(|step| &step.summary).collect::<Vec<_>>(), steps);
+    }
+}
+
+#[test]
+fn a_restore_that_left_only_its_held_manifests_is_unfinished() {
+    let mut survey = Site::running(1, 0, "").survey();
+    survey.facts.cluster = None;
+    assert_eq!(restoring::unfinished(&survey.inventory, &survey.facts), None);
+    survey.facts.hosts[0].as_mut().unwrap().files.insert(held_manifest(ETCD_MANIFEST), FileFacts::default());
+    survey.facts.migrate(&survey.inventory);
+    let fix = restoring::unfinished(&survey.inventory, &survey.facts).unwrap().fix;
+    assert_eq!(fix, format!("run `kbs restore --from {}` to finish it", survey.inventory.hosts[0].host));
+}
+
+#[test]
+fn each_kind_of_add_on_finds_the_note_under_its_first_key() {
+    let mut site = Site::running(1, 0, "charts: [{name: web, chart: 'oci://example.com/web', namespace: apps}]");
+    let kinds = [("the pod network", Id::PodNetwork), ("the chart apps/web", Id::Chart("apps/web".into()))];
+    let first_key = |words: &str| format!("applied-{}", &sha256(words)[..16]);
+    for (words, id) in &kinds {
+        site.clusters[0].stored.settings.extend([(first_key(words), "newer".into()), (id.key(), "older".into())]);
+    }
+    let cluster = site.survey().facts.cluster.unwrap();
+    for (words, id) in &kinds {
+        assert_eq!((cluster.noted(&id.key()), &cluster.former_keys[&id.key()]), (Some("newer"), &first_key(words)));
     }
 }
 

@@ -37,9 +37,8 @@ impl Work for Addon {
             Content::Chart(chart) => self.install(cx, chart).await?,
         }
         // First, since a run that is cut off between the two must not leave an old hash that counts.
-        let first_key = self.id.first_key();
-        if cx.run.facts.cluster.as_ref().is_some_and(|cluster| cluster.settings.contains_key(&first_key)) {
-            let (map, removal) = (["-n", "kube-system", "configmap", SETTINGS_MAP], json!({"data": {first_key: null}}));
+        if let Some(former) = cx.cluster().and_then(|cluster| cluster.former_keys.get(&self.id.key())) {
+            let (map, removal) = (["-n", "kube-system", "configmap", SETTINGS_MAP], json!({"data": {former: null}}));
             retry(cx.patience(), async || cx.kube().patch(&map, &removal).await).await?;
         }
         cx.note_setting(&self.id.key(), &self.hash).await

@@ -69,17 +69,11 @@ impl Id {
         }
     }
 
-    /// The key that kbs 0.1 wrote. It goes when the add-on is next applied, so where it stands it is the newer.
-    fn first_key(&self) -> String {
-        format!("applied-{}", &sha256(self.label())[..16])
-    }
-
     /// Holds the revision of a release that kbs last made.
     fn revision_key(&self) -> String {
         self.key().replace("applied-", "revision-")
     }
 
-    /// [`Self::first_key`] depends on these words.
     fn label(&self) -> String {
         match self {
             Self::PodNetwork => "the pod network".into(),
@@ -92,7 +86,7 @@ impl Id {
 
     /// The hash of what was last applied.
     fn noted<'n>(&self, notes: &'n Notes) -> Option<&'n String> {
-        [self.first_key(), self.key()].iter().find_map(|key| notes.get(key))
+        notes.get(&self.key())
     }
 }
 

@@ -254,6 +254,7 @@ impl Site {
             let id = facts.cluster.as_ref().map(|cluster| cluster.id.clone()).or(identity.id);
             facts.identity = Some(Identity { id, ca: identity.ca });
         }
+        facts.migrate(&inventory);
         Survey { version: facts.running_version().unwrap_or(self.version), inventory, facts, hosts }
     }
 }
