@@ -1,5 +1,6 @@
 //! The parts of an X.509 certificate that decisions need.
 
+use crate::base::sha256;
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use std::collections::BTreeSet;
@@ -22,34 +23,26 @@ impl Certificate {
     pub fn parse(pem: &str) -> Option<Self> {
         let (_, pem) = parse_x509_pem(pem.as_bytes()).ok()?;
         let parsed = pem.parse_x509().ok()?;
+        let common_name = parsed.subject().iter_common_name().next().and_then(|name| name.as_str().ok());
         let alternatives = parsed.subject_alternative_name().ok().flatten();
+        let names = alternatives.iter().flat_map(|found| &found.value.general_names);
         Some(Self {
-            common_name: parsed
-                .subject()
-                .iter_common_name()
-                .next()
-                .and_then(|name| name.as_str().ok())
-                .unwrap_or("")
-                .into(),
-            key_hash: crate::base::sha256(parsed.public_key().raw),
+            common_name: common_name.unwrap_or("").into(),
+            key_hash: sha256(parsed.public_key().raw),
             expires: parsed.validity().not_after.timestamp(),
-            names: alternatives
-                .iter()
-                .flat_map(|found| &found.value.general_names)
-                .filter_map(Self::name_text)
-                .collect(),
+            names: names.filter_map(Self::name_text).collect(),
         })
     }
 
     /// Of each certificate in `pem`, however the file is laid out.
     pub fn fingerprints(pem: &str) -> BTreeSet<String> {
-        CertificateDer::pem_slice_iter(pem.as_bytes()).flatten().map(crate::base::sha256).collect()
+        CertificateDer::pem_slice_iter(pem.as_bytes()).flatten().map(sha256).collect()
     }
 
     /// Whether `pem` is the private half of its key. `None` for a kind of key that kbs cannot read.
     pub fn has_key(&self, pem: &str) -> Option<bool> {
         let key = rustls::crypto::ring::sign::any_supported_type(&PrivateKeyDer::from_pem_slice(pem.as_bytes()).ok()?);
-        Some(crate::base::sha256(key.ok()?.public_key()?) == self.key_hash)
+        Some(sha256(key.ok()?.public_key()?) == self.key_hash)
     }
 
     pub fn name_text(name: &GeneralName) -> Option<String> {

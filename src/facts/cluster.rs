@@ -9,10 +9,9 @@ use crate::kube::{DaemonSet, HostPort, Kube, Lease, List, Node, Pod, SETTINGS_MA
 use crate::kube::{pod_template, replicas};
 use crate::remote::script;
 use anyhow::{Context, Result};
-use k8s_openapi::api::{
-    apps::v1::Deployment,
-    core::v1::{ConfigMap, Namespace, PodSpec},
-};
+use derive_more::Display;
+use k8s_openapi::api::apps::v1::Deployment;
+use k8s_openapi::api::core::v1::{ConfigMap, Namespace, PodSpec};
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 use std::collections::BTreeMap;
@@ -62,15 +61,10 @@ impl ClusterFacts {
 }
 
 /// An API server that works, on data that kubeadm never wrote.
-#[derive(Debug)]
+#[derive(Debug, Display)]
+#[display("the ConfigMap kube-system/kubeadm-config names no version, so this is no kubeadm cluster")]
 pub struct Empty {
     pub id: String,
-}
-
-impl std::fmt::Display for Empty {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.write_str("the ConfigMap kube-system/kubeadm-config names no version, so this is no kubeadm cluster")
-    }
 }
 
 fn list<T: DeserializeOwned>(text: &str, what: &str) -> Result<Vec<T>> {
@@ -95,8 +89,7 @@ pub async fn probe(master: &Kube, via: usize) -> Result<ClusterFacts> {
     let (replies, output) = master.send(&calls, 10, Some(script!("kube/etcd-members"))).await?;
     let texts = PATHS.iter().zip(&replies).map(|((name, _), reply)| Ok((*name, reply.text()?)));
     let sections = texts.collect::<Result<BTreeMap<_, _>, String>>().map_err(anyhow::Error::msg)?;
-    let section = |name| sections.get(name).copied().unwrap_or("");
-    read(section, &output, via)
+    read(|name| sections.get(name).copied().unwrap_or(""), &output, via)
 }
 
 /// An answer that no other master and no wait would improve.
@@ -142,9 +135,8 @@ fn read<'t>(section: impl Fn(&'static str) -> &'t str, members: &str, via: usize
         return Err(unreadable(format!("a newer kbs wrote the ConfigMap kube-system/{SETTINGS_MAP}. Upgrade kbs")));
     }
     // Any of these shows that the cluster's data is there.
-    if version.is_none()
-        && ["kubeadm-config", "kubelet-config", SETTINGS_MAP].into_iter().any(|map| data(map).is_some())
-    {
+    let has_data = ["kubeadm-config", "kubelet-config", SETTINGS_MAP].into_iter().any(|map| data(map).is_some());
+    if version.is_none() && has_data {
         let message = "the ConfigMap kube-system/kubeadm-config is gone, or names no kubernetesVersion. Put it back";
         return Err(unreadable(message.into()));
     }

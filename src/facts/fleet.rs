@@ -6,6 +6,7 @@ use crate::inventory::{Host, Inventory, Role};
 use crate::kube::{Component, Kube};
 use crate::remote::{ClusterLock, Dialer, Login, Remote, Timeouts, script};
 use futures_util::{StreamExt, stream};
+use itertools::Itertools;
 use std::cell::RefCell;
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
@@ -56,32 +57,33 @@ impl Fleet {
         Kube::new(self.remotes[master].clone(), [])
     }
 
+    fn is_master(&self, index: usize) -> bool {
+        self.inventory.hosts[index].role == Role::Master
+    }
+
     /// Runs `work` for each index, `--parallel` at a time, and returns the results in order.
     pub async fn each<T>(&self, indices: impl IntoIterator<Item = usize>, work: impl AsyncFn(usize) -> T) -> Vec<T> {
         let work = &work;
         let running = stream::iter(indices).map(|index| async move { (index, work(index).await) });
-        let mut results: Vec<_> = running.buffer_unordered(self.parallel).collect().await;
-        results.sort_by_key(|(index, _)| *index);
-        results.into_iter().map(|(_, result)| result).collect()
+        let results: Vec<_> = running.buffer_unordered(self.parallel).collect().await;
+        results.into_iter().sorted_by_key(|(index, _)| *index).map(|(_, result)| result).collect()
     }
 
     /// `needed` picks the hosts that are worth waiting for.
     pub async fn lock(&self, needed: &dyn Fn(usize) -> bool, wait: Duration) -> Result<ClusterLock, Problem> {
         let deadline = Instant::now() + self.timeouts.login;
-        let is_master = |index: usize| self.inventory.hosts[index].role == Role::Master;
         // The first workers log in meanwhile, which costs nothing.
-        let early = (0..self.remotes.len()).filter(|&index| is_master(index) || index < self.parallel);
+        let early = (0..self.remotes.len()).filter(|&index| self.is_master(index) || index < self.parallel);
         let log_in = async |index: usize| {
             let login = self.connect(index, needed(index).then_some(deadline)).await;
             // For the probe, on a master for the lock, and on the first one for the calls to its API.
-            self.remotes[index].open_shells(1 + usize::from(is_master(index)) + usize::from(index == 0)).await;
+            self.remotes[index].open_shells(1 + usize::from(self.is_master(index)) + usize::from(index == 0)).await;
             (index, login)
         };
-        let logins = self.each(early, log_in).await;
         let mut masters = Vec::new();
-        for (index, login) in logins {
+        for (index, login) in self.each(early, log_in).await {
             match login {
-                Ok(login) if is_master(index) => masters.push((login, self.remotes[index].clone())),
+                Ok(login) if self.is_master(index) => masters.push((login, self.remotes[index].clone())),
                 Ok(_) => {}
                 Err(problem) => drop(self.failed.borrow_mut().insert(index, problem)),
             }
@@ -99,7 +101,7 @@ impl Fleet {
 
     /// Adds the masters that have come within reach since the lock was taken.
     pub async fn widen_lock(&self, lock: &mut ClusterLock, facts: &Facts, wait: Duration) -> Result<(), Problem> {
-        let masters = facts.reached().filter(|(index, _)| self.inventory.hosts[*index].role == Role::Master);
+        let masters = facts.reached().filter(|(index, _)| self.is_master(*index));
         let login = |host: &HostFacts| Login {
             machine_id: host.machine_id.clone(),
             address: host.login_address,
@@ -128,6 +130,7 @@ impl Fleet {
                 return Err(problem);
             }
             self.connect(index, needed(index).then_some(deadline)).await?;
+            let questions = questions(&self.remotes[index].host);
             self.probe(index, questions, settle).await.map_err(|problem| problem.on(self.remotes[index].name()))
         };
         let mut facts = Facts { hosts: self.each(0..self.remotes.len(), probe_host).await, ..Facts::default() };
@@ -141,9 +144,7 @@ impl Fleet {
     async fn ask_newcomers(&self, facts: &mut Facts) {
         let Some(cluster) = &facts.cluster else { return };
         let is_new = |host: &HostFacts| host.record.is_unfinished() || !host.has_cluster_state();
-        let paths = |index: usize| {
-            needed::files(&cluster.config, &cluster.kubelet_config, self.inventory.hosts[index].role == Role::Master)
-        };
+        let paths = |index: usize| needed::files(&cluster.config, &cluster.kubelet_config, self.is_master(index));
         let asked = facts.reached().filter(|(index, host)| is_new(host) && !paths(*index).is_empty());
         let ask = async |index: usize| (index, needed::lacking(&self.remotes[index], &paths(index)).await);
         let answers = self.each(asked.map(|(index, _)| index).collect::<Vec<_>>(), ask).await;
@@ -156,27 +157,21 @@ impl Fleet {
         }
     }
 
-    async fn probe(
-        &self,
-        index: usize,
-        questions: &dyn Fn(&Host) -> Questions,
-        settle: bool,
-    ) -> Result<HostFacts, Problem> {
+    async fn probe(&self, index: usize, questions: Questions, settle: bool) -> Result<HostFacts, Problem> {
         let remote = &self.remotes[index];
         let activity = Activity::start(&self.events, Some(remote.name()), "probe", "read the host's facts", Vec::new());
-        let mut facts = probe::probe(remote, questions(&remote.host)).await.in_step("probe")?;
+        let look = async || probe::probe(remote, questions.clone()).await.in_step("probe");
+        let mut facts = look().await?;
         if settle && facts.cloud_init && !facts.has_cluster_state() && !remote.host.settings.ignores("CloudInit") {
             activity.note("waiting for cloud-init");
             self.await_cloud_init(remote).await?;
-            facts = probe::probe(remote, questions(&remote.host)).await.in_step("probe")?;
+            facts = look().await?;
         }
         if settle && !facts.busy.is_empty() {
             activity.note(&format!("waiting for {}, left running by an earlier run", facts.busy.join(", ")));
-            remote
-                .read(&script!("facts/await-steps").var("patience", self.timeouts.wait.as_secs()))
-                .await
-                .in_step("probe")?;
-            facts = probe::probe(remote, questions(&remote.host)).await.in_step("probe")?;
+            let wait = script!("facts/await-steps").var("patience", self.timeouts.wait.as_secs());
+            remote.read(&wait).await.in_step("probe")?;
+            facts = look().await?;
         }
         activity.end(Ok(facts))
     }
@@ -198,13 +193,9 @@ impl Fleet {
     }
 
     async fn ask_cluster(&self, facts: &mut Facts) {
-        let masters: Vec<_> =
-            facts.reached().filter(|(index, _)| self.inventory.hosts[*index].role == Role::Master).collect();
-        let everyone: Vec<_> = facts.reached().map(|(_, host)| host).collect();
-        let Some(identity) = Identity::chosen(&masters.iter().map(|(_, host)| *host).collect::<Vec<_>>(), &everyone)
-        else {
-            return;
-        };
+        let masters: Vec<_> = facts.reached().filter(|(index, _)| self.is_master(*index)).collect();
+        let claimants: Vec<_> = masters.iter().map(|(_, host)| *host).collect();
+        let Some(identity) = Identity::chosen(&claimants, &facts.all_reached().collect_vec()) else { return };
         let activity = Activity::start(&self.events, None, "probe", "read the cluster's facts", Vec::new());
         let mut outcome = Err(Problem::failed("probe", "no master has a healthy etcd member, so etcd has no quorum"));
         let mut api_works = masters.iter().any(|(_, host)| host.vitals.is_well(Component::ApiServer));
@@ -248,14 +239,11 @@ pub fn witnesses<'a>(masters: &[(usize, &'a HostFacts)], identity: &Identity) ->
     let able = |host: &HostFacts| {
         let stacked = host.files.contains_key(super::ETCD_MANIFEST)
             || host.api_flag("etcd-servers").is_some_and(|url| url.contains("127.0.0.1") || url.contains("[::1]"));
-        Identity::of(host).is_some_and(|own| own.agrees_with(identity))
-            && host.api_endpoint().is_some()
-            && (host.etcd_healthy || !stacked)
+        identity.is_that_of(host) && host.api_endpoint().is_some() && (host.etcd_healthy || !stacked)
     };
-    let mut found: Vec<_> = masters.iter().copied().filter(|(_, host)| able(host)).collect();
-    found.sort_by_key(|(index, host)| {
+    let rank = |&(index, host): &(usize, &HostFacts)| {
         let is_serving = host.vitals.is_well(Component::ApiServer);
-        (Reverse(host.etcd_members.len()), host.record.is_unfinished(), !is_serving, *index)
-    });
-    found
+        (Reverse(host.etcd_members.len()), host.record.is_unfinished(), !is_serving, index)
+    };
+    masters.iter().copied().filter(|(_, host)| able(host)).sorted_by_key(rank).collect()
 }

@@ -193,17 +193,24 @@ impl HostFacts {
         self.commands.contains_key(command)
     }
 
+    /// One that was not asked about reads as one that the host lacks.
+    pub fn unit(&self, name: &str) -> &Unit {
+        static NONE: Unit = Unit { active: false, enabled: false, exists: false, command: String::new() };
+        self.units.get(name).unwrap_or(&NONE)
+    }
+
+    pub fn has_unit(&self, name: &str) -> bool {
+        self.unit(name).exists || self.unit(name).active
+    }
+
     pub fn is_active(&self, unit: &str) -> bool {
-        self.units.get(unit).is_some_and(|unit| unit.active)
+        self.unit(unit).active
     }
 
     /// Why `unit` would not be running now or after a reboot.
     pub fn unit_fault(&self, unit: &str) -> Option<String> {
-        match self.units.get(unit) {
-            Some(Unit { active: true, enabled: true, .. }) => None,
-            Some(Unit { active: true, .. }) => Some(format!("enable {unit}")),
-            _ => Some(format!("start {unit}")),
-        }
+        let Unit { active, enabled, .. } = *self.unit(unit);
+        (!active || !enabled).then(|| format!("{} {unit}", if active { "enable" } else { "start" }))
     }
 
     pub fn holds(&self, address: IpAddr) -> bool {
@@ -217,13 +224,9 @@ impl HostFacts {
     /// The addresses that its etcd and its kubelet were told to use, or failing those, its API server.
     pub fn given_addresses(&self) -> Vec<IpAddr> {
         let peer = self.etcd_flag("listen-peer-urls").and_then(Endpoint::of_url).map(|at| at.host);
-        let given = peer
-            .as_deref()
-            .into_iter()
-            .chain(self.kubelet_flag("node-ip").into_iter().flat_map(|list| list.split(',')));
-        let given =
-            given.filter_map(|text| text.parse().ok()).filter(|at: &IpAddr| !at.is_unspecified() && !at.is_loopback());
-        let given: Vec<_> = given.collect();
+        let of_kubelet = self.kubelet_flag("node-ip").unwrap_or("").split(',');
+        let given = peer.as_deref().into_iter().chain(of_kubelet).filter_map(|text| text.parse::<IpAddr>().ok());
+        let given: Vec<_> = given.filter(|at| !at.is_unspecified() && !at.is_loopback()).collect();
         if given.is_empty() { Vec::from_iter(self.api_endpoint().and_then(|at| at.host.parse().ok())) } else { given }
     }
 
@@ -259,9 +262,7 @@ impl HostFacts {
     }
 
     pub fn is_control_plane(&self) -> bool {
-        self.files.contains_key(API_MANIFEST)
-            || self.files.contains_key(ETCD_MANIFEST)
-            || self.files.contains_key(API_CERTIFICATE)
+        [API_MANIFEST, ETCD_MANIFEST, API_CERTIFICATE].into_iter().any(|path| self.files.contains_key(path))
     }
 
     /// Whether kubeadm has begun to make this host a node.
@@ -283,9 +284,12 @@ impl HostFacts {
         rest.lines().next()?.trim().trim_matches(['"', '\'']).parse().ok()
     }
 
+    pub fn api_image(&self) -> Option<&str> {
+        self.text(API_MANIFEST)?.lines().find_map(|line| line.trim().strip_prefix("image: "))
+    }
+
     pub fn api_version(&self) -> Option<Version> {
-        let image = self.text(API_MANIFEST)?.lines().find_map(|line| line.trim().strip_prefix("image: "))?;
-        Version::find_in(image.split('@').next()?.rsplit(':').next()?)
+        Version::find_in(self.api_image()?.split('@').next()?.rsplit(':').next()?)
     }
 
     pub fn api_flag(&self, name: &str) -> Option<&str> {

@@ -25,13 +25,15 @@ impl Identity {
         self.ca == other.ca && self.id.as_ref().zip(other.id.as_ref()).is_none_or(|(a, b)| a == b)
     }
 
+    pub fn is_that_of(&self, host: &HostFacts) -> bool {
+        Self::of(host).is_some_and(|own| own.agrees_with(self))
+    }
+
     /// The cluster of most masters, and of the earliest among equals. An `init` that never finished
     /// made no cluster, unless another host has joined it since.
     pub fn chosen(masters: &[&HostFacts], everyone: &[&HostFacts]) -> Option<Self> {
-        let settled = |host: &&&HostFacts| !host.record.is_starting_or_leaving();
-        let vouched = |identity: &Self| {
-            everyone.iter().filter(settled).filter_map(|host| Self::of(host)).any(|other| other.agrees_with(identity))
-        };
+        let settled = || everyone.iter().filter(|host| !host.record.is_starting_or_leaving());
+        let vouched = |identity: &Self| settled().any(|host| identity.is_that_of(host));
         let claims = masters.iter().filter(|host| host.is_control_plane() || host.record.has(Key::Role, "master"));
         let claims = claims.filter_map(|host| Some((Self::of(host).filter(vouched)?, host.text(FRONT_PROXY_CA))));
         let claims: Vec<_> = claims.collect();

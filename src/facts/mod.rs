@@ -22,7 +22,8 @@ pub use probe::{Questions, now};
 pub use record::{Key, Membership, PATH as RECORD, Record, witnesses as record_witnesses};
 pub use vitals::{Process, Vitals};
 
-use crate::base::{Exit, Problem};
+use crate::base::{Exit, Problem, Version};
+use crate::kube::Component;
 
 /// Only a cluster that is absent or down has nothing to lose, so only those two may lift a guard.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -67,9 +68,8 @@ impl Facts {
     }
 
     /// The cluster's own word, else that of a master's manifest.
-    pub fn running_version(&self) -> Option<crate::base::Version> {
-        let from_manifest =
-            || self.identity.as_ref().and_then(|_| self.reached().find_map(|(_, host)| host.api_version()));
+    pub fn running_version(&self) -> Option<Version> {
+        let from_manifest = || self.identity.as_ref().and(self.all_reached().find_map(HostFacts::api_version));
         self.cluster.as_ref().map(|cluster| cluster.version).or_else(from_manifest)
     }
 
@@ -80,59 +80,49 @@ impl Facts {
     }
 
     pub fn advice_on_silence(&self) -> &'static str {
-        let has_moved = |(_, host): (_, &HostFacts)| {
-            host.is_control_plane() && (host.lost_address().is_some() || host.record.is_set(Key::Readdress))
-        };
+        let masters: Vec<_> = self.all_reached().filter(|host| host.is_control_plane()).collect();
+        let has_moved = |host: &&HostFacts| host.lost_address().is_some() || host.record.is_set(Key::Readdress);
+        // Enough masters are there for that to be all that is wrong.
+        let can_be_taken_back = masters.iter().any(|host| host.record.is_set(Key::Unsettled))
+            && masters.iter().all(|host| host.etcd_members.len() < 2 * masters.len());
+        // An etcd that has lost its data is healthy and alone too, but then its API server runs.
+        let has_only_lost_its_api_server = self.unreachable().next().is_none()
+            && matches!(masters[..], [only] if only.etcd_healthy && !only.vitals.is_well(Component::ApiServer));
         match self.api_works {
             _ if self.condition() == Condition::Unreadable => {
                 "the cluster runs, and kbs changes nothing until it can read that"
             }
-            _ if self.reached().any(has_moved) => "a master's address has changed. Run `kbs readdress`",
-            _ if self.can_be_taken_back() => "a change of settings was cut off. Run `kbs up`, which takes it back",
+            _ if masters.iter().any(has_moved) => "a master's address has changed. Run `kbs readdress`",
+            _ if can_be_taken_back => "a change of settings was cut off. Run `kbs up`, which takes it back",
             true => "an API server works, so the cluster's data is there. Fix that cause; `kbs doctor` may say more",
             false if self.etcd_has_a_majority() => {
                 "a majority of etcd is healthy, so the cluster's data is there. `kbs doctor` says what is wrong with each \
                  API server, and `kbs up` puts back what the inventory declares"
             }
-            false if self.has_only_lost_its_api_server() => {
+            false if has_only_lost_its_api_server => {
                 "the only master's etcd is healthy. `kbs doctor` says what is wrong with its API server, and `kbs up` puts \
                  back what the inventory declares"
             }
             false => {
                 "bring back a majority of the masters; `kbs doctor` says what is wrong with each. If they are lost for good, \
-                      `kbs restore --from HOST` rebuilds the cluster from a master that has its data, and `kbs restore FILE` \
+                 `kbs restore --from HOST` rebuilds the cluster from a master that has its data, and `kbs restore FILE` \
                  from a backup"
             }
         }
-    }
-
-    /// Whether a master's change was cut off, and enough masters are there for that to be all that is wrong.
-    fn can_be_taken_back(&self) -> bool {
-        let masters: Vec<_> = self.reached().map(|(_, host)| host).filter(|host| host.is_control_plane()).collect();
-        masters.iter().any(|host| host.record.is_set(Key::Unsettled))
-            && masters.iter().all(|host| host.etcd_members.len() < 2 * masters.len())
-    }
-
-    /// An etcd that has lost its data is healthy and alone too, but then its API server runs.
-    fn has_only_lost_its_api_server(&self) -> bool {
-        let masters: Vec<_> = self.reached().map(|(_, host)| host).filter(|host| host.is_control_plane()).collect();
-        let is_it = |only: &HostFacts| only.etcd_healthy && !only.vitals.is_well(crate::kube::Component::ApiServer);
-        matches!(masters[..], [only] if is_it(only)) && self.unreachable().next().is_none()
     }
 
     /// By the word of the masters' own etcd, which needs no API. A member is healthy only inside a quorum.
     pub fn etcd_has_a_majority(&self) -> bool {
         let is_ours = |host: &HostFacts| host.ca.as_ref() == self.identity.as_ref().map(|identity| &identity.ca);
         // A list that could not be read is empty, and does not show that the member is alone.
-        self.reached().any(|(_, host)| is_ours(host) && host.etcd_healthy && host.etcd_members.len() != 1)
+        self.all_reached().any(|host| is_ours(host) && host.etcd_healthy && host.etcd_members.len() != 1)
     }
 
     /// A host that the running cluster knows as its own is not a stranger's, whatever its record says.
     pub fn correct_records(&mut self) {
         let Some(cluster) = &self.cluster else { return };
-        for (index, host) in
-            self.hosts.iter_mut().enumerate().filter_map(|(index, host)| Some((index, host.as_mut().ok()?)))
-        {
+        for (index, host) in self.hosts.iter_mut().enumerate() {
+            let Ok(host) = host else { continue };
             let node = host.node_name().and_then(|name| cluster.nodes.get(name));
             let known = index == cluster.via || node.is_some_and(|node| node.ready && host.is_behind(node));
             let same_ca = host.ca.as_ref() == self.identity.as_ref().map(|identity| &identity.ca);
@@ -144,6 +134,11 @@ impl Facts {
 
     pub fn reached(&self) -> impl Iterator<Item = (usize, &HostFacts)> {
         self.hosts.iter().enumerate().filter_map(|(index, facts)| Some((index, facts.as_ref().ok()?)))
+    }
+
+    /// The same without their indices.
+    pub fn all_reached(&self) -> impl Iterator<Item = &HostFacts> {
+        self.hosts.iter().flatten()
     }
 
     pub fn unreachable(&self) -> impl Iterator<Item = (usize, &Problem)> {

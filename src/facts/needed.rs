@@ -66,9 +66,8 @@ pub fn files(config: &Value, kubelet: &Value, as_master: bool) -> Files {
     });
     let mut all: Files = of_kubelet.into_iter().flatten().collect();
     if as_master {
-        all.extend(
-            config["certificatesDir"].as_str().map(|folder| (format!("{folder}/sa.key"), "certificatesDir".into())),
-        );
+        let folder = config["certificatesDir"].as_str();
+        all.extend(folder.map(|folder| (format!("{folder}/sa.key"), "certificatesDir".into())));
         all.extend(["apiServer", "controllerManager", "scheduler"].iter().flat_map(|key| of_component(config, key)));
     }
     all.retain(|path, _| path.starts_with('/') && !comes_with_a_join(path, as_master));

@@ -1,12 +1,12 @@
 //! Asks a host for its facts in one round trip, and reads the answer.
 
-use super::{
-    Address, CA_CERTIFICATE, Certificate, FileFacts, Firewall, HostFacts, Program, Record, Route, Unit, Vitals,
-};
+use super::host::*;
+use super::{CA_CERTIFICATE, Certificate, Record, Vitals};
 use crate::base::Version;
 use crate::kube::etcd;
 use crate::remote::{Remote, Script, script, sections};
 use anyhow::{Result, ensure};
+use itertools::{Itertools, chain};
 use std::collections::BTreeMap;
 use std::time::{SystemTime, UNIX_EPOCH};
 
@@ -37,13 +37,9 @@ pub async fn probe(remote: &Remote, questions: Questions) -> Result<HostFacts> {
         .list("sysctls", &questions.sysctls)
         .list("shown", &questions.shown)
         .list("hashed", &questions.hashed);
-    let base = questions
-        .library
-        .into_iter()
-        .fold(base, Script::behind)
-        .then(script!("facts/static-pods"))
-        .then(script!("facts/probe-vitals"));
-    let script = questions.extra.into_iter().fold(base, Script::then).then(Script::new("end", "section end\n"));
+    let base = questions.library.into_iter().fold(base, Script::behind);
+    let vitals = [script!("facts/static-pods"), script!("facts/probe-vitals")];
+    let script = chain!(vitals, questions.extra, [Script::new("end", "section end\n")]).fold(base, Script::then);
     let before = now();
     let login = remote.connect(None).await?;
     let mut facts = parse(&remote.read(&script).await?)?;
@@ -76,8 +72,8 @@ fn parse(output: &str) -> Result<HostFacts> {
     ensure!(!record.is_too_new(), "a newer kbs wrote this host's record. Upgrade kbs");
     let files = parse_files(take("texts"), take("hashes"), take("modes"));
     let units = take("units").split("\n\n").filter_map(parse_unit).collect::<BTreeMap<_, _>>();
-    let firewalld = units.get("firewalld.service").is_some_and(|unit: &Unit| unit.active);
-    let glibc: Vec<u32> = numbers("glibc").filter_map(|number| number.try_into().ok()).collect();
+    let firewalld = units.get("firewalld.service").is_some_and(|unit| unit.active);
+    let sysctls = take("sysctls").lines().filter_map(|line| line.split_once('\0'));
     let facts = HostFacts {
         hostname: text("hostname").into(),
         machine_id: text("machine-id").into(),
@@ -91,14 +87,11 @@ fn parse(output: &str) -> Result<HostFacts> {
         cmdline_file: every("cmdline-file").next(),
         cloud_init: values.contains_key("cloud-init"),
         arch: text("arch").into(),
-        glibc: glibc.first().copied().zip(glibc.get(1).copied()),
+        glibc: numbers("glibc").filter_map(|number| number.try_into().ok()).next_tuple(),
         cpus: text("cpus").parse().unwrap_or(0),
         memory_mib: numbers("memory").next().unwrap_or(0) / 1024,
         disk_mib: numbers("disk").reduce(u64::saturating_mul).unwrap_or(0) >> 20,
         time: text("time").parse().unwrap_or(0),
-        clock_offset: 0,
-        login_address: None,
-        operator: None,
         systemd: values.contains_key("systemd"),
         usr_read_only: values.contains_key("usr-read-only"),
         local_read_only: values.contains_key("local-read-only"),
@@ -114,25 +107,15 @@ fn parse(output: &str) -> Result<HostFacts> {
         cni_plugins: values.contains_key("cni-plugins"),
         busy: every("busy").collect(),
         commands: pairs(take("commands")).map(owned).collect(),
-        programs: pairs(take("programs"))
-            .filter_map(|(name, rest)| Some((name.into(), parse_program(rest)?)))
-            .collect(),
+        programs: pairs(take("programs")).filter_map(parse_program).collect(),
         packages: take("packages").lines().map(Into::into).collect(),
-        sysctls: take("sysctls")
-            .lines()
-            .filter_map(|line| line.split_once('\0'))
-            .filter(|(_, value)| !value.is_empty())
-            .map(owned)
-            .collect(),
+        sysctls: sysctls.filter(|(_, value)| !value.is_empty()).map(owned).collect(),
         boot_sysctls: take("boot-sysctls").lines().filter_map(parse_assignment).collect(),
         vitals: Vitals::parse(take("vitals")),
         addresses: take("addresses").lines().filter_map(parse_address).collect(),
         routes: take("routes").lines().filter_map(parse_route).collect(),
         unrouted: take("unrouted").lines().filter_map(parse_hop).collect(),
-        ports: take("ports")
-            .lines()
-            .filter_map(|line| line.split_whitespace().nth(3)?.rsplit(':').next()?.parse().ok())
-            .collect(),
+        ports: take("ports").lines().filter_map(parse_port).collect(),
         ca: files.get(CA_CERTIFICATE).and_then(|file| Certificate::parse(file.text.as_deref()?)).map(|ca| ca.key_hash),
         kubelet_server: all_values.lines().find_map(|line| line.strip_prefix("kubelet-server ")).map(Into::into),
         admin_server: every("admin-server").next(),
@@ -143,10 +126,10 @@ fn parse(output: &str) -> Result<HostFacts> {
         etcd_members: etcd::parse_members(text("etcd-members"), "").unwrap_or_default(),
         etcd_healthy: values.contains_key("etcd-healthy"),
         extra: sections.into_iter().map(owned).collect(),
-        lacking: BTreeMap::new(),
         record,
         units,
         files,
+        ..HostFacts::default()
     };
     Ok(HostFacts { record: facts.record.checked_against(&facts), ..facts })
 }
@@ -156,14 +139,14 @@ fn parse_assignment(line: &str) -> Option<(String, String, String)> {
     Some((file.into(), key.trim().trim_start_matches('-').into(), value.trim().into()))
 }
 
-fn parse_program(rest: &str) -> Option<Program> {
-    let mut fields = rest.splitn(3, '\t');
-    let (path, package, said) = (fields.next()?, fields.next()?, fields.next()?);
-    Some(Program {
-        path: path.into(),
-        package: (!package.is_empty()).then(|| package.into()),
-        version: Version::find_in(said),
-    })
+fn parse_program((name, rest): (&str, &str)) -> Option<(String, Program)> {
+    let (path, package, said) = rest.splitn(3, '\t').collect_tuple()?;
+    let package = (!package.is_empty()).then(|| package.into());
+    Some((name.into(), Program { path: path.into(), package, version: Version::find_in(said) }))
+}
+
+fn parse_port(line: &str) -> Option<u16> {
+    line.split_whitespace().nth(3)?.rsplit(':').next()?.parse().ok()
 }
 
 fn parse_unit(block: &str) -> Option<(String, Unit)> {
@@ -179,28 +162,21 @@ fn parse_unit(block: &str) -> Option<(String, Unit)> {
 }
 
 fn parse_address(line: &str) -> Option<Address> {
-    let words: Vec<_> = line.split_whitespace().collect();
-    let text = words.get(3)?;
+    let (_, interface, _, text) = line.split_whitespace().next_tuple()?;
     let net = text.parse().ok().or_else(|| text.parse::<std::net::IpAddr>().ok().map(Into::into))?;
-    Some(Address { interface: (*words.get(1)?).into(), net })
+    Some(Address { interface: interface.into(), net })
 }
 
 fn parse_route(line: &str) -> Option<Route> {
     let after = |key| line.split_whitespace().skip_while(|word| *word != key).nth(1);
-    let to = match line.split_whitespace().next()? {
+    let (via, interface) = (after("via").and_then(|via| via.parse().ok()), after("dev"));
+    match (line.split_whitespace().next()?, after("table")) {
         // A rule may send traffic to another table's default route.
-        "default" if after("table").is_some() || after("dev").is_none() => {
-            return Some(Route {
-                to: None,
-                via: after("via").and_then(|via| via.parse().ok()),
-                interface: String::new(),
-            });
-        }
-        _ if after("table").is_some() => return None,
-        "default" => None,
-        range => Some(range.parse().ok()?),
-    };
-    Some(Route { to, via: after("via").and_then(|via| via.parse().ok()), interface: after("dev")?.into() })
+        ("default", Some(_)) => Some(Route { to: None, via, interface: String::new() }),
+        ("default", None) => Some(Route { to: None, via, interface: interface.unwrap_or("").into() }),
+        (_, Some(_)) => None,
+        (range, None) => Some(Route { to: Some(range.parse().ok()?), via, interface: interface?.into() }),
+    }
 }
 
 fn parse_hop(line: &str) -> Option<(ipnet::IpNet, std::net::IpAddr)> {

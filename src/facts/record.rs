@@ -93,12 +93,11 @@ impl Record {
         let whole = text.rfind('\n').map_or("", |end| &text[..=end]);
         let mut record = Self::parse(whole);
         record.lines.retain(|(key, value)| is_sound(key, value));
+        let is_garbled = record.lines.len() < whole.lines().filter(|line| !line.is_empty()).count();
         let damage = match () {
             () if text.trim().is_empty() => Some("it is empty"),
             () if whole.len() < text.len() => Some("it is cut short"),
-            () if record.lines.len() < whole.lines().filter(|line| !line.is_empty()).count() => {
-                Some("a line cannot be read")
-            }
+            () if is_garbled => Some("a line cannot be read"),
             () => (!record.is_set(Key::Format)).then_some("its first line is lost"),
         };
         Self { damage: damage.map(Into::into), ..record }

@@ -1,6 +1,8 @@
 //! What runs on a node right now, as probe-vitals.sh prints it.
 
+use crate::base::items;
 use crate::kube::Component;
+use itertools::Itertools;
 use serde_json::Value;
 use std::collections::BTreeMap;
 use std::net::IpAddr;
@@ -67,16 +69,16 @@ fn component(name: &str) -> Option<Component> {
 
 /// `NAME TICKS COMMAND`, where the ticks count hundredths of a second from `booted` and tabs part the words.
 fn process(line: &str, booted: f64) -> Option<(Component, Process)> {
-    let mut fields = line.splitn(3, ' ');
-    let (name, ticks, command) = (fields.next()?, fields.next()?.parse::<f64>().ok()?, fields.next()?);
+    let (name, ticks, command) = line.splitn(3, ' ').collect_tuple()?;
+    let started = booted + ticks.parse::<f64>().ok()? / 100.0;
     let arguments = command.split_terminator('\t').skip(1).map(Into::into).collect();
-    (!command.is_empty()).then_some((component(name)?, Process { started: booted + ticks / 100.0, arguments }))
+    (!command.is_empty()).then_some((component(name)?, Process { started, arguments }))
 }
 
 fn alarms(answer: &str) -> Vec<(String, String)> {
     let answer: Value = serde_json::from_str(answer).unwrap_or_default();
     let pair = |alarm: &Value| Some((alarm["memberID"].as_str()?.into(), alarm["alarm"].as_str()?.into()));
-    answer["alarms"].as_array().into_iter().flatten().filter_map(pair).collect()
+    items(&answer["alarms"]).filter_map(pair).collect()
 }
 
 impl Vitals {

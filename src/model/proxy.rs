@@ -1,9 +1,12 @@
 //! The HTTP proxy, for downloads and for the runtime.
 
+use super::Machine;
+use super::spec::Spec;
 use crate::base::HEADER;
-use crate::inventory::Proxy;
+use crate::inventory::{Inventory, Proxy};
 use crate::remote::Script;
 use ipnet::IpNet;
+use itertools::{Itertools, chain};
 use std::collections::BTreeSet;
 
 /// Past this their subnets stand for them, since a variable's length is limited.
@@ -18,34 +21,39 @@ pub struct Environment {
 }
 
 impl Environment {
+    pub fn of(inventory: &Inventory, spec: &Spec, machines: &[Machine]) -> Self {
+        let ranges = chain!(&inventory.network.nodes, &spec.pods, &spec.services).map(ToString::to_string);
+        let names = chain!([format!(".{}", spec.domain())], spec.endpoint.clone().map(|endpoint| endpoint.host));
+        let nodes = machines.iter().flat_map(|machine| {
+            machine.facts.addresses.iter().map(|own| own.net).filter(|net| machine.addresses.contains(&net.addr()))
+        });
+        Self::new(inventory.proxy.as_ref(), nodes.collect(), ranges.chain(names))
+    }
+
     /// The nodes, and the cluster's own names and ranges in `inside`, bypass the proxy.
-    pub fn new(proxy: Option<&Proxy>, nodes: Vec<IpNet>, inside: impl IntoIterator<Item = String>) -> Self {
+    fn new(proxy: Option<&Proxy>, nodes: Vec<IpNet>, inside: impl IntoIterator<Item = String>) -> Self {
         let Some(proxy) = proxy else { return Self::default() };
         let always = ["localhost", "127.0.0.1", "::1", ".svc"].map(String::from);
         let name =
             |node: &IpNet| if nodes.len() > NAMED_NODES { node.trunc().to_string() } else { node.addr().to_string() };
         let nodes: BTreeSet<_> = nodes.iter().map(name).collect();
-        let except =
-            crate::base::joined(nodes.into_iter().chain(always).chain(inside).chain(proxy.except.iter().cloned()), ",");
+        let except = chain!(nodes, always, inside, proxy.except.clone()).join(",");
         Self { proxy: proxy.clone(), except: except.into() }
     }
 
-    fn urls(&self) -> [(&'static str, &'static str, Option<&str>); 2] {
-        let Proxy { http, https, .. } = &self.proxy;
-        [
-            ("proxy_http", "HTTP_PROXY", http.as_ref().map(|url| url.expose())),
-            ("proxy_https", "HTTPS_PROXY", https.as_ref().map(|url| url.expose())),
-        ]
+    fn urls(&self) -> [Option<&str>; 2] {
+        [&self.proxy.http, &self.proxy.https].map(|url| url.as_ref().map(|url| url.expose()))
     }
 
     pub fn pass_to(&self, script: Script) -> Script {
-        let script = script.var("proxy_except", &self.except);
-        self.urls().into_iter().fold(script, |script, (name, _, url)| script.var(name, url.unwrap_or("")))
+        let [http, https] = self.urls().map(Option::unwrap_or_default);
+        script.var("proxy_except", &self.except).var("proxy_http", http).var("proxy_https", https)
     }
 
     /// `current` is kept if only its nodes differ, so that a new node restarts no other's runtime.
     pub fn drop_in(&self, current: Option<&str>) -> Option<String> {
-        let set: Vec<_> = self.urls().into_iter().filter_map(|(_, name, url)| Some((name, url?))).collect();
+        let urls = ["HTTP_PROXY", "HTTPS_PROXY"].into_iter().zip(self.urls());
+        let set: Vec<_> = urls.filter_map(|(name, url)| Some((name, url?))).collect();
         let line = |(name, value): &(&str, &str)| {
             format!("Environment=\"{name}={}\"\n", value.replace('\\', r"\\").replace('"', "\\\"").replace('%', "%%"))
         };

@@ -5,6 +5,7 @@ use crate::facts::{Condition, ETCD_MANIFEST};
 use crate::inventory::Role;
 use crate::kube::etcd::Member;
 use crate::remote::{Held, seat};
+use itertools::Itertools;
 use std::net::IpAddr;
 
 fn majority(voters: usize) -> usize {
@@ -24,9 +25,7 @@ pub(super) fn without_the_api(world: &World) -> Vec<Member> {
     let Some(mut members) = longest.filter(|_| may_have_a_quorum).cloned() else { return Vec::new() };
     let size = members.len();
     if members.is_empty() {
-        let away = world.absent.iter().map(|(index, ..)| &world.inventory.hosts[*index]);
-        let away = away.filter(|host| host.role == Role::Master).map(|host| &host.host);
-        let names = masters().map(|master| &master.name).chain(away);
+        let names = masters().map(|master| &master.name).chain(world.absent_masters().map(|(host, _)| &host.host));
         members = names.map(|name| Member { name: name.clone(), ..Member::default() }).collect();
     }
     for member in &mut members {
@@ -45,7 +44,7 @@ pub fn runs(master: &Machine, member: &Member) -> bool {
 pub fn restart_obstacle(members: &[Member]) -> Option<String> {
     let (up, down): (Vec<_>, Vec<_>) =
         members.iter().filter(|member| !member.learner).partition(|member| member.healthy);
-    let names = crate::base::joined(down.iter().map(|member| member.label()), ", ");
+    let names = down.iter().map(|member| member.label()).join(", ");
     (!down.is_empty() && up.len() <= majority(up.len() + down.len())).then(|| {
         format!("restarting an etcd member would cost the quorum while {names} is down. Fix or drain it first")
     })
@@ -57,8 +56,7 @@ pub fn removal_obstacle(members: &[Member], leaving: &Member) -> Option<String> 
     let healthy = voters.iter().filter(|member| member.healthy).count();
     let staying: Vec<_> = voters.iter().filter(|member| member.id != leaving.id).collect();
     let staying_healthy = staying.iter().filter(|member| member.healthy).count();
-    let down =
-        || crate::base::joined(staying.iter().filter(|member| !member.healthy).map(|member| member.label()), ", ");
+    let down = staying.iter().filter(|member| !member.healthy).map(|member| member.label()).join(", ");
     if staying.is_empty() {
         Some("it is the last master. Add another first, or end the cluster with `kbs down`".into())
     } else if healthy < majority(voters.len()) {
@@ -68,9 +66,8 @@ pub fn removal_obstacle(members: &[Member], leaving: &Member) -> Option<String> 
         ))
     } else if staying_healthy < majority(staying.len()) {
         Some(format!(
-            "etcd would lose its quorum, with {staying_healthy} of {} members healthy. First fix or remove {}",
-            staying.len(),
-            down()
+            "etcd would lose its quorum, with {staying_healthy} of {} members healthy. First fix or remove {down}",
+            staying.len()
         ))
     } else {
         None
@@ -118,7 +115,7 @@ impl Electorate {
             format!(
                 "a change needs the lock on a majority of the masters, and kbs has it on {locked} of {all}. \
                  List {} under `masters`, and check that kbs can log in there",
-                crate::base::joined(missing, ", ")
+                missing.iter().join(", ")
             )
         })
     }

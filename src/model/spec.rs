@@ -90,8 +90,12 @@ fn cluster_overlay(inventory: &Inventory) -> Map<String, Value> {
         "apiServer": {"certSANs": (!inventory.api.alt_names.is_empty()).then_some(&inventory.api.alt_names)},
         "etcd": {"external": external_etcd},
     });
-    // Merging into nothing drops the keys that were left out, which would otherwise remove what runs.
-    merged(Value::Null, overlay.as_object().unwrap_or(&Map::new())).as_object().cloned().unwrap_or_default()
+    without_nulls(&overlay).as_object().cloned().unwrap_or_default()
+}
+
+/// Drops the keys that were left out, which in an overlay would remove what runs.
+fn without_nulls(config: &Value) -> Value {
+    merged(Value::Null, config.as_object().unwrap_or(&Map::new()))
 }
 
 /// The text of a patch that sets the API server's flag for the Secrets' keys, and not only one whose name begins so.
@@ -118,29 +122,23 @@ fn sees_kbss_keys(inventory: &Inventory) -> bool {
 }
 
 fn defaults(inventory: &Inventory, facts: &Facts, version: Version) -> ClusterFacts {
-    let mut addresses = facts.reached().flat_map(|(_, host)| &host.addresses).map(|own| own.net.addr()).peekable();
+    let mut addresses = facts.all_reached().flat_map(|host| &host.addresses).map(|own| own.net.addr()).peekable();
     let is_unsaid = inventory.network.pods.is_empty() && inventory.network.services.is_empty();
     let only_ipv6 = is_unsaid && addresses.peek().is_some() && addresses.all(|address| address.is_ipv6());
     let (pods, services) = if only_ipv6 { (IPV6_PODS, IPV6_SERVICES) } else { (DEFAULT_PODS, DEFAULT_SERVICES) };
-    let mut config = json!({
+    // While the API is down, a master's manifest still says where its images come from.
+    let repository = facts.all_reached().find_map(|host| Some(host.api_image()?.split_once("/kube-apiserver")?.0));
+    let mut config = without_nulls(&json!({
         "clusterName": inventory.name(),
         "kubernetesVersion": format!("v{version}"),
         "controlPlaneEndpoint": balancer_endpoint().to_string(),
         "networking": {"podSubnet": pods, "serviceSubnet": services, "dnsDomain": "cluster.local"},
-    });
-    // While the API is down, a master's manifest still says where its images come from.
-    let image = |host: &HostFacts| {
-        Some(
-            host.text(crate::facts::API_MANIFEST)?.split_once("image: ")?.1.split_once("/kube-apiserver")?.0.to_owned(),
-        )
-    };
-    if let Some(repository) = facts.reached().find_map(|(_, host)| image(host)).filter(|_| facts.identity.is_some()) {
-        config["imageRepository"] = repository.into();
-    }
-    let has_keys = |(_, host): (_, &HostFacts)| host.api_flag(ENCRYPTION_FLAG) == Some(ENCRYPTION_CONFIG);
+        "imageRepository": repository.filter(|_| facts.identity.is_some()),
+    }));
+    let has_keys = |host: &HostFacts| host.api_flag(ENCRYPTION_FLAG) == Some(ENCRYPTION_CONFIG);
     let encrypts = match (inventory.security.encrypt_secrets, &facts.identity) {
         (Some(true), _) => true,
-        (_, Some(_)) => facts.reached().any(has_keys),
+        (_, Some(_)) => facts.all_reached().any(has_keys),
         (Some(false), None) => false,
         (None, None) => !has_own_keys(inventory) && sees_kbss_keys(inventory),
     };
@@ -148,7 +146,7 @@ fn defaults(inventory: &Inventory, facts: &Facts, version: Version) -> ClusterFa
         config = with_keys(config, Some(ENCRYPTION_CONFIG));
     }
     // The usual folder is under /usr, and the controller manager's pod does not start where it cannot be made.
-    let plugins = facts.reached().any(|(_, host)| host.usr_read_only).then_some(VOLUME_PLUGINS);
+    let plugins = facts.all_reached().any(|host| host.usr_read_only).then_some(VOLUME_PLUGINS);
     let flags =
         [("cloud-provider", inventory.external_cloud.then_some("external")), ("flex-volume-plugin-dir", plugins)];
     let flags: Vec<_> =
@@ -156,14 +154,12 @@ fn defaults(inventory: &Inventory, facts: &Facts, version: Version) -> ClusterFa
     if !flags.is_empty() {
         config["controllerManager"] = json!({"extraArgs": flags});
     }
-    let mut kubelet_config = json!({"apiVersion": "kubelet.config.k8s.io/v1beta1", "kind": "KubeletConfiguration", "cgroupDriver": "systemd"});
-    if let Some(folder) = plugins {
-        kubelet_config["volumePluginDir"] = folder.into();
-    }
     // Preflight lets such a host through only if the operator said so.
-    if version.minor >= 35 && facts.reached().any(|(_, host)| !host.cgroup_v2) {
-        kubelet_config["failCgroupV1"] = false.into();
-    }
+    let has_old_cgroups = version.minor >= 35 && facts.all_reached().any(|host| !host.cgroup_v2);
+    let kubelet_config = without_nulls(&json!({
+        "apiVersion": "kubelet.config.k8s.io/v1beta1", "kind": "KubeletConfiguration", "cgroupDriver": "systemd",
+        "volumePluginDir": plugins, "failCgroupV1": has_old_cgroups.then_some(false),
+    }));
     let proxy_config = json!({"apiVersion": "kubeproxy.config.k8s.io/v1alpha1", "kind": "KubeProxyConfiguration"});
     let proxy_config = if inventory.network.kube_proxy == Some(false) { Value::Null } else { proxy_config };
     ClusterFacts { config, kubelet_config, proxy_config, ..ClusterFacts::default() }
@@ -174,7 +170,7 @@ fn running_cni(facts: &Facts, cluster: &ClusterFacts, asked: Option<&str>) -> Op
     if let Some(noted) = cluster.settings.get("cni") {
         return POD_NETWORKS.iter().copied().find(|name| name == noted);
     }
-    let mut members = facts.reached().filter_map(|(_, host)| Some((host, cluster.nodes.get(host.node_name()?)?)));
+    let mut members = facts.all_reached().filter_map(|host| Some((host, cluster.nodes.get(host.node_name()?)?)));
     members.find_map(|(host, node)| {
         let (path, _) = host.cni_configs().next()?;
         // A bridge is known by what its file says, and any other by its file's name. A chart is not kbs's until it is named.
@@ -192,9 +188,8 @@ impl Spec {
         let base = running.unwrap_or(&fresh);
         let mut config = merged(base.config.clone(), &cluster_overlay(inventory));
         // A session lets another name through only to a renaming or a restore.
-        if let Some(name) =
-            inventory.name.as_deref().filter(|_| running.is_some_and(|cluster| Name::of(cluster).is_chosen))
-        {
+        let is_named = running.is_some_and(|cluster| Name::of(cluster).is_chosen);
+        if let Some(name) = inventory.name.as_deref().filter(|_| is_named) {
             config["clusterName"] = name.into();
         }
         merge(&mut config, &inventory.kubeadm.cluster);
@@ -212,34 +207,27 @@ impl Spec {
         let noted = |key| base.settings.get(key);
         let asked = inventory.network.cni.as_deref();
         let cni = running.and_then(|cluster| running_cni(facts, cluster, asked)).or(asked);
-        let unless_found = if running.is_some() { "none" } else { POD_NETWORKS[0] };
+        let cni = cni.unwrap_or(if running.is_some() { "none" } else { POD_NETWORKS[0] });
+        let proxy = (!base.proxy_config.is_null()).then(|| merged(base.proxy_config.clone(), &inventory.kubeadm.proxy));
+        let had_policies = running.map_or(cni == "flannel", |cluster| cluster.noted(POLICIES).is_some());
+        let auto_renew = inventory.auto_renew.or_else(|| noted(AUTO_RENEW)?.parse().ok());
         Self {
             version,
             kubelet: merged(base.kubelet_config.clone(), &inventory.kubeadm.kubelet),
-            proxy: if base.proxy_config.is_null() {
-                Value::Null
-            } else {
-                merged(base.proxy_config.clone(), &inventory.kubeadm.proxy)
-            },
+            proxy: proxy.unwrap_or_default(),
             endpoint: endpoint(&config),
             // In an adopted cluster something else holds the address.
             vip: noted("vip").and_then(|vip| vip.parse().ok()).or(inventory.api.vip.filter(|_| running.is_none())),
             pods: ranges(&config, "podSubnet"),
             services: ranges(&config, "serviceSubnet"),
-            cni: cni.unwrap_or(unless_found).into(),
+            cni: cni.into(),
             cni_version: inventory.network.version.as_ref().or(noted(CNI_VERSION)).cloned(),
             mtu: inventory.network.mtu.or_else(|| noted("mtu")?.parse().ok()),
             is_single_node: inventory.hosts.len() == 1 && base.nodes.len() <= 1,
-            policies: inventory.network.policies.unwrap_or(match running {
-                Some(cluster) => cluster.noted(POLICIES).is_some(),
-                None => cni.unwrap_or(unless_found) == "flannel",
-            }),
+            policies: inventory.network.policies.unwrap_or(had_policies),
             external_cloud: inventory.external_cloud || noted("cloud").is_some(),
             cis: inventory.security.cis.unwrap_or(noted(PROFILE).is_some_and(|name| name == "cis")),
-            auto_renew: inventory
-                .auto_renew
-                .or_else(|| noted(AUTO_RENEW)?.parse().ok())
-                .or(running.is_none().then_some(true)),
+            auto_renew: auto_renew.or(running.is_none().then_some(true)),
             config,
         }
     }
@@ -262,6 +250,11 @@ impl Spec {
         self.endpoint == Some(balancer_endpoint())
     }
 
+    /// One that leads all nodes to the same place, as each node's own balancer does not.
+    pub fn shared_endpoint(&self) -> Option<&Endpoint> {
+        self.endpoint.as_ref().filter(|_| !self.uses_balancer())
+    }
+
     pub fn stacked(&self) -> bool {
         self.config["etcd"]["external"].is_null()
     }
@@ -280,12 +273,8 @@ impl Spec {
 
     /// What a new cluster notes in kbs's ConfigMap.
     pub fn notes(&self, inventory: &Inventory) -> BTreeMap<&'static str, String> {
-        let mut notes = BTreeMap::from([
-            ("format", "1".to_owned()),
-            ("cni", self.cni.clone()),
-            ("settings", settings_hash(inventory)),
-        ]);
-        notes.insert(INIT, init_hash(inventory));
+        let mut notes = BTreeMap::from([("format", "1".to_owned()), ("cni", self.cni.clone())]);
+        notes.extend([("settings", settings_hash(inventory)), (INIT, init_hash(inventory))]);
         notes.extend(self.vip.map(|vip| ("vip", vip.to_string())));
         notes.extend(self.mtu.map(|mtu| ("mtu", mtu.to_string())));
         notes.extend(self.policies.then(|| (POLICIES, "true".into())));
@@ -342,9 +331,6 @@ pub fn init_hash(inventory: &Inventory) -> String {
 }
 
 pub fn zeros(world: &World, cluster: &ClusterFacts) -> Zeros {
-    if cluster.settings.get("settings") == Some(&settings_hash(world.inventory)) {
-        Zeros::WereDropped
-    } else {
-        Zeros::Count
-    }
+    let is_applied = cluster.noted("settings") == Some(&settings_hash(world.inventory));
+    if is_applied { Zeros::WereDropped } else { Zeros::Count }
 }

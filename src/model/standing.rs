@@ -25,6 +25,7 @@ pub enum Standing {
 
 const ANOTHER: &str = "it belongs to another cluster";
 const ORPHANED: &str = "it belongs to a cluster, and no listed master that answers does";
+const STRAY_DATA: &str = "it holds etcd data in /var/lib/etcd, of a cluster that kbs cannot tell";
 const UNPROVEN: &str =
     "it has this cluster's CA, which other clusters may share, and nothing else shows that it belongs here";
 
@@ -38,12 +39,8 @@ pub fn standing(role: Role, host: &HostFacts, inventory: &Inventory, facts: &Fac
         _ => {}
     }
     if !host.has_cluster_state() {
-        let stray_data = role == Role::Master && host.etcd_data && spec.stacked();
-        return if stray_data {
-            Standing::Foreign("it holds etcd data in /var/lib/etcd, of a cluster that kbs cannot tell")
-        } else {
-            Standing::Fresh
-        };
+        let has_stray_data = role == Role::Master && host.etcd_data && spec.stacked();
+        return if has_stray_data { Standing::Foreign(STRAY_DATA) } else { Standing::Fresh };
     }
     let Some(identity) = &facts.identity else { return Standing::Foreign(ORPHANED) };
     let is_kin = || Kin::among_masters(identity, inventory, facts).has(host, inventory, facts, spec);
@@ -56,14 +53,18 @@ pub fn standing(role: Role, host: &HostFacts, inventory: &Inventory, facts: &Fac
     }
 }
 
-/// What the operator can do about a host that is foreign for this reason.
-pub fn advice(why: &str, inventory: &Inventory, facts: &Facts) -> String {
-    match kinship::advice_on_lost_masters(inventory, facts).filter(|_| why == ORPHANED) {
-        Some(restore) => format!("{restore}.\nIf it is another cluster's node, take it out of this inventory"),
-        None if why == UNPROVEN => {
-            "Take it out of this inventory. If it does belong here, list it again once the API answers".into()
-        }
-        None => "Take it out of this inventory, or reset it through its own cluster's".into(),
+impl Standing {
+    /// Why a foreign host is left alone, and what the operator can do.
+    pub fn estrangement(self, inventory: &Inventory, facts: &Facts) -> Option<String> {
+        let Self::Foreign(why) = self else { return None };
+        let advice = match kinship::advice_on_lost_masters(inventory, facts).filter(|_| why == ORPHANED) {
+            Some(restore) => &format!("{restore}.\nIf it is another cluster's node, take it out of this inventory"),
+            None if why == UNPROVEN => {
+                "Take it out of this inventory. If it does belong here, list it again once the API answers"
+            }
+            None => "Take it out of this inventory, or reset it through its own cluster's",
+        };
+        Some(format!("{why}, so kbs leaves it alone. {advice}"))
     }
 }
 
@@ -82,9 +83,8 @@ fn in_running_cluster(host: &HostFacts, facts: &Facts, cluster: &ClusterFacts, s
         return Standing::Foreign(ANOTHER);
     }
     let in_majority = !host.is_control_plane() || !spec.stacked() || in_majority(host, facts, cluster);
-    let complete = in_majority
-        && node
-            .is_some_and(|node| node.ready && (node.role() == Role::Master) == (host.record.has(Key::Role, "master")));
+    let has_its_role = |node: &Node| (node.role() == Role::Master) == host.record.has(Key::Role, "master");
+    let complete = in_majority && node.is_some_and(|node| node.ready && has_its_role(node));
     match host.record.membership() {
         Some(Membership::Joining) if !complete => Standing::Unfinished,
         _ if !in_majority => Standing::Outside,
@@ -98,13 +98,10 @@ pub fn by_machine_id<'a>(host: &HostFacts, cluster: &'a ClusterFacts) -> Option<
 
 /// Whether the kubelet of a host that has no Node talks to this cluster.
 fn points_at(host: &HostFacts, cluster: &ClusterFacts, spec: &Spec) -> bool {
-    let server = host.kubelet_endpoint();
-    let is_master = |text: &str| {
-        text.parse().is_ok_and(|ip| {
-            cluster.nodes.values().any(|node| node.role() == Role::Master && node.addresses.contains(&ip))
-        })
-    };
-    server.is_some_and(|server| is_master(&server.host) || !spec.uses_balancer() && spec.endpoint == Some(server))
+    let Some(server) = host.kubelet_endpoint() else { return false };
+    let masters = cluster.nodes.values().filter(|node| node.role() == Role::Master);
+    let is_a_master = masters.flat_map(|node| &node.addresses).any(|own| server.host.parse() == Ok(*own));
+    is_a_master || spec.shared_endpoint() == Some(&server)
 }
 
 pub fn member_on<'a>(host: &HostFacts, cluster: &'a ClusterFacts) -> Option<&'a Member> {

@@ -89,11 +89,6 @@ impl Machine<'_> {
         self.standing == Standing::Fresh && self.node.is_some()
     }
 
-    /// The addresses that it would get if it joined now.
-    pub fn chosen_addresses(&self, world: &World) -> Vec<IpAddr> {
-        address::choose(self.host, self.facts, &world.inventory.network.nodes, &world.spec)
-    }
-
     pub fn interface(&self) -> Option<&str> {
         address::interface_of(self.facts, self.address()?)
     }
@@ -134,32 +129,11 @@ impl<'a> World<'a> {
         let machines: Vec<_> =
             facts.reached().map(|(index, found)| machine(inventory, facts, &spec, index, found)).collect();
         let nodes = cluster.map(AbsentNodes::new);
-        let absent = facts
-            .unreachable()
-            .map(|(index, why)| (index, why, nodes.as_ref().and_then(|nodes| nodes.of(&inventory.hosts[index]))));
-        let ranges = inventory.network.nodes.iter().chain(&spec.pods).chain(&spec.services).map(ToString::to_string);
-        let inside = ranges
-            .chain([format!(".{}", spec.domain())])
-            .chain(spec.endpoint.iter().map(|endpoint| endpoint.host.clone()));
-        let nodes = machines.iter().flat_map(|machine| {
-            machine.facts.addresses.iter().map(|own| own.net).filter(|net| machine.addresses.contains(&net.addr()))
-        });
-        let proxy = proxy::Environment::new(inventory.proxy.as_ref(), nodes.collect(), inside);
+        let absent = |(index, why)| (index, why, nodes.as_ref().and_then(|nodes| nodes.of(&inventory.hosts[index])));
+        let absent = facts.unreachable().map(absent).collect();
+        let proxy = proxy::Environment::of(inventory, &spec, &machines);
         let (api_port, etcd, health, faults) = Default::default();
-        Self {
-            inventory,
-            facts,
-            cluster,
-            machines,
-            absent: absent.collect(),
-            proxy,
-            spec,
-            setting,
-            api_port,
-            etcd,
-            health,
-            faults,
-        }
+        Self { inventory, facts, cluster, machines, absent, proxy, spec, setting, api_port, etcd, health, faults }
     }
 
     pub fn machine(&self, index: usize) -> Option<&Machine<'a>> {
@@ -172,6 +146,12 @@ impl<'a> World<'a> {
 
     pub fn nodes(&self) -> impl Iterator<Item = &'a Node> + use<'a> {
         self.cluster.into_iter().flat_map(|cluster| cluster.nodes.values())
+    }
+
+    /// Each with the reason why it was not reached.
+    pub fn absent_masters(&self) -> impl Iterator<Item = (&'a Host, &'a Problem)> {
+        let hosts = self.absent.iter().map(|(index, why, _)| (&self.inventory.hosts[*index], *why));
+        hosts.filter(|(host, _)| host.role == Role::Master)
     }
 
     /// Nodes that no listed host accounts for.
@@ -206,23 +186,20 @@ impl<'a> World<'a> {
 
     /// The API servers that balancers list once `joining` have joined and `leaving` have left.
     pub fn api_servers(&self, joining: &[&Machine], leaving: &[String]) -> BTreeSet<SocketAddr> {
-        let masters = self
-            .machines
-            .iter()
-            .filter(|machine| machine.is_master() && machine.is_member())
-            .chain(joining.iter().copied().filter(|machine| machine.is_master()));
-        let known: Vec<_> = masters.filter(|machine| !leaving.contains(&machine.name)).collect();
-        let others = self.nodes().filter(|node| {
-            node.role() == Role::Master
-                && !leaving.contains(&node.name)
-                && known.iter().all(|machine| machine.name != node.name)
-        });
-        let addresses = known
-            .iter()
-            .filter_map(|machine| machine.address())
-            .chain(others.filter_map(|node| node.addresses.first().copied()));
-        let port = self.api_port();
-        addresses.map(|address| SocketAddr::new(address, port)).collect()
+        let listed = self.members().chain(joining.iter().copied());
+        let listed: Vec<_> = listed.filter(|machine| machine.is_master() && !leaving.contains(&machine.name)).collect();
+        let is_other = |name: &String| !leaving.contains(name) && listed.iter().all(|machine| machine.name != *name);
+        let others = self.nodes().filter(|node| node.role() == Role::Master && is_other(&node.name));
+        let addresses = listed.iter().map(|machine| &machine.addresses).chain(others.map(|node| &node.addresses));
+        addresses.filter_map(|own| Some(SocketAddr::new(*own.first()?, self.api_port()))).collect()
+    }
+
+    /// Ends a message about a name that is not known.
+    pub fn nearest_name(&self, typed: &str) -> String {
+        let names = self.nodes().map(|node| &node.name).chain(self.inventory.hosts.iter().map(|host| &host.host));
+        let distance = |name: &&String| strsim::damerau_levenshtein(&typed.to_lowercase(), name);
+        let nearest = names.filter(|name| *name != typed).min_by_key(distance);
+        nearest.map(|name| format!(". The nearest name is `{name}`")).unwrap_or_default()
     }
 
     /// Why a command that can do without the API cannot go on either.
@@ -234,17 +211,12 @@ impl<'a> World<'a> {
     /// Why a command that needs the API cannot go on.
     pub fn running(&self) -> Result<&'a ClusterFacts, Vec<Problem>> {
         self.cluster.ok_or_else(|| {
-            let absent_masters =
-                self.absent.iter().filter(|(index, ..)| self.inventory.hosts[*index].role == Role::Master);
-            let mut problems: Vec<_> = absent_masters.map(|(_, why, _)| (*why).clone()).collect();
+            let mut problems: Vec<_> = self.absent_masters().map(|(_, why)| why.clone()).collect();
             if let Some(restore) = restoring::unfinished(self.inventory, self.facts) {
                 problems.push(restore.problem(Exit::Refused));
             } else if let Some(silence) = &self.facts.silence {
-                let advice = self.facts.advice_on_silence();
-                problems.push(Problem {
-                    host: silence.host.clone(),
-                    ..Problem::refused("Cluster", format!("{}\n{advice}", self.facts.complaint(silence)))
-                });
+                let message = format!("{}\n{}", self.facts.complaint(silence), self.facts.advice_on_silence());
+                problems.push(Problem { host: silence.host.clone(), ..Problem::refused("Cluster", message) });
             } else if let Some(advice) = standing::kinship::advice_on_lost_masters(self.inventory, self.facts) {
                 let message =
                     format!("a listed node has a cluster, and no listed master that answers holds it. {advice}");
@@ -271,16 +243,9 @@ fn machine<'a>(
 ) -> Machine<'a> {
     let host = &inventory.hosts[index];
     let standing = standing::standing(host.role, facts, inventory, all, spec);
-    let estrangement = match standing {
-        Standing::Foreign(why) => {
-            Some(format!("{why}, so kbs leaves it alone. {}", standing::advice(why, inventory, all)))
-        }
-        _ => None,
-    };
+    let estrangement = standing.estrangement(inventory, all);
     let settled = matches!(standing, Standing::Member | Standing::Outside);
-    let registered = || {
-        all.cluster.as_ref().and_then(|cluster| standing::by_machine_id(facts, cluster)).map(|node| node.name.as_str())
-    };
+    let registered = || Some(standing::by_machine_id(facts, all.cluster.as_ref()?)?.name.as_str());
     let current = if settled { facts.node_name().or_else(registered) } else { None };
     let name = current.or(host.nodename.as_deref()).map_or_else(|| facts.hostname.to_lowercase(), Into::into);
     let node = all.cluster.as_ref().and_then(|cluster| cluster.nodes.get(&name));
@@ -290,19 +255,8 @@ fn machine<'a>(
         addresses.insert(0, advertised);
     }
     if addresses.is_empty() {
-        addresses = address::choose(host, facts, &inventory.network.nodes, spec);
+        addresses = address::choose(&spec.services, host, facts, &inventory.network.nodes, spec);
     }
     let remembered = Remembered::resolve(&host.settings, &inventory.network.dns_upstream, facts);
     Machine { index, host, settings: &host.settings, facts, standing, name, addresses, node, remembered, estrangement }
-}
-
-impl World<'_> {
-    /// Ends a message about a name that is not known.
-    pub fn nearest_name(&self, typed: &str) -> String {
-        let names = self.nodes().map(|node| &node.name).chain(self.inventory.hosts.iter().map(|host| &host.host));
-        let nearest = names
-            .filter(|name| *name != typed)
-            .min_by_key(|name| strsim::damerau_levenshtein(&typed.to_lowercase(), name));
-        nearest.map(|name| format!(". The nearest name is `{name}`")).unwrap_or_default()
-    }
 }

@@ -28,19 +28,15 @@ fn servers(host: &HostFacts) -> impl Iterator<Item = Endpoint> {
 
 /// Those that a master has, or had before a move.
 fn addresses(master: &HostFacts) -> impl Iterator<Item = IpAddr> {
-    master
-        .addresses
-        .iter()
-        .map(|own| own.net.addr())
-        .chain(master.given_addresses())
-        .chain(master.record.former_addresses())
+    let present = master.addresses.iter().map(|own| own.net.addr());
+    present.chain(master.given_addresses()).chain(master.record.former_addresses())
 }
 
 /// Whether the cluster of `masters` answers at `server`, or did before a move.
 pub fn leads_to<'a>(server: &Endpoint, mut masters: impl Iterator<Item = &'a HostFacts>, spec: &Spec) -> bool {
-    let declared = spec.endpoint.clone().filter(|_| !spec.uses_balancer());
+    let declared = spec.shared_endpoint();
     let is_served_by = |master: &HostFacts| {
-        let used = servers(master).filter(|_| master.is_control_plane()).chain(declared.clone());
+        let used = servers(master).filter(|_| master.is_control_plane()).chain(declared.cloned());
         // One balancer may serve several clusters, each on its own port.
         let ports: Vec<_> = used.filter(|known| known.host == server.host).map(|known| known.port).collect();
         let is_certified = || {
@@ -51,13 +47,13 @@ pub fn leads_to<'a>(server: &Endpoint, mut masters: impl Iterator<Item = &'a Hos
             || ports.contains(&server.port)
             || ports.is_empty() && is_certified()
     };
-    declared.as_ref() == Some(server) || masters.any(is_served_by)
+    declared == Some(server) || masters.any(is_served_by)
 }
 
 /// Whether `host` looks for the API at one of `masters`, or at the inventory's endpoint.
 pub fn looks_to<'a>(host: &HostFacts, masters: impl Iterator<Item = &'a HostFacts>, spec: &Spec) -> bool {
     let masters: Vec<_> = masters.collect();
-    let by_endpoint = !spec.uses_balancer() && spec.endpoint.is_some() && host.kubelet_endpoint() == spec.endpoint;
+    let by_endpoint = host.kubelet_endpoint().is_some_and(|own| spec.shared_endpoint() == Some(&own));
     by_endpoint || servers(host).any(|server| leads_to(&server, masters.iter().copied(), spec))
 }
 
@@ -98,7 +94,7 @@ impl<'a> Kin<'a> {
 /// What to do where a node lives on, and no listed master holds its cluster.
 pub fn advice_on_lost_masters(inventory: &Inventory, facts: &Facts) -> Option<String> {
     let is_node = |host: &HostFacts| host.kubelet_server.is_some() && !host.record.is_starting_or_leaving();
-    facts.reached().find(|(_, host)| facts.identity.is_none() && is_node(host))?;
+    facts.all_reached().find(|host| facts.identity.is_none() && is_node(host))?;
     let is_master = |index: usize| inventory.hosts[index].role == Role::Master;
     let command = match facts.reached().find(|(index, host)| is_master(*index) && (host.etcd_data || host.etcd_aside)) {
         Some((index, _)) => format!("`kbs restore --from {}`", inventory.hosts[index].host),

@@ -1,7 +1,7 @@
 //! A cluster's name, which is kubeadm's `clusterName`. It keeps a copied inventory off the cluster that it was copied from.
 
 use crate::base::Problem;
-use crate::facts::{ClusterFacts, Facts, HostFacts, Identity, Key, held_manifest, manifest_flag};
+use crate::facts::{ClusterFacts, Facts, HostFacts, Key, held_manifest, manifest_flag};
 use crate::inventory::Inventory;
 use crate::kube::Component;
 use crate::model::spec::balancer_endpoint;
@@ -33,8 +33,7 @@ impl Name {
         let flags = &inventory.kubeadm.cluster.get("controllerManager").unwrap_or(&Value::Null)["extraArgs"];
         let is_overridden = crate::base::items(flags).any(|flag| flag["name"] == "cluster-name");
         let identity = facts.identity.as_ref().filter(|_| !is_overridden)?;
-        let is_ours = |host: &&HostFacts| Identity::of(host).is_some_and(|own| own.agrees_with(identity));
-        let ours = || facts.reached().map(|(_, host)| host).filter(is_ours);
+        let ours = || facts.all_reached().filter(|host| identity.is_that_of(host));
         let is_built_by_kbs = ours().all(|host| host.record.is_set_up_by_kbs()) && ours().any(shows_that_kbs_began);
         let manifest = Component::ControllerManager.manifest();
         let held = held_manifest(&manifest);
