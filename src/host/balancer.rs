@@ -10,6 +10,7 @@ use std::collections::BTreeSet;
 use std::net::{IpAddr, SocketAddr};
 
 const UNIT: &str = "kbs-balancer.service";
+const VIP_UNIT: &str = "kbs-vip.service";
 const KEEPALIVED: &str = "/etc/kbs/keepalived.conf";
 const VIP_CHECK: &str = "/etc/kbs/vip-check.sh";
 const RELAY: &str = "/etc/kbs/relay.sh";
@@ -31,22 +32,14 @@ fn unit_file(name: &str, unit: &str, body: &str) -> File {
 }
 
 fn service(name: &'static str, unit: &str, files: Vec<File>, activate: Script, host: &HostFacts) -> Part {
-    let known = host.units.get(unit).is_some_and(|unit| unit.exists || unit.active);
-    Part {
-        name,
-        files,
-        activate: Some(activate.flag("first_time", !known)),
-        fault: host.unit_fault(unit),
-        ..Part::default()
-    }
+    let activate = Some(activate.flag("first_time", !host.has_unit(unit)));
+    Part { name, files, activate, fault: host.unit_fault(unit), ..Part::default() }
 }
 
 /// systemd finds a bare name in the usual folders; Flatcar's hosts bring theirs to `/opt/bin`.
 fn program<'a>(name: &'a str, host: &'a HostFacts) -> &'a str {
-    host.commands
-        .get(name)
-        .filter(|path| !path.starts_with("/usr/") && !path.starts_with("/sbin/"))
-        .map_or(name, String::as_str)
+    let is_usual = |path: &str| path.starts_with("/usr/") || path.starts_with("/sbin/");
+    host.commands.get(name).filter(|path| !is_usual(path)).map_or(name, String::as_str)
 }
 
 /// Whether the host is known to have no way to HAProxy. Its balancer is then a script around systemd's socket proxy.
@@ -76,10 +69,8 @@ pub fn part(config: &File, host: &HostFacts) -> Part {
             script!("host/balancer/fall-back").list("relay_files", relay.iter().map(|file| line(file, false)));
         before = (!host.has("haproxy")).then(|| fallback.list("relay_paths", relay.iter().map(|file| &file.path)));
     }
-    Part {
-        before,
-        ..service("balancer", UNIT, files, script!("host/balancer/balancer").var("port", listen.port), host)
-    }
+    let activate = script!("host/balancer/balancer").var("port", listen.port);
+    Part { before, ..service("balancer", UNIT, files, activate, host) }
 }
 
 pub fn has_vip(host: &HostFacts) -> bool {
@@ -95,18 +86,14 @@ pub fn vip_part(vip: IpAddr, interface: &str, api: SocketAddr, host: &HostFacts)
     };
     let text = template!("host/balancer/keepalived.conf", interface, router, vip);
     let check = include_str!("../../install-scripts/host/balancer/vip-check.sh").replace("@API@", &api.to_string());
-    let mut files = vec![File::new(KEEPALIVED, text), File::new(VIP_CHECK, check)];
     let body = format!(
         "ExecStart={} --dont-fork --vrrp --use-file /etc/kbs/keepalived.conf --pid /run/kbs-vip.pid --vrrp_pid /run/kbs-vrrp.pid\n",
         program("keepalived", host)
     );
-    files.push(unit_file("vip", "kbs-vip.service", &body));
+    let files = vec![File::new(KEEPALIVED, text), File::new(VIP_CHECK, check), unit_file("vip", VIP_UNIT, &body)];
     let part = Part { name: "vip", files, ..Part::default() };
     // keepalived reads its check anew each time, and a restart would move the address.
     let restarts = !rewritten(&part, host).eq([VIP_CHECK]) || host.record.is_pending(part.name);
     let activate = script!("host/balancer/vip").var("verb", if restarts { "restart" } else { "start" });
-    Part {
-        restarts: restarts.then_some("keepalived"),
-        ..service(part.name, "kbs-vip.service", part.files, activate, host)
-    }
+    Part { restarts: restarts.then_some("keepalived"), ..service(part.name, VIP_UNIT, part.files, activate, host) }
 }

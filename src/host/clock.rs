@@ -3,6 +3,7 @@
 use crate::facts::Facts;
 use crate::inventory::Inventory;
 use crate::model::Finding;
+use itertools::Itertools;
 
 const NOTABLE_SKEW: i64 = 5;
 /// kubeadm dates certificates five minutes back, so a host further behind rejects new ones.
@@ -10,8 +11,7 @@ const HARMFUL_SKEW: i64 = 300;
 
 /// Hosts are compared with their median, since the operator's own clock may be the wrong one.
 pub fn findings(inventory: &Inventory, facts: &Facts) -> Vec<Finding> {
-    let mut offsets: Vec<i64> = facts.reached().map(|(_, host)| host.clock_offset).collect();
-    offsets.sort_unstable();
+    let offsets: Vec<i64> = facts.all_reached().map(|host| host.clock_offset).sorted().collect();
     let middle = [offsets.len().saturating_sub(1) / 2, offsets.len() / 2].map(|at| offsets.get(at).copied());
     let median = middle.into_iter().flatten().min_by_key(|offset| offset.unsigned_abs()).unwrap_or(0);
     let skewed = facts.reached().filter_map(|(index, host)| {

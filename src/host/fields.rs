@@ -3,14 +3,14 @@
 use crate::artifacts::{self, Component};
 use crate::base::{Failure, Problem, Version, joined};
 use crate::graph::{Context, Plan, Step, StepId, Work};
-use crate::host::install;
+use crate::host::{install, kubeadm};
 use crate::inventory::{Doubt, InstallMethod, Section};
 use crate::kube::documents::{document, stream};
 use crate::model::{Machine, World};
 use crate::remote::{Script, script};
 use anyhow::Result;
 use base64::prelude::*;
-use serde_json::{Value, json};
+use serde_json::json;
 
 /// One call of a host's kubeadm for each section that has a field in doubt.
 pub struct Question {
@@ -22,27 +22,18 @@ pub struct Question {
     is_early: bool,
 }
 
-/// kubeadm reads a component's configuration only beside its own. These spare it a search for a route and a version.
+/// kubeadm reads a component's configuration only beside its own.
 fn documents(section: &Section, machine: &Machine, version: Version) -> String {
-    let init = json!({
-        "localAPIEndpoint": {"advertiseAddress": machine.address()},
-        "nodeRegistration": {"name": machine.name, "criSocket": machine.socket()},
-    });
-    let (mut init, mut cluster, mut fields, mut component) = (init, json!({}), section.fields.clone(), None);
-    match section.key {
+    let (init, mut fields) = (kubeadm::bare_init(machine), section.fields.clone());
+    let api = match section.key {
         "join" => return stream(&[document(section.kind, fields, version)]),
-        "init" => init = fields,
-        "cluster" => cluster = fields,
-        key => {
-            let api =
-                if key == "kubelet" { "kubelet.config.k8s.io/v1beta1" } else { "kubeproxy.config.k8s.io/v1alpha1" };
-            (fields["apiVersion"], fields["kind"]) = (api.into(), section.kind.into());
-            component = Some(fields);
-        }
-    }
-    cluster["kubernetesVersion"] = format!("v{version}").into();
-    let own = [document("InitConfiguration", init, version), document("ClusterConfiguration", cluster, version)];
-    stream(&own.into_iter().chain(component).collect::<Vec<Value>>())
+        "init" => return kubeadm::documents(fields, &json!({}), &[], version),
+        "cluster" => return kubeadm::documents(init, &fields, &[], version),
+        "kubelet" => "kubelet.config.k8s.io/v1beta1",
+        _ => "kubeproxy.config.k8s.io/v1alpha1",
+    };
+    (fields["apiVersion"], fields["kind"]) = (api.into(), section.kind.into());
+    kubeadm::documents(init, &json!({}), &[&fields], version)
 }
 
 impl Question {
@@ -89,12 +80,11 @@ impl Question {
             };
             format!("Kubernetes {version} has no field `{path}` in {place}. {hint}")
         };
-        let unknown: Vec<_> = unknown.collect();
-        if unknown.is_empty() {
+        if unknown.clone().next().is_none() {
             return vec![format!("kubeadm {version} cannot read {place}: {words}. Correct it")];
         }
         let is_in_none = |path: &str| doubts.iter().any(|doubt| doubt.path == path && doubt.hint.is_some());
-        unknown.into_iter().filter(|path| !self.is_early || is_in_none(path)).map(fault).collect()
+        unknown.filter(|path| !self.is_early || is_in_none(path)).map(fault).collect()
     }
 
     fn step(self) -> Step {

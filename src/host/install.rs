@@ -119,14 +119,9 @@ pub fn missing_crictl(machine: &Machine, kubernetes: Version) -> Option<Artifact
 
 /// Those of kubeadm, kubelet and kubectl that are not at `version`, or with `only_missing` not there at all.
 pub fn kubernetes_artifacts(machine: &Machine, version: Version, only_missing: bool) -> Vec<Artifact> {
-    let lacks = |component: &Component| {
-        machine.facts.version_of(component.as_str()).is_none_or(|present| present != version && !only_missing)
-    };
-    KUBERNETES
-        .iter()
-        .filter(|component| lacks(component))
-        .map(|component| artifact(machine, *component, version))
-        .collect()
+    let is_enough = |present: Version| present == version || only_missing;
+    let lacking = KUBERNETES.into_iter().filter(|one| !machine.facts.version_of(one.as_str()).is_some_and(is_enough));
+    lacking.map(|component| artifact(machine, component, version)).collect()
 }
 
 fn summary(verb: &str, artifacts: &[Artifact]) -> String {
@@ -163,14 +158,12 @@ pub fn install(world: &World, machine: &Machine, name: &'static str, artifacts: 
         format!("{} {} {} {to}", artifact.component.as_str(), folder(artifact), artifact.file_name())
     };
     let items = artifacts.iter().filter(|artifact| package_of(machine, artifact).is_none()).map(item);
-    let packaged = artifacts
-        .iter()
-        .filter_map(|artifact| Some(format!("{} {}", package_of(machine, artifact)?, artifact.version)));
+    let packaged = |artifact: &Artifact| Some(format!("{} {}", package_of(machine, artifact)?, artifact.version));
     let Install { uploads, script } = fetching(world, machine, name, artifacts);
     let script = script
         .then(script!("host/install/install").list("items", items))
         .then(os::library())
-        .then(script!("host/install/install-packaged").list("packaged", packaged));
+        .then(script!("host/install/install-packaged").list("packaged", artifacts.iter().filter_map(packaged)));
     (!artifacts.is_empty())
         .then(|| Step::new(machine.index, name, summary("install", artifacts), Install { uploads, script }))
 }

@@ -6,6 +6,7 @@ use crate::facts::HostFacts;
 use crate::graph::{File, Part};
 use crate::inventory::Settings;
 use crate::remote::script;
+use itertools::Itertools;
 use std::collections::BTreeMap;
 
 const MODULES_FILE: &str = "/etc/modules-load.d/kbs.conf";
@@ -32,7 +33,7 @@ pub fn sysctls(settings: &Settings, needs: Needs) -> BTreeMap<String, String> {
     let base = v4.into_iter().chain(needs.ipv6.then_some("net.ipv6.conf.all.forwarding")).filter(|_| needs.base);
     let wanted =
         base.map(|key| (key, "1")).chain(settings.sysctls.iter().map(|(key, value)| (key.as_str(), value.as_str())));
-    wanted.map(|(key, value)| (path_of(key), value.split_whitespace().collect::<Vec<_>>().join(" "))).collect()
+    wanted.map(|(key, value)| (path_of(key), value.split_whitespace().join(" "))).collect()
 }
 
 /// As in sysctl.d: where the first separator is a dot, dots and slashes swap.
@@ -59,20 +60,12 @@ pub fn overridden_at_boot<'a>(
     // The kernel has two names for IPv4 forwarding.
     let canonical = |key: &str| path_of(key).replace("net/ipv4/conf/all/forwarding", "net/ipv4/ip_forward");
     // Files are read in the order of their names, and one in /etc hides those of its name elsewhere.
-    let is_hidden = |path: &str| {
-        !path.starts_with("/etc/")
-            && host
-                .boot_sysctls
-                .iter()
-                .any(|(other, ..)| other.starts_with("/etc/") && file_name(other) == file_name(path))
-    };
-    let mut later: Vec<_> = host
-        .boot_sysctls
-        .iter()
-        .filter(|(path, ..)| file_name(path) > file_name(SYSCTLS_FILE) && !is_hidden(path))
-        .collect();
-    later.sort_by_key(|(path, ..)| file_name(path));
-    let last: BTreeMap<_, _> = later.into_iter().map(|assignment| (canonical(&assignment.1), assignment)).collect();
+    let in_etc = || host.boot_sysctls.iter().map(|(path, ..)| path).filter(|path| path.starts_with("/etc/"));
+    let is_read = |path: &str| path.starts_with("/etc/") || in_etc().all(|other| file_name(other) != file_name(path));
+    let later =
+        host.boot_sysctls.iter().filter(|(path, ..)| file_name(path) > file_name(SYSCTLS_FILE) && is_read(path));
+    let later = later.sorted_by_key(|(path, ..)| file_name(path));
+    let last: BTreeMap<_, _> = later.map(|assignment| (canonical(&assignment.1), assignment)).collect();
     let differing = last.into_iter().filter(|(key, (_, _, value))| {
         wanted.get(key).is_some_and(|ours| !value.split_whitespace().eq(ours.split(' ')))
     });

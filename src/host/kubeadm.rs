@@ -18,15 +18,15 @@ pub fn file_lines<'a>(files: impl IntoIterator<Item = (&'a str, &'a str)>) -> Ve
     files.into_iter().map(|(path, text)| format!("{} {path}", BASE64_STANDARD.encode(text))).collect()
 }
 
-/// Of the kubelet's patches or of the control plane's; `none` where there are none. `None` leaves the host's alone.
+/// The kubelet's or the control plane's, by name. `None` leaves the host's alone.
+pub fn patches(inventory: &Inventory, of_kubelet: bool) -> Option<Vec<(&String, &String)>> {
+    let all = inventory.kubeadm.patches.as_ref()?;
+    Some(all.iter().filter(|(name, _)| name.starts_with("kubeletconfiguration") == of_kubelet).collect())
+}
+
+/// `none` where there are none.
 pub fn patches_hash(inventory: &Inventory, of_kubelet: bool) -> Option<String> {
-    let chosen = inventory
-        .kubeadm
-        .patches
-        .as_ref()?
-        .iter()
-        .filter(|(name, _)| name.starts_with("kubeletconfiguration") == of_kubelet);
-    let chosen: Vec<_> = chosen.collect();
+    let chosen = patches(inventory, of_kubelet)?;
     Some(if chosen.is_empty() { "none".into() } else { sha256(json!(chosen).to_string()) })
 }
 
@@ -44,11 +44,8 @@ pub fn running(world: &World, machine: &Machine, script: Script) -> Script {
     // kbs's own check has refused the host unless its kubelet takes cgroup v1.
     let cgroups = super::preflight::has_old_cgroups(world, machine).then_some("SystemVerification");
     // kubeadm refuses `all` beside another name.
-    let ignored = if checks.iter().any(|check| check == "all") {
-        "all".into()
-    } else {
-        joined(checks.iter().map(String::as_str).chain(swap).chain(cgroups), ",")
-    };
+    let named = checks.iter().map(String::as_str).chain(swap).chain(cgroups);
+    let ignored = if machine.settings.ignores("all") { "all".into() } else { joined(named, ",") };
     let library = script!("host/kubeadm-lib")
         .flag("patches_given", inventory.kubeadm.patches.is_some())
         .list("patches", file_lines(patches))
@@ -89,26 +86,33 @@ fn local_endpoint(world: &World, machine: &Machine) -> Value {
     json!({"advertiseAddress": machine.address(), "bindPort": port})
 }
 
-fn versioned(config: &Value, version: Version) -> Value {
-    let mut config = config.clone();
-    config["kubernetesVersion"] = format!("v{version}").into();
-    document("ClusterConfiguration", config, version)
+/// The least that an `InitConfiguration` needs. The address spares kubeadm a search for the default route.
+pub fn bare_init(machine: &Machine) -> Value {
+    json!({
+        "localAPIEndpoint": {"advertiseAddress": machine.address()},
+        "nodeRegistration": {"name": machine.name, "criSocket": machine.socket()},
+    })
 }
 
-/// For commands that read only the cluster's settings. The address spares kubeadm a search for the default route.
+/// An `InitConfiguration` and a `ClusterConfiguration`, then those of `components` that are not null.
+pub fn documents(init: Value, config: &Value, components: &[&Value], version: Version) -> String {
+    let mut config = config.clone();
+    config["kubernetesVersion"] = format!("v{version}").into();
+    let own = [document("InitConfiguration", init, version), document("ClusterConfiguration", config, version)];
+    let components = components.iter().copied().filter(|component| !component.is_null()).cloned();
+    stream(&own.into_iter().chain(components).collect::<Vec<_>>())
+}
+
+/// For commands that read only the cluster's settings.
 pub fn cluster_document(config: &Value, version: Version, machine: &Machine) -> String {
-    let init = json!({"localAPIEndpoint": {"advertiseAddress": machine.address()}, "nodeRegistration": {"name": machine.name, "criSocket": machine.socket()}});
-    stream(&[document("InitConfiguration", init, version), versioned(config, version)])
+    documents(bare_init(machine), config, &[], version)
 }
 
 /// For regenerating a master's manifests and certificates.
 pub fn master_documents(world: &World, machine: &Machine, config: &Value, version: Version) -> String {
-    let init = json!({
-        "localAPIEndpoint": local_endpoint(world, machine),
-        "nodeRegistration": {"name": machine.name, "criSocket": machine.socket()},
-        "patches": {"directory": PATCHES},
-    });
-    stream(&[document("InitConfiguration", init, version), versioned(config, version)])
+    let mut init = bare_init(machine);
+    (init["localAPIEndpoint"], init["patches"]) = (local_endpoint(world, machine), json!({"directory": PATCHES}));
+    documents(init, config, &[], version)
 }
 
 pub fn init_documents(world: &World, machine: &Machine) -> String {
@@ -120,9 +124,7 @@ pub fn init_documents(world: &World, machine: &Machine) -> String {
         "nodeRegistration": registration(world, machine),
         "patches": {"directory": PATCHES},
     });
-    let init = document("InitConfiguration", merged(init, &world.inventory.kubeadm.init), spec.version);
-    let documents = [init, versioned(&spec.config, spec.version), spec.kubelet.clone(), spec.proxy.clone()];
-    stream(&documents.into_iter().filter(|document| !document.is_null()).collect::<Vec<_>>())
+    documents(merged(init, &world.inventory.kubeadm.init), &spec.config, &[&spec.kubelet, &spec.proxy], spec.version)
 }
 
 pub fn join_document(world: &World, machine: &Machine) -> Value {
@@ -151,9 +153,10 @@ pub fn own_files(inventory: &Inventory) -> Vec<(&str, &str)> {
     let ca = inventory.certs.iter().flat_map(|ca| {
         [("/etc/kubernetes/pki/ca.crt", ca.cert.as_str()), ("/etc/kubernetes/pki/ca.key", ca.key.expose())]
     });
-    let etcd = inventory
-        .etcd
-        .iter()
-        .flat_map(|etcd| [etcd.ca.as_deref(), etcd.cert.as_deref(), etcd.key.as_ref().map(|key| key.expose())]);
-    ca.chain(EXTERNAL_ETCD_FILES.into_iter().zip(etcd).filter_map(|(path, text)| Some((path, text?)))).collect()
+    let etcd = (inventory.etcd.as_ref())
+        .map(|etcd| [etcd.ca.as_deref(), etcd.cert.as_deref(), etcd.key.as_ref().map(|key| key.expose())]);
+    ca.chain(
+        EXTERNAL_ETCD_FILES.into_iter().zip(etcd.unwrap_or_default()).filter_map(|(path, text)| Some((path, text?))),
+    )
+    .collect()
 }

@@ -37,11 +37,8 @@ pub fn excused(finding: Finding, machine: &Machine) -> Finding {
         return finding;
     }
     if machine.settings.ignores(finding.check) {
-        return Finding {
-            severity: Severity::Warning,
-            fix: "It is in ignore_checks, so kbs goes on".into(),
-            ..finding
-        };
+        let fix = "It is in ignore_checks, so kbs goes on".into();
+        return Finding { severity: Severity::Warning, fix, ..finding };
     }
     Finding { fix: format!("{}, or add {} to ignore_checks", finding.fix, finding.check), ..finding }
 }
@@ -142,10 +139,8 @@ fn system(world: &World, machine: &Machine) -> Vec<Finding> {
         (2380, "Port-2380", stacked),
         (7445, "Port-7445", balancer),
     ];
-    findings.extend(taken_ports(
-        machine,
-        ports.into_iter().filter_map(|(port, check, needed)| needed.then_some((port, check))),
-    ));
+    let needed = ports.into_iter().filter_map(|(port, check, needed)| needed.then_some((port, check)));
+    findings.extend(taken_ports(machine, needed));
     if host.swap && !machine.remembered.keep_swap {
         let message = "swap is on, and kbs turns it off";
         findings.push(Finding::warning("Swap", message, "To keep it, add Swap to ignore_checks"));
@@ -172,9 +167,8 @@ fn software(world: &World, machine: &Machine) -> Vec<Finding> {
         }
     }
     if machine.settings.install.method == InstallMethod::Preinstalled {
-        for program in
-            ["kubeadm", "kubelet", "kubectl"].into_iter().filter(|program| machine.is_master() || *program != "kubectl")
-        {
+        let programs = ["kubeadm", "kubelet"].into_iter().chain(machine.is_master().then_some("kubectl"));
+        for program in programs {
             let message = match host.version_of(program) {
                 Some(found) if found == version || program == "kubectl" => continue,
                 Some(found) => format!("`install.auto` is false, and its {program} is {found}, not {version}"),
@@ -188,10 +182,7 @@ fn software(world: &World, machine: &Machine) -> Vec<Finding> {
         let fix = "Run `containerd config migrate`, or remove the file";
         findings.extend(containerd::obstacle(host).filter(|_| theirs).map(|why| Finding::error("Runtime", why, fix)));
     }
-    if ["nm-cloud-setup.timer", "nm-cloud-setup.service"]
-        .iter()
-        .any(|unit| host.units.get(*unit).is_some_and(|unit| unit.enabled))
-    {
+    if host.unit("nm-cloud-setup.timer").enabled || host.unit("nm-cloud-setup.service").enabled {
         let message = "nm-cloud-setup is on, whose routing rules may take the pods' traffic";
         let fix = "If pods cannot reach each other, run `systemctl disable nm-cloud-setup.service nm-cloud-setup.timer` and reboot";
         findings.push(Finding::warning("CloudSetup", message, fix));

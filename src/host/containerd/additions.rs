@@ -1,6 +1,6 @@
 //! What a tool such as NVIDIA's adds to kbs's own config.toml at each start: its runtimes, and files to import.
 
-use super::migration::{get, set};
+use super::migration::{get, keys, set};
 use toml::{Table, Value};
 
 pub fn imports(config: &Table) -> Vec<Value> {
@@ -15,10 +15,9 @@ pub fn keep(config: &mut Table, found: &Table, applied: &Table, plugin: &str) {
         let theirs = get(found, &path).filter(|_| get(config, &path).or(get(applied, &path)).is_none());
         theirs.inspect(|value| set(config, &path, (*value).clone())).is_some()
     };
-    let section = get(found, &["plugins", plugin, "containerd"]);
-    let names = section.and_then(|section| section.get("runtimes")?.as_table()).into_iter().flat_map(Table::keys);
-    let added: Vec<_> = names.map(String::as_str).filter(|name| adopt(&["containerd", "runtimes", name])).collect();
-    let default = section.and_then(|section| section.get("default_runtime_name")?.as_str());
+    let names = keys(found, &["plugins", plugin, "containerd", "runtimes"]);
+    let added: Vec<_> = names.filter(|name| adopt(&["containerd", "runtimes", name])).collect();
+    let default = get(found, &["plugins", plugin, "containerd", "default_runtime_name"]).and_then(Value::as_str);
     if default.is_some_and(|name| added.contains(&name)) {
         adopt(&["containerd", "default_runtime_name"]);
     }

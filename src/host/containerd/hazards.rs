@@ -1,7 +1,7 @@
 //! Settings that containerd takes without a word, and that break a node or undo another key.
 
 use super::migration::{CRI, IMAGES, RUNTIME, get, migrated};
-use super::{HOSTS, REMEMBERED, found_config, parsed};
+use super::{HOSTS, REMEMBERED, found_config, parsed, uses_hosts};
 use crate::base::merge::merge_toml;
 use crate::base::{Problem, Version, joined};
 use crate::facts::CONTAINERD_CONFIG;
@@ -9,7 +9,8 @@ use crate::host::install::owns_containerd;
 use crate::host::upkeep;
 use crate::inventory::{Inventory, Registry};
 use crate::model::{Machine, World};
-use std::collections::{BTreeSet, HashSet};
+use itertools::Itertools;
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use toml::{Table, Value};
 
@@ -60,10 +61,6 @@ fn old_style(config: &Table) -> Option<&'static str> {
     entries("configs").any(|one| one.get("tls").is_some()).then_some("registry.configs.*.tls")
 }
 
-fn uses_hosts(registry: &Registry) -> bool {
-    !registry.mirrors.is_empty() || registry.ca.is_some()
-}
-
 /// `socket` is the host's `runtime.socket`.
 fn faults(overlay: &Table, registry: &Registry, socket: Option<&str>) -> Vec<String> {
     let mut found = Vec::from_iter(old_style(overlay).filter(|_| uses_hosts(registry)).map(|table| {
@@ -96,9 +93,7 @@ fn faults(overlay: &Table, registry: &Registry, socket: Option<&str>) -> Vec<Str
 
 /// What no host can take.
 pub fn mistakes(inventory: &Inventory) -> BTreeSet<String> {
-    let mut seen = HashSet::new();
-    let settings =
-        inventory.hosts.iter().map(|host| &host.settings).filter(|settings| seen.insert(Arc::as_ptr(settings)));
+    let settings = inventory.hosts.iter().map(|host| &host.settings).unique_by(|settings| Arc::as_ptr(settings));
     let overlays = settings.filter_map(|own| Some((own.runtime.config.as_ref()?, own.runtime.socket.as_deref())));
     overlays.flat_map(|(overlay, socket)| faults(overlay, &inventory.registry, socket)).collect()
 }
@@ -126,10 +121,9 @@ pub fn refusals(world: &World, machine: &Machine) -> Vec<Problem> {
     }
     let by_systemd = get(&overlay, BY_SYSTEMD).and_then(Value::as_bool);
     if by_systemd == Some(false) && world.spec.kubelet["cgroupDriver"] == "systemd" {
-        found.push(
-            "`runtime.config` sets `SystemdCgroup = false`, and the kubelet's cgroup driver is systemd. Remove it"
-                .into(),
-        );
+        let why =
+            "`runtime.config` sets `SystemdCgroup = false`, and the kubelet's cgroup driver is systemd. Remove it";
+        found.push(why.into());
     }
     // Where kbs's file is gone or broken, containerd still runs with what kbs last applied.
     let last_applied = || match host.record.owns("containerd", CONTAINERD_CONFIG) {
@@ -138,10 +132,9 @@ pub fn refusals(world: &World, machine: &Machine) -> Vec<Problem> {
     };
     let running = existing.unwrap_or_else(last_applied);
     let moves = PLACES.iter().filter_map(|(name, path, default)| {
-        let [old, new] =
-            [&running, &wanted].map(|config| Some(text(config, path, default)).filter(|text| !text.is_empty()));
-        (old != new)
-            .then(|| format!("{name} from {} to {}", old.unwrap_or("its default"), new.unwrap_or("its default")))
+        let [old, new] = [&running, &wanted].map(|config| text(config, path, default));
+        let shown = |place| if str::is_empty(place) { "its default" } else { place };
+        (old != new).then(|| format!("{name} from {} to {}", shown(old), shown(new)))
     });
     let moves = joined(moves, ", and ");
     if machine.is_member() && !moves.is_empty() && found.is_empty() {
@@ -155,9 +148,8 @@ pub fn refusals(world: &World, machine: &Machine) -> Vec<Problem> {
 
 fn way_out(world: &World, machine: &Machine) -> String {
     const KEEP: &str = "Keep the old value in `runtime.config`";
-    let name = &machine.host.host;
-    if let Some(why) = upkeep::cannot_rejoin(world, machine) {
-        return format!("{KEEP}. {why}");
+    match upkeep::cannot_rejoin(world, machine) {
+        Some(why) => format!("{KEEP}. {why}"),
+        None => format!("{KEEP}, or run `kbs drain {} --no-save` and then `kbs up`", machine.host.host),
     }
-    format!("{KEEP}, or run `kbs drain {name} --no-save` and then `kbs up`")
 }

@@ -9,18 +9,17 @@ pub const CRI: &str = "io.containerd.grpc.v1.cri";
 pub const IMAGES: &str = "io.containerd.cri.v1.images";
 pub const RUNTIME: &str = "io.containerd.cri.v1.runtime";
 
-/// Version 3 split the CRI plugin in three. What is in neither list goes to [`RUNTIME`].
-const TO_IMAGES: [&[&str]; 9] = [
-    &["registry"],
-    &["image_decryption"],
-    &["max_concurrent_downloads"],
-    &["image_pull_progress_timeout"],
-    &["image_pull_with_sync_fs"],
-    &["stats_collect_period"],
-    &["containerd", "snapshotter"],
-    &["containerd", "disable_snapshot_annotations"],
-    &["containerd", "discard_unpacked_layers"],
+/// Version 3 split the CRI plugin in three. What is in none of these lists goes to [`RUNTIME`].
+const TO_IMAGES: [&str; 6] = [
+    "registry",
+    "image_decryption",
+    "max_concurrent_downloads",
+    "image_pull_progress_timeout",
+    "image_pull_with_sync_fs",
+    "stats_collect_period",
 ];
+/// Of its table `containerd`.
+const INNER_TO_IMAGES: [&str; 3] = ["snapshotter", "disable_snapshot_annotations", "discard_unpacked_layers"];
 const STAYING: [&str; 6] = [
     "disable_tcp_service",
     "stream_server_address",
@@ -30,26 +29,18 @@ const STAYING: [&str; 6] = [
     "x509_key_pair_streaming",
 ];
 
-/// Version 4 made plugins of the servers: the old table and key, and the new plugin and key.
-const TO_PLUGINS: [[&str; 4]; 18] = [
-    ["grpc", "address", "server.v1.grpc", "address"],
-    ["grpc", "uid", "server.v1.grpc", "uid"],
-    ["grpc", "gid", "server.v1.grpc", "gid"],
-    ["grpc", "max_recv_message_size", "server.v1.grpc", "max_recv_message_size"],
-    ["grpc", "max_send_message_size", "server.v1.grpc", "max_send_message_size"],
-    ["grpc", "tcp_address", "server.v1.grpc-tcp", "address"],
-    ["grpc", "tcp_tls_ca", "server.v1.grpc-tcp", "tls_ca"],
-    ["grpc", "tcp_tls_cert", "server.v1.grpc-tcp", "tls_cert"],
-    ["grpc", "tcp_tls_key", "server.v1.grpc-tcp", "tls_key"],
-    ["grpc", "tcp_tls_common_name", "server.v1.grpc-tcp", "tls_common_name"],
-    ["ttrpc", "address", "server.v1.ttrpc", "address"],
-    ["ttrpc", "uid", "server.v1.ttrpc", "uid"],
-    ["ttrpc", "gid", "server.v1.ttrpc", "gid"],
-    ["debug", "address", "server.v1.debug", "address"],
-    ["debug", "uid", "server.v1.debug", "uid"],
-    ["debug", "gid", "server.v1.debug", "gid"],
-    ["metrics", "address", "server.v1.metrics", "address"],
-    ["metrics", "grpc_histogram", "metrics.v1.grpc-prometheus", "grpc_histogram"],
+/// Version 4 made plugins of the servers: the old table, its keys, and the new plugin. There a key loses its `tcp_`.
+const TO_PLUGINS: [(&str, &[&str], &str); 6] = [
+    ("grpc", &["address", "uid", "gid", "max_recv_message_size", "max_send_message_size"], "server.v1.grpc"),
+    (
+        "grpc",
+        &["tcp_address", "tcp_tls_ca", "tcp_tls_cert", "tcp_tls_key", "tcp_tls_common_name"],
+        "server.v1.grpc-tcp",
+    ),
+    ("ttrpc", &["address", "uid", "gid"], "server.v1.ttrpc"),
+    ("debug", &["address", "uid", "gid"], "server.v1.debug"),
+    ("metrics", &["address"], "server.v1.metrics"),
+    ("metrics", &["grpc_histogram"], "metrics.v1.grpc-prometheus"),
 ];
 
 /// The version of the file that a release writes itself. It refuses a drop-in that is newer than its main file.
@@ -59,6 +50,11 @@ pub fn preferred_format(release: Version) -> i64 {
         (2, ..3) => 3,
         _ => 4,
     }
+}
+
+/// Of the table at `path`, if there is one.
+pub fn keys<'a>(config: &'a Table, path: &[&str]) -> impl Iterator<Item = &'a str> + use<'a> {
+    get(config, path).and_then(Value::as_table).into_iter().flat_map(Table::keys).map(String::as_str)
 }
 
 pub fn format_of(config: &Table) -> Option<i64> {
@@ -98,20 +94,24 @@ pub fn migrated(config: &Table, format: i64, release: Version) -> Table {
     let mut relocate = |from: &[&str], to: &[&str]| take(&mut rest, from).map(|value| set(&mut moved, to, value));
     if format >= 3 {
         relocate(&["plugins", CRI, "sandbox_image"], &["plugins", IMAGES, "pinned_images", "sandbox"]);
-        for path in TO_IMAGES {
-            relocate(&[&["plugins", CRI], path].concat(), &["plugins", IMAGES, path[path.len() - 1]]);
+        for key in TO_IMAGES {
+            relocate(&["plugins", CRI, key], &["plugins", IMAGES, key]);
         }
-        let keys = |path: &[&str]| get(config, path).and_then(Value::as_table).into_iter().flat_map(Table::keys);
-        for name in keys(&["plugins", CRI, "containerd", "runtimes"]) {
+        for key in INNER_TO_IMAGES {
+            relocate(&["plugins", CRI, "containerd", key], &["plugins", IMAGES, key]);
+        }
+        for name in keys(config, &["plugins", CRI, "containerd", "runtimes"]) {
             let in_runtime = |plugin, key| ["plugins", plugin, "containerd", "runtimes", name, key];
             relocate(&in_runtime(CRI, "sandbox_mode"), &in_runtime(RUNTIME, "sandboxer"));
         }
-        for key in keys(&["plugins", CRI]).filter(|key| !STAYING.contains(&key.as_str())) {
+        for key in keys(config, &["plugins", CRI]).filter(|key| !STAYING.contains(key)) {
             relocate(&["plugins", CRI, key], &["plugins", RUNTIME, key]);
         }
     }
-    for [table, key, plugin, new_key] in TO_PLUGINS.into_iter().filter(|_| format >= 4) {
-        relocate(&[table, key], &["plugins", &format!("io.containerd.{plugin}"), new_key]);
+    for (table, keys, plugin) in TO_PLUGINS.into_iter().filter(|_| format >= 4) {
+        for key in keys {
+            relocate(&[table, key], &["plugins", &format!("io.containerd.{plugin}"), key.trim_start_matches("tcp_")]);
+        }
     }
     merge_toml(&mut moved, &rest);
     // containerd refuses `bin_dir` beside `bin_dirs`.

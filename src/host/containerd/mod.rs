@@ -10,18 +10,18 @@ use crate::base::merge::merge_toml;
 use crate::base::secret::masked;
 use crate::base::{HEADER, Version};
 use crate::facts::{CONTAINERD_CONFIG, CONTAINERD_UNIT, HostFacts};
-use crate::graph::template;
-use crate::graph::{File, Part};
+use crate::graph::{File, Part, template};
 use crate::inventory::{Registry, Settings};
 use crate::model::proxy;
 use crate::remote::script;
 use additions::imports;
-use migration::{CRI, IMAGES, RUNTIME, format_of, get, migrated, preferred_format, set};
+use migration::{CRI, IMAGES, RUNTIME, format_of, get, keys, migrated, preferred_format, set};
 use std::collections::BTreeSet;
 use toml::{Table, Value};
 
 /// What Flatcar's unit reads, until a variable names another file.
 pub const VENDOR_CONFIG: &str = "/usr/share/containerd/config.toml";
+const UNIT: &str = "containerd.service";
 const DROP_INS: &str = "/etc/containerd/conf.d/*.toml";
 const HOSTS: &str = "/etc/containerd/certs.d";
 const REGISTRY_CA: &str = "/etc/containerd/kbs-registry-ca.crt";
@@ -52,6 +52,11 @@ pub fn obstacle(host: &HostFacts) -> Option<String> {
     }
 }
 
+/// Whether the inventory has something for [`HOSTS`].
+fn uses_hosts(registry: &Registry) -> bool {
+    !registry.mirrors.is_empty() || registry.ca.is_some()
+}
+
 /// From 2.1 pulls go through the transfer service. It unpacks only for the snapshotters that it was told of, and takes a list
 /// in `config_path` for one folder's name. containerd falls back to its older way for other settings, but not for these.
 fn defeats_the_transfer_service(wanted: &Wanted, config: &Table, overlay: &Table) -> bool {
@@ -62,9 +67,8 @@ fn defeats_the_transfer_service(wanted: &Wanted, config: &Table, overlay: &Table
     // An adopted node's own snapshotter already works.
     let snapshotter = text(if wanted.sandbox_image.is_some() { config } else { overlay }, &["snapshotter"]);
     let is_told = get(config, &["plugins", "io.containerd.transfer.v1.local", "unpack_config"]).is_some();
-    let has_hosts = !wanted.registry.mirrors.is_empty() || wanted.registry.ca.is_some();
     let cannot_unpack = !["", "overlayfs"].contains(&snapshotter.as_str()) && !is_told;
-    cannot_unpack || has_hosts && text(config, &["registry", "config_path"]).contains(':')
+    cannot_unpack || uses_hosts(wanted.registry) && text(config, &["registry", "config_path"]).contains(':')
 }
 
 fn config(wanted: &Wanted, existing: &Table, overlay: &Table) -> Table {
@@ -81,12 +85,8 @@ fn config(wanted: &Wanted, existing: &Table, overlay: &Table) -> Table {
         if let Some(Value::Array(disabled)) = config.get_mut("disabled_plugins") {
             disabled.retain(|name| !matches!(name.as_str(), Some("cri" | CRI)));
         }
-        let sandbox_key: &[&str] = if modern {
-            &["plugins", images, "pinned_images", "sandbox"]
-        } else {
-            &["plugins", images, "sandbox_image"]
-        };
-        set(&mut config, sandbox_key, sandbox.as_str());
+        let sandbox_key: &[&str] = if modern { &["pinned_images", "sandbox"] } else { &["sandbox_image"] };
+        set(&mut config, &[&["plugins", images], sandbox_key].concat(), sandbox.as_str());
         let runc = ["plugins", runtime, "containerd", "runtimes", "runc"];
         set(&mut config, &[&runc[..], &["runtime_type"]].concat(), "io.containerd.runc.v2");
         set(&mut config, &[&runc[..], &["options", "SystemdCgroup"]].concat(), true);
@@ -100,20 +100,13 @@ fn config(wanted: &Wanted, existing: &Table, overlay: &Table) -> Table {
         }
     }
     // containerd refuses `config_path` beside the older inline mirrors.
-    let inline = |table: &Table| {
-        get(table, &["plugins", images, "registry", "mirrors"])
-            .and_then(Value::as_table)
-            .is_some_and(|mirrors| !mirrors.is_empty())
-    };
-    let uses_hosts =
-        wanted.sandbox_image.is_some() || !wanted.registry.mirrors.is_empty() || wanted.registry.ca.is_some();
-    if uses_hosts && !inline(&config) && !inline(overlay) {
+    let inline = |table: &Table| keys(table, &["plugins", images, "registry", "mirrors"]).next().is_some();
+    if (wanted.sandbox_image.is_some() || uses_hosts(wanted.registry)) && !inline(&config) && !inline(overlay) {
         set(&mut config, &["plugins", images, "registry", "config_path"], HOSTS);
     }
     let logins = ["plugins", images, "registry", "configs"];
-    if let Some(kept) =
-        get(&migrated(existing, format, wanted.version), &logins).filter(|_| wanted.registry.auth.is_empty())
-    {
+    let found = migrated(existing, format, wanted.version);
+    if let Some(kept) = get(&found, &logins).filter(|_| wanted.registry.auth.is_empty()) {
         set(&mut config, &logins, kept.clone());
     }
     for (registry, credentials) in &wanted.registry.auth {
@@ -154,7 +147,7 @@ fn parsed(host: &HostFacts, path: &str) -> Option<Table> {
 }
 
 fn is_named_by_variable(host: &HostFacts) -> bool {
-    host.units.get("containerd.service").is_some_and(|unit| unit.command.contains("CONTAINERD_CONFIG"))
+    host.unit(UNIT).command.contains("CONTAINERD_CONFIG")
 }
 
 fn found_config(host: &HostFacts) -> Option<Table> {
@@ -183,9 +176,8 @@ pub fn part(wanted: &Wanted, host: &HostFacts) -> Part {
         // Other tools write the same settings back in their own layout, which is no reason for a restart.
         let same = host.text(CONTAINERD_CONFIG).filter(|text| text.parse().ok().as_ref() == Some(&config));
         let text = same.map_or_else(|| format!("{HEADER}{config}"), Into::into);
-        files.push(
-            File::new(CONTAINERD_CONFIG, &text).secret(holds_login(&config)).template(text.contains("@PAUSE_TAG@")),
-        );
+        let file = File::new(CONTAINERD_CONFIG, &text).secret(holds_login(&config));
+        files.push(file.template(text.contains("@PAUSE_TAG@")));
         let pointer = format!("{HEADER}[Service]\nEnvironment=CONTAINERD_CONFIG={CONTAINERD_CONFIG}\n");
         files.extend(by_variable.then(|| File::new(format!("{CONTAINERD_UNIT}.d/90-kbs-config.conf"), pointer)));
     }
@@ -197,12 +189,11 @@ pub fn part(wanted: &Wanted, host: &HostFacts) -> Part {
     let current = host.text(proxy::DROP_IN);
     let drop_in = wanted.proxy.map_or(current.map(Into::into), |environment| environment.drop_in(current));
     files.extend(drop_in.map(|text| File::new(proxy::DROP_IN, &text).secret(text.contains('@'))));
-    let known = host.units.get("containerd.service").is_some_and(|unit| unit.exists || unit.active);
     Part {
         name: "containerd",
         files,
-        activate: Some(script!("host/containerd").flag("first_time", !known)),
-        fault: host.unit_fault("containerd.service"),
+        activate: Some(script!("host/containerd").flag("first_time", !host.has_unit(UNIT))),
+        fault: host.unit_fault(UNIT),
         restarts: Some("containerd"),
         ..Part::default()
     }
@@ -210,17 +201,14 @@ pub fn part(wanted: &Wanted, host: &HostFacts) -> Part {
 
 /// containerd reads these at each pull, so nothing restarts. `None` where the inventory names no mirror or CA.
 pub fn registry_part(registry: &Registry, host: &HostFacts) -> Option<Part> {
-    if registry.mirrors.is_empty() && registry.ca.is_none() {
+    if !uses_hosts(registry) {
         return None;
     }
     let quoted = |text: &str| Value::from(text).to_string();
     let trust = registry.ca.as_ref().map_or(String::new(), |_| format!("ca = {}\n", quoted(REGISTRY_CA)));
-    let own = registry
-        .repository
-        .iter()
-        .filter_map(|repository| repository.split('/').next())
-        .chain(registry.auth.keys().map(String::as_str));
-    let trusted = own.chain(["_default"]).filter(|_| registry.ca.is_some());
+    let own = registry.repository.iter().filter_map(|repository| repository.split('/').next());
+    let with_login = registry.auth.keys().map(String::as_str);
+    let trusted = own.chain(with_login).chain(["_default"]).filter(|_| registry.ca.is_some());
     let names: BTreeSet<&str> = registry.mirrors.keys().map(String::as_str).chain(trusted).collect();
 
     let mut files: Vec<_> = registry.ca.iter().map(|pem| File::new(REGISTRY_CA, pem)).collect();
@@ -228,10 +216,8 @@ pub fn registry_part(registry: &Registry, host: &HostFacts) -> Option<Part> {
         let path = format!("{HOSTS}/{name}/hosts.toml");
         let mirror = registry.mirrors.get(name).map(|url| format!("[host.{}]", quoted(url)));
         let theirs = !host.record.owns("registry", &path) && !host.has_kbss_header(&path);
-        if theirs
-            && trust.is_empty()
-            && host.text(&path).zip(mirror.as_ref()).is_some_and(|(text, mirror)| text.contains(mirror))
-        {
+        let has_mirror = host.text(&path).zip(mirror.as_ref()).is_some_and(|(text, mirror)| text.contains(mirror));
+        if theirs && has_mirror && trust.is_empty() {
             continue;
         }
         // containerd before 1.7.32 ignores a file that has no `host` table.
@@ -247,17 +233,16 @@ pub fn registry_part(registry: &Registry, host: &HostFacts) -> Option<Part> {
 mod tests {
     use super::*;
 
+    const OWN: Option<&str> = Some("/bin/containerd");
+
+    fn made(binary: Option<&str>, version: Version, registry: &Registry, existing: &str, overlay: &str) -> Table {
+        let (binary, sandbox_image) = (binary.map(Into::into), Some("r/pause:1".into()));
+        let wanted = Wanted { settings: &Settings::default(), registry, proxy: None, binary, version, sandbox_image };
+        config(&wanted, &existing.parse().unwrap(), &overlay.parse().unwrap())
+    }
+
     fn rendered(existing: &str, version: Version) -> Table {
-        let (settings, registry) = (Settings::default(), Registry::default());
-        let wanted = Wanted {
-            settings: &settings,
-            registry: &registry,
-            proxy: None,
-            binary: None,
-            version,
-            sandbox_image: Some("r/pause:1".into()),
-        };
-        config(&wanted, &existing.parse().unwrap(), &Table::new())
+        made(None, version, &Registry::default(), existing, "")
     }
 
     #[test]
@@ -284,19 +269,10 @@ mod tests {
 
     #[test]
     fn its_own_containerd_gets_the_format_that_it_prefers_and_keeps_its_logins() {
-        let (settings, registry) = (Settings::default(), Registry::default());
-        let old = format!("version = 2\n[plugins.'{CRI}'.registry.configs.r.auth]\nusername = 'u'").parse().unwrap();
+        let old = format!("version = 2\n[plugins.'{CRI}'.registry.configs.r.auth]\nusername = 'u'");
         for (major, minor, format, plugin) in [(1, 7, 2, CRI), (2, 0, 3, IMAGES), (2, 2, 3, IMAGES), (2, 3, 4, IMAGES)]
         {
-            let wanted = Wanted {
-                settings: &settings,
-                registry: &registry,
-                proxy: None,
-                binary: Some("/bin/containerd".into()),
-                version: Version::new(major, minor, 0),
-                sandbox_image: Some("r/pause:1".into()),
-            };
-            let config = config(&wanted, &old, &Table::new());
+            let config = made(OWN, Version::new(major, minor, 0), &Registry::default(), &old, "");
             assert_eq!((format_of(&config), config.contains_key("imports")), (Some(format), major == 2));
             assert!(get(&config, &["plugins", plugin, "registry", "configs", "r"]).is_some(), "{config}");
         }
@@ -304,7 +280,6 @@ mod tests {
 
     #[test]
     fn pulls_stay_local_where_the_transfer_service_would_fail() {
-        let settings = Settings::default();
         let mirrors = [("docker.io".into(), "https://mirror.example.com".into())].into();
         let registry = Registry { mirrors, ..Registry::default() };
         let told = "[[plugins.'io.containerd.transfer.v1.local'.unpack_config]]\nsnapshotter = 'zfs'";
@@ -318,15 +293,7 @@ mod tests {
             (3, format!("plugins.'{IMAGES}'.snapshotter = 'zfs'\n{told}"), false),
             (3, format!("plugins.'{IMAGES}'.registry.config_path = '/etc/docker/certs.d:{HOSTS}'"), true),
         ] {
-            let wanted = Wanted {
-                settings: &settings,
-                registry: &registry,
-                proxy: None,
-                binary: Some("/bin/containerd".into()),
-                version: Version::new(2, minor, 0),
-                sandbox_image: Some("r/pause:1".into()),
-            };
-            let config = config(&wanted, &Table::new(), &overlay.parse().unwrap());
+            let config = made(OWN, Version::new(2, minor, 0), &registry, "", &overlay);
             assert_eq!(get(&config, &LOCAL_PULLS) == Some(&true.into()), is_local, "{overlay}");
         }
     }

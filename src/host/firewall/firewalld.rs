@@ -22,11 +22,8 @@ pub fn lines(rule: &Rule) -> Vec<String> {
         Rule::Vrrp(source, _) => vec![from(TO_HOST, source, r#"protocol value="112" accept"#)],
         // Policies do not apply within one zone, so pods get their own. The rules are for where a wider zone takes them first.
         Rule::FromPods(pods) => {
-            vec![
-                format!("kbs source {}", shown(pods)),
-                from(TO_HOST, pods, "accept"),
-                from(THROUGH_HOST, pods, "accept"),
-            ]
+            let zone = format!("kbs source {}", shown(pods));
+            vec![zone, from(TO_HOST, pods, "accept"), from(THROUGH_HOST, pods, "accept")]
         }
         Rule::ToPods(pods, node) => {
             vec![from(THROUGH_HOST, node, &format!(r#"destination address="{}" accept"#, shown(pods)))]

@@ -48,9 +48,8 @@ pub fn is_kept(machine: &Machine) -> bool {
 
 /// The address from which kbs first managed the host. A later caller is not added, or each pipeline's plan would differ.
 pub fn operator(host: &HostFacts) -> Option<IpAddr> {
-    let noted =
-        host.text(RULES).and_then(|text| text.lines().find_map(|line| line.strip_prefix("operator ")?.parse().ok()));
-    noted.or(host.operator)
+    let mut lines = host.text(RULES).unwrap_or("").lines();
+    lines.find_map(|line| line.strip_prefix("operator ")?.parse().ok()).or(host.operator)
 }
 
 fn rendered(openings: &Openings, machine: &Machine) -> String {

@@ -4,9 +4,11 @@ use crate::inventory::Role;
 use crate::kube::HostPort;
 use crate::model::{Machine, World};
 use ipnet::IpNet;
+use itertools::chain;
 use std::collections::BTreeMap;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
+const KUBELET: Port = Port::tcp(10250);
 const ETCD: Port = Port { last: 2380, ..Port::tcp(2379) };
 
 #[derive(Clone, Copy, Debug)]
@@ -82,7 +84,7 @@ impl Openings {
             nodes: staying.flat_map(|(_, addresses, role)| addresses.iter().map(move |at| (*at, role))).collect(),
             pods: world.spec.pods.clone(),
             api_port: world.api_port(),
-            external_balancer: world.spec.endpoint.is_some() && !world.spec.uses_balancer() && world.spec.vip.is_none(),
+            external_balancer: world.spec.shared_endpoint().is_some() && world.spec.vip.is_none(),
             stacked: world.spec.stacked(),
             vip: world.spec.vip,
             declared: world.cluster.map(|cluster| cluster.host_ports.clone()).unwrap_or_default(),
@@ -103,12 +105,10 @@ impl Openings {
         let api = machine.is_master().then_some(Port::tcp(self.api_port));
         let outsider = if self.external_balancer { Some(None) } else { operator.map(Some) };
         rules.extend(api.zip(outsider).map(|(port, from)| Rule::Port(port, from)));
-        let declared = self.declared.iter().filter(|port| !self.is_the_hosts_own(**port, machine));
+        let declared = self.declared.iter().copied().filter(|port| !self.is_the_hosts_own(*port, machine));
+        let from_nodes: Vec<_> = chain!(self.ports.to_vec(), [KUBELET], api, declared.map(Port::from)).collect();
         for (&peer, &role) in self.nodes.iter().filter(|(address, _)| !machine.addresses.contains(address)) {
-            rules.extend(
-                self.ports.iter().chain([&Port::tcp(10250)]).chain(&api).map(|port| Rule::Port(*port, Some(peer))),
-            );
-            rules.extend(declared.clone().map(|port| Rule::Port((*port).into(), Some(peer))));
+            rules.extend(from_nodes.iter().map(|port| Rule::Port(*port, Some(peer))));
             let reachable = self.pods.iter().filter(|range| range.addr().is_ipv4() == peer.is_ipv4());
             rules.extend(reachable.map(|range| Rule::ToPods(*range, peer)));
             if machine.is_master() && role == Role::Master {

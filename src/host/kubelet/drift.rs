@@ -2,7 +2,7 @@
 
 use super::resolvers;
 use crate::base::merge::{Zeros, differences, equivalent, merge, merged};
-use crate::base::{joined, yaml};
+use crate::base::{items, yaml};
 use crate::facts::{CA_CERTIFICATE, ClusterFacts, KUBELET_CONFIG, KUBELET_FLAGS, KUBELET_SETTINGS, Key};
 use crate::graph::converge::config_diff;
 use crate::graph::{Disturbs, Step};
@@ -12,6 +12,7 @@ use crate::kube::{Component, MANIFESTS};
 use crate::model::spec::{Spec, zeros};
 use crate::model::{Finding, Machine, World};
 use crate::remote::{Script, script};
+use itertools::Itertools;
 use serde_json::{Map, Value, json};
 
 /// Left out, these are not `false` or 0. kubeadm drops those two values from other fields only.
@@ -42,13 +43,11 @@ fn in_use(machine: &Machine) -> Option<Value> {
 
 /// The kubelet's patches, in kubeadm's order. `None` if the host has some that kbs cannot read as maps.
 fn patches(world: &World, machine: &Machine) -> Option<Vec<Map<String, Value>>> {
-    let Some(all) = &world.inventory.kubeadm.patches else {
+    let Some(own) = kubeadm::patches(world.inventory, true) else {
         return machine.facts.record.get(Key::PatchesKubelet).is_none_or(|hash| hash == "none").then(Vec::new);
     };
-    let own = all.iter().filter(|(name, _)| name.starts_with("kubeletconfiguration"));
-    own.map(|(_, text)| serde_yaml::from_str(text).ok())
-        .collect::<Option<_>>()
-        .filter(|_| !kubeadm::patches_differ(world, machine, true))
+    let own: Option<_> = own.into_iter().map(|(_, text)| serde_yaml::from_str(text).ok()).collect();
+    own.filter(|_| !kubeadm::patches_differ(world, machine, true))
 }
 
 /// Gives each field of `config` that still is as kbs `wrote` it the value that the cluster has.
@@ -95,21 +94,24 @@ fn step(world: &World, machine: &Machine, what: &str, config: &Value) -> Step {
         .disturbing(Disturbs::Service)
 }
 
+/// The fields in which the two differ, though kubeadm drops zeros: there a zero is not the default.
+fn lost_zeros(found: &Value, wanted: &Value) -> impl Iterator<Item = String> + use<> {
+    differences(found, wanted, Zeros::Count).into_iter().filter(|path| NOT_ZERO_BY_DEFAULT.contains(&path.as_str()))
+}
+
 /// A node's file may hold edits by hand, so only the inventory's keys are laid over it.
 pub fn config(world: &World, cluster: &ClusterFacts, machine: &Machine) -> Option<Step> {
     let current = in_use(machine)?;
     let wanted = with_declared(world, machine, current.clone());
-    let lost_a_zero =
-        || differences(&current, &wanted, Zeros::Count).iter().any(|path| NOT_ZERO_BY_DEFAULT.contains(&path.as_str()));
-    let differs = !equivalent(&current, &wanted, zeros(world, cluster)) || lost_a_zero();
+    let differs =
+        !equivalent(&current, &wanted, zeros(world, cluster)) || lost_zeros(&current, &wanted).next().is_some();
     // The file may have been edited and put back. A restart must not put another edit into effect.
     let is_unread = !world.inventory.kubeadm.kubelet.is_empty()
         && machine.facts.is_unread(KUBELET_CONFIG, Component::Kubelet)
         && edits(world, machine).is_empty();
-    (differs || is_unread || machine.facts.record.is_pending("kubelet-config")).then(|| Step {
-        diff: config_diff(KUBELET_CONFIG, &current, &wanted),
-        ..step(world, machine, "apply the kubelet's settings", &wanted)
-    })
+    let is_due = differs || is_unread || machine.facts.record.is_pending("kubelet-config");
+    let diff = || config_diff(KUBELET_CONFIG, &current, &wanted);
+    is_due.then(|| step(world, machine, "apply the kubelet's settings", &wanted).showing(diff()))
 }
 
 /// What kubeadm adds to every kubelet's settings. While the API is down, its ConfigMap cannot be asked.
@@ -143,11 +145,7 @@ fn field<'c>(config: &'c Value, path: &str) -> &'c Value {
 pub fn edits(world: &World, machine: &Machine) -> Vec<String> {
     let Some(current) = in_use(machine).filter(|_| patches(world, machine).is_some()) else { return Vec::new() };
     let [found, wanted] = [current, world.spec.kubelet.clone()].map(|config| with_declared(world, machine, config));
-    let mut paths = differences(&found, &wanted, Zeros::WereDropped);
-    let exact = differences(&found, &wanted, Zeros::Count);
-    paths.extend(exact.into_iter().filter(|path| NOT_ZERO_BY_DEFAULT.contains(&path.as_str())));
-    paths.sort();
-    paths.dedup();
+    let paths = differences(&found, &wanted, Zeros::WereDropped).into_iter().chain(lost_zeros(&found, &wanted));
     // kubeadm writes 0s for a time that is left to its default, and each release has fields of its own.
     let is_unset = |config: &Value, path: &str| {
         let value = field(config, path);
@@ -155,29 +153,20 @@ pub fn edits(world: &World, machine: &Machine) -> Vec<String> {
     };
     let is_the_nodes =
         |path: &str| path == "containerRuntimeEndpoint" || path == "resolvConf" && resolvers::is_default(&found[path]);
-    paths.retain(|path| !(is_the_nodes(path) || is_unset(&found, path) && is_unset(&wanted, path)));
-    paths
+    let is_edit = |path: &String| !(is_the_nodes(path) || is_unset(&found, path) && is_unset(&wanted, path));
+    paths.filter(is_edit).sorted().dedup().collect()
 }
 
 /// The running kubelet's flags that neither kubeadm nor the inventory gave it.
 fn flags_by_hand<'a>(world: &World, machine: &Machine<'a>) -> Vec<&'a str> {
     let registered =
         [&world.inventory.kubeadm.init, &world.inventory.kubeadm.join].map(|config| config.get("nodeRegistration"));
-    let is_given = |name: &str| {
-        let mut given = registered.iter().flatten().flat_map(|node| node["kubeletExtraArgs"].as_array()).flatten();
-        USUAL_FLAGS.contains(&name)
-            || machine.remembered.args.contains_key(name)
-            || given.any(|flag| flag["name"] == name)
-    };
+    let given = || registered.iter().flatten().flat_map(|node| items(&node["kubeletExtraArgs"]));
+    let is_given = |name: &str| machine.remembered.args.contains_key(name) || given().any(|flag| flag["name"] == name);
+    let is_leaving = |name: &str| machine.facts.text(KUBELET_SETTINGS).unwrap_or("").contains(&format!("\"{name}\""));
     let process = machine.facts.vitals.processes.get(&Component::Kubelet).filter(|_| machine.is_own());
-    let is_leaving =
-        |name: &str| machine.facts.text(KUBELET_SETTINGS).is_some_and(|old| old.contains(&format!("\"{name}\"")));
-    process
-        .iter()
-        .flat_map(|process| process.flags())
-        .map(|(name, _)| name)
-        .filter(|name| !is_given(name) && !is_leaving(name))
-        .collect()
+    let names = process.iter().flat_map(|process| process.flags()).map(|(name, _)| name);
+    names.filter(|name| !USUAL_FLAGS.contains(name) && !is_given(name) && !is_leaving(name)).collect()
 }
 
 /// The declared field whose place a flag takes. Most differ from it only in spelling.
@@ -235,16 +224,11 @@ pub fn hand_edits(world: &World, machine: &Machine) -> Vec<Finding> {
         machine.facts.record.files("kubelet").any(|path| has(path, name))
             || overrides_a_field(world, name) && has(KUBELET_FLAGS, name)
     };
-    let (overriding, others): (Vec<_>, Vec<_>) = flags_by_hand(world, machine)
-        .into_iter()
-        .filter(|name| !is_undone(name))
-        .partition(|name| overrides_a_field(world, name));
+    let kept = flags_by_hand(world, machine).into_iter().filter(|name| !is_undone(name));
+    let (overriding, others): (Vec<_>, Vec<_>) = kept.partition(|name| overrides_a_field(world, name));
     for (names, grave) in [(overriding, true), (others, false)].into_iter().filter(|(names, _)| !names.is_empty()) {
         let effect = if grave { "that override kubeadm.kubelet" } else { "that were set by hand, and kbs keeps them" };
-        let message = format!(
-            "the kubelet runs with flags {effect}: {}",
-            joined(names.iter().map(|name| format!("--{name}")), ", ")
-        );
+        let message = format!("the kubelet runs with flags {effect}: --{}", names.join(", --"));
         let fix = "`systemctl cat kubelet` shows the files that set its flags";
         found.push(Finding::error_if(grave, "HandEdit", message, fix));
     }

@@ -55,8 +55,8 @@ fn overriding(world: &World, machine: &Machine) -> Vec<String> {
 
 /// Why what kbs would write for this kubelet would not take effect.
 pub fn obstacle(world: &World, machine: &Machine) -> Option<String> {
-    let (facts, has_patches) =
-        (machine.facts, kubeadm::patches_hash(world.inventory, true).is_some_and(|hash| hash != "none"));
+    let facts = machine.facts;
+    let has_patches = kubeadm::patches(world.inventory, true).is_some_and(|own| !own.is_empty());
     if world.inventory.kubeadm.kubelet.values().all(|value| value.is_null()) && !has_patches {
         return None;
     }
@@ -73,11 +73,9 @@ pub fn obstacle(world: &World, machine: &Machine) -> Option<String> {
         return Some(format!("{cannot}: {KUBELET_CONFIG} is gone, or is no KubeletConfiguration. Put it back"));
     }
     // The second is how kubeadm's own drop-in passes the file.
-    let names_the_file = |command: &str| command.contains(KUBELET_CONFIG) || command.contains("$KUBELET_CONFIG_ARGS");
-    let is_unknown = facts
-        .units
-        .get("kubelet.service")
-        .is_some_and(|unit| !unit.command.is_empty() && !names_the_file(&unit.command));
+    let command = &facts.unit("kubelet.service").command;
+    let names_the_file = command.contains(KUBELET_CONFIG) || command.contains("$KUBELET_CONFIG_ARGS");
+    let is_unknown = !command.is_empty() && !names_the_file;
     if is_unknown && !machine.is_own() && !facts.vitals.processes.contains_key(&Component::Kubelet) {
         return Some(format!(
             "{cannot}: it is stopped, and its unit does not say which file it reads. Run `systemctl start kubelet` on the host"

@@ -3,14 +3,14 @@
 use super::resolvers::{POD_RESOLVERS, Resolvers};
 use crate::base::{HEADER, joined};
 use crate::facts::{HostFacts, KUBELET_SETTINGS};
-use crate::graph::template;
-use crate::graph::{File, Part};
+use crate::graph::{File, Part, template};
 use crate::host::{defences, os};
 use crate::kube::Component;
 use crate::model::Remembered;
 use crate::remote::script;
 use std::collections::BTreeMap;
 
+const UNIT: &str = "kubelet.service";
 pub const SYSCONFIG: &str = "/etc/sysconfig/kubelet";
 /// What Debian's kubelet package reads instead.
 pub const DEFAULTS: &str = "/etc/default/kubelet";
@@ -63,14 +63,13 @@ pub fn part(wanted: &Remembered, resolvers: &Resolvers, binary: Option<&str>, jo
         File::new(sysconfig, format!("{HEADER}KUBELET_EXTRA_ARGS={}\n", flags(wanted, resolvers.flag))),
     ];
     files.extend(common_files(wanted, resolvers));
-    activated(wanted, files, (&service, &dropin), joined, host)
+    activated(wanted, files, [&service, &dropin], joined, host)
 }
 
 /// An adopted node keeps its own unit. Flags from the inventory are added to its command line.
 pub fn adopted_part(wanted: &Remembered, resolvers: &Resolvers, host: &HostFacts) -> Part {
     const FLAGS: &str = "/etc/kbs/kubelet-flags";
-    let running =
-        host.units.get("kubelet.service").and_then(|unit| unit.command.rsplit_once("argv[]=")?.1.split(" ; ").next());
+    let running = host.unit(UNIT).command.rsplit_once("argv[]=").and_then(|(_, line)| line.split(" ; ").next());
     let mut files = Vec::new();
     if let Some(command) = running.filter(|_| !wanted.args.is_empty() || !wanted.upstream.is_empty()) {
         let command = command.trim_end_matches(" $KBS_KUBELET_ARGS").replace('%', "%%");
@@ -80,17 +79,17 @@ pub fn adopted_part(wanted: &Remembered, resolvers: &Resolvers, host: &HostFacts
         files.push(File::new(FLAGS, format!("{HEADER}KBS_KUBELET_ARGS={}\n", flags(wanted, resolvers.flag))));
         files.extend(common_files(wanted, resolvers));
     }
-    activated(wanted, files, ("", ""), true, host)
+    activated(wanted, files, ["", ""], true, host)
 }
 
 fn activated(
     wanted: &Remembered,
     files: Vec<File>,
-    (service, dropin): (&str, &str),
+    [service, dropin]: [&str; 2],
     joined: bool,
     host: &HostFacts,
 ) -> Part {
-    let enabled = host.units.get("kubelet.service").is_some_and(|unit| unit.enabled);
+    let stopped = host.unit_fault(UNIT).filter(|_| joined || !host.unit(UNIT).enabled);
     let process = host.vitals.processes.get(&Component::Kubelet).filter(|_| joined);
     let lacking =
         wanted.args.iter().find(|(name, value)| process.is_some_and(|process| process.flag(name) != Some(value)));
@@ -101,10 +100,7 @@ fn activated(
         restarts_for_fault: lacking.is_some(),
         files,
         activate: Some(activate.flag("joined", joined).list("flags", words)),
-        fault: host
-            .unit_fault("kubelet.service")
-            .filter(|_| joined || !enabled)
-            .or_else(|| lacking.map(|(name, _)| format!("put --{name} into effect"))),
+        fault: stopped.or_else(|| lacking.map(|(name, _)| format!("put --{name} into effect"))),
         restarts: Some("the kubelet"),
         ..Part::default()
     }
@@ -116,13 +112,6 @@ mod tests {
     use crate::facts::FileFacts;
     use crate::inventory::Settings;
 
-    fn host(files: &[(&str, &str)]) -> HostFacts {
-        let file = |(path, text): &(&str, &str)| {
-            ((*path).into(), FileFacts { text: Some((*text).into()), ..FileFacts::default() })
-        };
-        HostFacts { files: files.iter().map(file).collect(), ..HostFacts::default() }
-    }
-
     #[test]
     fn ignoring_swap_lets_the_kubelet_start() {
         let settings = Settings { ignore_checks: vec!["swap".into()], ..Settings::default() };
@@ -132,7 +121,8 @@ mod tests {
 
     #[test]
     fn flags_left_out_are_the_ones_last_applied() {
-        let host = host(&[(KUBELET_SETTINGS, r#"{"args": {"max-pods": "9"}}"#)]);
+        let file = FileFacts { text: Some(r#"{"args": {"max-pods": "9"}}"#.into()), ..FileFacts::default() };
+        let host = HostFacts { files: [(KUBELET_SETTINGS.into(), file)].into(), ..HostFacts::default() };
         assert_eq!(flags(&Remembered::resolve(&Settings::default(), &[], &host), None), "\"--max-pods=9\"");
         let cleared = Settings { kubelet_args: Some(BTreeMap::new()), ..Settings::default() };
         assert_eq!(flags(&Remembered::resolve(&cleared, &[], &host), None), "\"\"");

@@ -15,9 +15,8 @@ pub const MODULES_FILE: &str = "/etc/modules-load.d/kbs-storage.conf";
 pub const INITIATOR_FILE: &str = "/etc/iscsi/initiatorname.iscsi";
 pub const ISCSID: &str = "iscsid.service";
 
-/// Commands that come in one package.
 pub struct Tool {
-    pub commands: &'static [&'static str],
+    pub command: &'static str,
     pub package: &'static str,
 }
 
@@ -27,38 +26,30 @@ impl Tool {
     }
 
     pub fn lacking(&self, found: &Found) -> Option<&'static str> {
-        self.commands.iter().copied().find(|command| !found.has_helper(command))
+        Some(self.command).filter(|command| !found.has_helper(command))
     }
 }
 
-const MODPROBE: Tool = Tool { commands: &["modprobe"], package: "kmod" };
-const UDEVADM: Tool = Tool { commands: &["udevadm"], package: "udev" };
+const MODPROBE: Tool = Tool { command: "modprobe", package: "kmod" };
+const UDEVADM: Tool = Tool { command: "udevadm", package: "udev" };
 
-fn tool(client: StorageClient) -> Tool {
-    let (commands, package): (&[_], _) = match client {
-        Nfs => (&["mount.nfs"], "nfs-common"),
-        Iscsi => (&["iscsiadm"], "open-iscsi"),
-        Rbd => (&["rbd"], "ceph-common"),
-        Cephfs => (&["mount.ceph"], "ceph-common"),
-        Cifs => (&["mount.cifs"], "cifs-utils"),
-        Gluster => (&["mount.glusterfs"], "glusterfs-client"),
-        Xfs => (&["mkfs.xfs"], "xfsprogs"),
-        Ext4 => (&["mkfs.ext4"], "e2fsprogs"),
-    };
-    Tool { commands, package }
+/// The command that shows that a client is there, its package, and its kernel module.
+fn needs(client: StorageClient) -> (&'static str, &'static str, &'static str) {
+    match client {
+        Nfs => ("mount.nfs", "nfs-common", "nfs"),
+        Iscsi => ("iscsiadm", "open-iscsi", "iscsi_tcp"),
+        Rbd => ("rbd", "ceph-common", "rbd"),
+        Cephfs => ("mount.ceph", "ceph-common", "ceph"),
+        Cifs => ("mount.cifs", "cifs-utils", "cifs"),
+        Gluster => ("mount.glusterfs", "glusterfs-client", "fuse"),
+        Xfs => ("mkfs.xfs", "xfsprogs", "xfs"),
+        Ext4 => ("mkfs.ext4", "e2fsprogs", "ext4"),
+    }
 }
 
 pub fn module(client: StorageClient) -> &'static str {
-    match client {
-        Nfs => "nfs",
-        Iscsi => "iscsi_tcp",
-        Rbd => "rbd",
-        Cephfs => "ceph",
-        Cifs => "cifs",
-        Gluster => "fuse",
-        Xfs => "xfs",
-        Ext4 => "ext4",
-    }
+    let (.., module) = needs(client);
+    module
 }
 
 fn client_of(filesystem: &str) -> Option<StorageClient> {
@@ -86,7 +77,8 @@ pub fn needed(storage: &Storage) -> BTreeSet<StorageClient> {
 }
 
 pub fn tools(storage: &Storage) -> Vec<Tool> {
-    let mut tools: Vec<_> = needed(storage).into_iter().map(tool).collect();
+    let tools = needed(storage).into_iter().map(needs).map(|(command, package, _)| Tool { command, package });
+    let mut tools: Vec<_> = tools.collect();
     if !tools.is_empty() {
         tools.extend([MODPROBE, UDEVADM]);
     }
@@ -127,7 +119,7 @@ pub fn part(settings: &Settings, found: &Found) -> Part {
     let can_start = iscsi && !found.lacks_module(module(Iscsi)) && !iscsid_is_unstartable(host);
     let activate = script!("host/storage/storage-lib")
         .then(script!("host/storage/storage-clients"))
-        .list("helpers", tools.iter().flat_map(|tool| tool.commands))
+        .list("helpers", tools.iter().map(|tool| tool.command))
         .list("modules", modules)
         .flag("iscsi", iscsi);
     let hand_over = script!("host/storage/storage-hand-over").var("storage_part", PART).var("handed", INITIATOR_FILE);

@@ -20,6 +20,7 @@ use crate::graph::Part;
 use crate::inventory::{LocalVolume, Settings, Storage, StorageClient};
 use crate::remote::script;
 use found::Found;
+use itertools::Itertools;
 
 /// Adds what the probe must look at for `packages`, `files` and `storage`.
 pub fn ask(settings: &Settings, questions: &mut Questions) {
@@ -30,12 +31,11 @@ pub fn ask(settings: &Settings, questions: &mut Questions) {
 
     let storage = &settings.storage;
     let tools = clients::tools(storage);
-    let commands: Vec<_> = tools.iter().flat_map(|tool| tool.commands).copied().collect();
+    let commands: Vec<_> = tools.iter().map(|tool| tool.command).collect();
     questions.commands.extend(commands.iter().copied().map(Into::into));
     questions.packages.extend(settings.packages.iter().cloned());
-    questions
-        .packages
-        .extend(os::FAMILIES.iter().flat_map(|family| tools.iter().map(|tool| family.package(tool.package).into())));
+    let packages = os::FAMILIES.iter().flat_map(|family| tools.iter().map(|tool| family.package(tool.package)));
+    questions.packages.extend(packages.map(Into::into));
 
     let needed = clients::needed(storage);
     let iscsi = needed.contains(&StorageClient::Iscsi);
@@ -55,10 +55,7 @@ pub fn ask(settings: &Settings, questions: &mut Questions) {
     if needed.is_empty() && storage.mounts.is_empty() && storage.local.is_empty() {
         return;
     }
-    let devices = storage
-        .local
-        .iter()
-        .filter_map(|volume| Some(format!("{} {}", volumes::label(volume), volume.device.as_ref()?)));
+    let device = |volume: &LocalVolume| Some(format!("{} {}", volumes::label(volume), volume.device.as_ref()?));
     let bound = storage.local.iter().filter_map(|volume| volumes::bound_from(volume, &storage.mounts));
     let probe = script!("host/storage/probe-storage")
         .list("storage_helpers", commands)
@@ -66,7 +63,7 @@ pub fn ask(settings: &Settings, questions: &mut Questions) {
         .flag("storage_iscsi", iscsi)
         .list("storage_mounts", mount_points)
         .list("storage_folders", storage.local.iter().map(|volume| volume.path.clone()).chain(bound))
-        .list("storage_devices", devices);
+        .list("storage_devices", storage.local.iter().filter_map(device));
     questions.extra.push(script!("host/storage/storage-lib").then(probe));
 }
 
@@ -91,34 +88,24 @@ pub fn missing_packages(settings: &Settings, host: &HostFacts) -> Vec<String> {
     let found = Found::on(host);
     let tools = clients::tools(&settings.storage);
     let implied = tools.iter().filter(|tool| tool.lacking(&found).is_some()).filter_map(|tool| tool.package(host));
-    let mut missing: Vec<String> = Vec::new();
-    for package in settings.packages.iter().map(String::as_str).chain(implied) {
-        if !host.packages.contains(package) && !missing.iter().any(|listed| listed == package) {
-            missing.push(package.into());
-        }
-    }
-    missing
+    let wanted = settings.packages.iter().map(String::as_str).chain(implied).unique();
+    wanted.filter(|package| !host.packages.contains(*package)).map(Into::into).collect()
 }
 
 /// In the order to apply them, before the kubelet first starts.
 pub fn parts(settings: &Settings, host: &HostFacts) -> Vec<Part> {
     let found = Found::on(host);
     let storage = &settings.storage;
-    let recorded = |name| host.record.files(name).next().is_some() || host.record.is_pending(name);
-    let mut parts = Vec::new();
-    if !clients::needed(storage).is_empty() || recorded(clients::PART) {
-        parts.push(clients::part(settings, &found));
-    }
-    if !mount_points(storage).is_empty() || recorded(seals::PART) {
-        parts.push(seals::part(mount_points(storage)));
-    }
-    if !storage.mounts.is_empty() || recorded(mounts::PART) {
-        parts.push(mounts::part(&storage.mounts, &found));
-    }
-    if !storage.local.is_empty() || recorded(volumes::PART) {
-        parts.push(volumes::part(&storage.local, &found));
-    }
-    parts
+    // One that has left the inventory still has its files to remove.
+    let is_due =
+        |name, is_wanted| is_wanted || host.record.files(name).next().is_some() || host.record.is_pending(name);
+    let parts = [
+        is_due(clients::PART, !clients::needed(storage).is_empty()).then(|| clients::part(settings, &found)),
+        is_due(seals::PART, !mount_points(storage).is_empty()).then(|| seals::part(mount_points(storage))),
+        is_due(mounts::PART, !storage.mounts.is_empty()).then(|| mounts::part(&storage.mounts, &found)),
+        is_due(volumes::PART, !storage.local.is_empty()).then(|| volumes::part(&storage.local, &found)),
+    ];
+    parts.into_iter().flatten().collect()
 }
 
 /// Hosts and clusters keep what is derived from this, so it must never change.

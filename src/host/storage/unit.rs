@@ -3,6 +3,7 @@
 use super::found::Found;
 use crate::graph::File;
 use crate::remote::{Script, script};
+use itertools::Itertools;
 
 const TIMEOUT_SECONDS: u32 = 30;
 /// A file's name holds 255 bytes, and it is first written under one that is five longer.
@@ -45,7 +46,7 @@ impl MountUnit<'_> {
         let (source, path) = (text(&self.source), text(self.path));
         let filesystem = self.filesystem.map(|name| format!("Type={}\n", text(name))).unwrap_or_default();
         let others = self.options.iter().map(String::as_str).filter(|option| *option != "nofail");
-        let options = text(&others.chain(["nofail"]).collect::<Vec<_>>().join(","));
+        let options = text(&others.chain(["nofail"]).join(","));
         let unit = format!(
             "# Written by kbs.\n[Unit]\nBefore=kubelet.service\n\n\
              [Mount]\nWhat={source}\nWhere={path}\n{filesystem}Options={options}\nTimeoutSec={TIMEOUT_SECONDS}\n\n\
