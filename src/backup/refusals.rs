@@ -51,12 +51,10 @@ pub fn of_hosts(plan: &mut Plan, world: &World, source: &Source, force: bool) ->
         problems.extend(obstacles.map(|finding| finding.on(&machine.host.host).problem(Exit::Refused)));
         let other_minor = machine.facts.api_version().filter(|running| running.minor != world.spec.version.minor);
         if let (Source::Backup(Contents { kubernetes, .. }, _), Some(running)) = (source, other_minor) {
-            problems.push(machine.refusal(
-                "UnfitBackup",
-                format!(
-                    "it runs {running}, and the backup is of {kubernetes}. Run `kbs down --keep-backups`, then restore"
-                ),
-            ));
+            let message = format!(
+                "it runs {running}, and the backup is of {kubernetes}. Run `kbs down --keep-backups`, then restore"
+            );
+            problems.push(machine.refusal("UnfitBackup", message));
         }
     }
     let absent = world.absent.iter().filter(|(index, ..)| world.inventory.hosts[*index].role == Role::Master);
@@ -65,11 +63,8 @@ pub fn of_hosts(plan: &mut Plan, world: &World, source: &Source, force: bool) ->
         world.unlisted().into_iter().filter(|node| node.role() == Role::Master).map(|node| node.name.as_str());
     for master in absent.chain(unlisted) {
         if force {
-            plan.warn(
-                "MasterAway",
-                Some(master),
-                "was not stopped. Keep this host off until it is wiped: it holds the old data",
-            );
+            let message = "was not stopped. Keep this host off until it is wiped: it holds the old data";
+            plan.warn("MasterAway", Some(master), message);
         } else {
             let message = "this master cannot be stopped, and could return with a quorum of its own. Keep it off, and pass --force";
             problems.push(Problem::refused("MasterAway", message).on(master));

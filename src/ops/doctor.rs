@@ -43,11 +43,8 @@ pub async fn doctor(app: &App, args: &DoctorArgs) -> Result<(), Failure> {
     findings.retain(|finding| is_shown(finding.host.as_deref()));
     app.field("findings", json!(findings));
     for finding in findings.iter().filter(|finding| finding.severity == Severity::Warning) {
-        app.warn(
-            finding.code,
-            finding.host.as_deref(),
-            format!("{}: {}\nfix: {}", finding.code, finding.message, finding.fix),
-        );
+        let message = format!("{}: {}\nfix: {}", finding.code, finding.message, finding.fix);
+        app.warn(finding.code, finding.host.as_deref(), message);
     }
     let mut problems = problems(&findings);
     app.remark(format!("Errors: {}. Warnings: {}.", problems.len(), findings.len() - problems.len()));

@@ -201,11 +201,8 @@ pub fn add(plan: &mut Plan, world: &World, masters: &[Placed], may_reschedule: b
     let place = wanted.place(declared);
     if place.is_none() && wanted.every > 0 {
         for (machine, _) in masters.iter().filter(|(machine, _)| machine.facts.unit_fault(super::UNITS[1]).is_some()) {
-            plan.warn(
-                "BackupSchedule",
-                Some(&machine.host.host),
-                "takes no part in the scheduled backups until the inventory has `backup.to`",
-            );
+            let message = "takes no part in the scheduled backups until the inventory has `backup.to`";
+            plan.warn("BackupSchedule", Some(&machine.host.host), message);
         }
         return;
     }

@@ -66,11 +66,8 @@ async fn for_user(app: &App, kube: &Kube, admin: Value, args: &KubeconfigArgs) -
     let wanted = Grant { name, role, namespace: args.namespace.clone(), expires: timestamp(end) };
     let (token, grant) = users::issue(kube, wanted, life).await?;
     if grant.expires < timestamp(end - life / 4) {
-        app.warn(
-            "TokenLife",
-            None,
-            format!("the API server limits a token's life, so this one ends at {}", grant.expires),
-        );
+        let message = format!("the API server limits a token's life, so this one ends at {}", grant.expires);
+        app.warn("TokenLife", None, message);
     }
     app.field("user", serde_json::json!(grant));
     Ok(with_token(admin, &grant.name, grant.namespace.as_deref(), token.expose()))
@@ -184,11 +181,8 @@ pub fn keep(session: &Session<'_>, (ours, tunnel): Built, asked: &Path) -> Resul
         false => asked.into(),
     };
     if path != asked && !path.exists() {
-        app.warn(
-            "Kubeconfig",
-            None,
-            format!("{} is another cluster's, so this one's is {}", asked.display(), path.display()),
-        );
+        let message = format!("{} is another cluster's, so this one's is {}", asked.display(), path.display());
+        app.warn("Kubeconfig", None, message);
     }
     let context = file::add(&path, &ours).with_context(|| advice(&path)).in_step("kubeconfig")?;
     app.field("kubeconfig", path.display().to_string());

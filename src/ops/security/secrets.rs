@@ -30,11 +30,9 @@ pub async fn save_keys(session: &Session<'_>, facts: &Facts) -> Result<(), Probl
         }
         let failure = || format!("cannot save the Secrets' keys as {}, so no host was reset", path.display());
         save_privately(&path, keys.expose()).with_context(failure).in_step("keys")?;
-        app.warn(
-            "DataStays",
-            None,
-            format!("the external etcd keeps the cluster's data. Its Secrets' keys are in {}", path.display()),
-        );
+        let message =
+            format!("the external etcd keeps the cluster's data. Its Secrets' keys are in {}", path.display());
+        app.warn("DataStays", None, message);
         git::warn_unless_ignored(app, &path);
         saved.push(path);
     }
