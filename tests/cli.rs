@@ -538,6 +538,16 @@ fn a_closed_port_exits_3_and_names_the_host() {
 }
 
 #[test]
+fn the_doctor_gives_a_findings_code_in_text_and_in_json() {
+    let (listener, port) = listener();
+    drop(listener);
+    let desk = Desk::with_master_at(port);
+    assert_has(&desk.run("doctor --timeout 1s").exits(1).stderr, "error: 127.0.0.1: Unreachable: ");
+    let document = desk.run("doctor -o json --timeout 1s").exits(1).json();
+    assert_eq!([&document["findings"][0]["code"], &document["errors"][0]["code"]], ["Unreachable"; 2]);
+}
+
+#[test]
 fn a_file_that_is_no_kubeconfig_is_refused_before_any_login() {
     let (listener, port) = listener();
     let desk = Desk::with_master_at(port);

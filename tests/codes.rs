@@ -1,5 +1,7 @@
 //! Pipelines act on codes, so the source and docs/reference/codes.md must have the same ones.
 
+use kbs::base::{Exit, Problem};
+use kbs::model::Finding;
 use regex::Regex;
 use std::collections::BTreeSet;
 use std::path::Path;
@@ -66,4 +68,15 @@ fn each_code_has_one_meaning_and_the_usual_shape() {
     for code in listed() {
         assert!(shape.is_match(&code) && seen.insert(code.clone()), "{code}");
     }
+}
+
+#[test]
+fn a_code_outlasts_the_way_to_the_report() {
+    let refusal = anyhow::Error::new(Problem::refused("Quorum", "too few members")).context("cannot go on");
+    let problem = Problem::from_error("etcd", &refusal);
+    assert_eq!((problem.code, problem.exit, problem.step.as_str()), ("Quorum", Exit::Refused, "etcd"));
+    assert_eq!(Problem::from_error("etcd", &anyhow::anyhow!("broken")).code, "StepFailed");
+
+    let finding = Finding::warning("Backup.OnMasters", "message", "fix");
+    assert_eq!((finding.check, finding.as_warning().code), ("Backup", "Backup.OnMasters"));
 }
