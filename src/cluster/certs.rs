@@ -29,11 +29,10 @@ pub fn plan(world: &World, scope: &Scope) -> Result<Plan, Failure> {
     for (index, why, _) in world.absent.iter().filter(|(index, ..)| scope.covers(*index)) {
         match world.inventory.hosts[*index].role {
             Role::Master => plan.problems.push((*why).clone()),
-            Role::Worker => plan.warn(
-                "Unreachable",
-                why.host.as_deref(),
-                "cannot be reached, so its kubelet's certificate was not checked",
-            ),
+            Role::Worker => {
+                let message = "cannot be reached, so its kubelet's certificate was not checked";
+                plan.warn("Unreachable", why.host.as_deref(), message)
+            }
         }
     }
 

@@ -120,11 +120,9 @@ pub async fn restore(app: &App, args: &RestoreArgs) -> Result<(), Failure> {
     let grants = users::all(&session.fleet.kube(driver.via())).await.in_step("users")?;
     if forgets_revocations && !grants.is_empty() {
         let names = some_of(grants.iter().map(|grant| &grant.name).dedup());
-        app.warn(
-            "RevokedUser",
-            None,
-            format!("the backup's users have their access again: {names}. Revoke those whom you had revoked since"),
-        );
+        let message =
+            format!("the backup's users have their access again: {names}. Revoke those whom you had revoked since");
+        app.warn("RevokedUser", None, message);
     }
     app.remark("The cluster is restored.");
     shown.inspect(|shown| app.remark(format!("It holds the state of {}.", dated(shown))));

@@ -82,11 +82,10 @@ pub async fn plan(app: &App, args: &UpArgs, check: bool) -> Result<Exit, Failure
     let shown = session.drive(&mut driver).await;
     let has_changes = driver.plans.iter().any(|plan| plan.changes().next().is_some());
     match driver.plan_of("converge") {
-        None if has_changes => app.warn(
-            "Unfinished",
-            None,
-            "a master is down, or a change was cut off. `up` fixes that first, and then plans the rest",
-        ),
+        None if has_changes => {
+            let message = "a master is down, or a change was cut off. `up` fixes that first, and then plans the rest";
+            app.warn("Unfinished", None, message)
+        }
         // A fault that no change accounts for would otherwise hide behind "No changes".
         Some(plan) if !has_changes => {
             for finding in wait::explained(&session.fleet, Some(plan.via), session.world(&driver.facts).health()).await

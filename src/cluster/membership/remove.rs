@@ -219,11 +219,8 @@ pub fn take_out(
         target.machine.inspect(|machine| destroy::mention_what_stays(plan, world, machine));
         if target.is_gone() && reset.is_none() {
             let hint = if target.index.is_none() { world.nearest_name(label) } else { String::new() };
-            plan.warn(
-                "AlreadyGone",
-                Some(label),
-                format!("is not in the cluster, so there is nothing to remove{hint}"),
-            );
+            let message = format!("is not in the cluster, so there is nothing to remove{hint}");
+            plan.warn("AlreadyGone", Some(label), message);
             continue;
         }
         let volumes = target.index.iter().flat_map(|index| &world.inventory.hosts[*index].settings.storage.local);

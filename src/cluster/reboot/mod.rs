@@ -110,11 +110,8 @@ pub fn plan(world: &World, request: &Request, needs: &BTreeMap<usize, Needs>) ->
     let chosen = visit::nodes(&mut plan, world, &request.scope)?;
     let done: Vec<_> = chosen.iter().filter(|machine| run.has_rebooted(machine)).map(|machine| &machine.name).collect();
     if !done.is_empty() {
-        plan.warn(
-            "Unfinished",
-            None,
-            format!("going on with the reboot of {}, which has done {}", run.began, some_of(done)),
-        );
+        let message = format!("going on with the reboot of {}, which has done {}", run.began, some_of(done));
+        plan.warn("Unfinished", None, message);
     }
     let steps = |machine: &Machine| {
         let (needs, is_done) = (needs.get(&machine.index).copied().unwrap_or_default(), run.has_rebooted(machine));

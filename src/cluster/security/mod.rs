@@ -56,12 +56,10 @@ fn second_audit_mount(world: &World, machine: &Machine) -> Option<Problem> {
     let name = mount["name"].as_str().filter(|name| *name != AUDIT_LOG_VOLUME)?;
     let declared = world.inventory.kubeadm.cluster.get("apiServer").map(|server| &server["extraVolumes"]);
     declared.into_iter().flat_map(items).all(|volume| volume["name"] != name).then(|| {
-        machine.refusal(
-            "HandEdit",
-            format!(
-                "its API server already mounts {AUDIT_LOG_FOLDER}, by hand. To use kbs's mount instead, add \
+        let message = format!(
+            "its API server already mounts {AUDIT_LOG_FOLDER}, by hand. To use kbs's mount instead, add \
              {{name: {name}, value: null}} to kubeadm.cluster.apiServer.extraVolumes"
-            ),
-        )
+        );
+        machine.refusal("HandEdit", message)
     })
 }

@@ -52,11 +52,8 @@ pub fn finish(
         && world.inventory.network.manifest.is_none();
     let has_no_network = !world.spec.has_own_network() && brings_nothing && !world.nodes().any(|node| node.ready);
     if has_no_network {
-        plan.warn(
-            "NoPodNetwork",
-            None,
-            "the cluster has no pod network, so its nodes turn Ready only once you install one",
-        );
+        let message = "the cluster has no pod network, so its nodes turn Ready only once you install one";
+        plan.warn("NoPodNetwork", None, message);
     }
     // A new node is no worse for CoreDNS sitting on a dead one.
     let degraded = request.joins_only && (!world.absent.is_empty() || world.nodes().any(|node| !node.ready));
