@@ -1,7 +1,8 @@
 //! The `backup` keys: their model, and what each may hold.
 
-use super::syntax::{self, Checked, require};
-use super::{Inventory, Settings};
+use super::keys::prelude::*;
+use super::syntax::{Checked, require};
+use super::{Inventory, Needs, Settings};
 use crate::base::secret::Secret;
 use std::path::Path;
 use std::time::Duration;
@@ -23,16 +24,76 @@ const UNFIT: [(&str, &str); 3] = [
     ),
 ];
 
-#[derive(Clone, Debug, Default, PartialEq)]
-pub struct Backup {
-    pub to: Option<Place>,
-    /// In seconds; 0 is `off`.
-    pub every: Option<u64>,
-    /// 0 is `off`, which keeps all.
-    pub keep: Option<u32>,
-    /// Empty is `off`.
-    pub recipients: Option<Vec<String>>,
-    pub s3: Option<S3>,
+keys! {
+    /// `every` is in seconds. `off` is 0 for it and for `keep`, and no `recipients`.
+    pub struct Backup {
+        /// `s3://BUCKET/PREFIX`, or a folder on the masters that outlasts a reset. Default: `/var/backups/kbs`, which does not.
+        "to": Text(place), Live => #[serde(skip)] to: Option<Place>;
+        /// The time between two backups, such as `1h` or `1d`; or `off`. Default: `6h`, and `off` in an adopted cluster. The masters store in S3 only if it is written.
+        "every": Text(period), Live => every: Option<u64>;
+        /// How many of the newest to keep; or `off` for all. Default: 4 in a folder, and all in S3.
+        "keep": Text(count), Live => keep: Option<u32>;
+        /// Public age or SSH keys to encrypt backups to; or `off`. S3 needs them.
+        "recipients": List(&Text(recipient)), Live => recipients: Option<Vec<String>>;
+        /// The S3 server, and the login to it.
+        "s3": Or(&OFF, &S3::TABLE), Live => s3: Option<S3>;
+    } then checked;
+
+    pub struct S3 {
+        /// The server's URL. Default: Amazon's, for the region.
+        "endpoint": Text(endpoint), Live => endpoint: String;
+        /// The bucket's region. Default: `us-east-1`.
+        "region": Text(region), Live => region: String;
+        /// The access key, best given as `"${NAME}"`.
+        required "access_key": Secret, Live => #[serde(skip)] access_key: Secret = trimmed;
+        /// The secret key, best given as `"${NAME}"`.
+        required "secret_key": Secret, Live => #[serde(skip)] secret_key: Secret = trimmed;
+        /// The token of a temporary login, best given as `"${NAME}"`.
+        "session_token": Secret, Live => #[serde(skip)] session_token: Option<Secret> = token;
+        /// A PEM file with the authority that signed the server's certificate.
+        "ca": PATH, Live => #[serde(skip)] ca: Option<String> = Builder::certificate;
+    } then with_defaults;
+}
+
+impl Backup {
+    pub(super) fn read_as_needed(builder: &mut Builder, node: &Node) -> Self {
+        let read = |builder: &mut Builder| Self::read(None, builder, node).unwrap_or_default();
+        if builder.needs == Needs::Backups { builder.strictly(read) } else { read(builder) }
+    }
+
+    fn checked(mut self, builder: &mut Builder, node: &Node) -> Option<Self> {
+        let mut needs = |what| builder.diagnostics.at_mark(node.start, format!("`backup` needs {what}"));
+        let in_a_bucket = matches!(self.to, Some(Place::Bucket { .. }));
+        if in_a_bucket && node.list("recipients").iter().all(Node::is_off) {
+            needs("`recipients` for S3, since a backup holds every Secret. `age-keygen` makes a key");
+        }
+        if in_a_bucket && node.get("s3").is_none_or(Node::is_off) {
+            needs("`s3`, with the server and the login to it");
+        }
+        if node.is_off() || node.get("to").is_some_and(Node::is_off) {
+            self.every = Some(0);
+        }
+        self.recipients.iter_mut().for_each(|keys| keys.retain(|key| key != "off"));
+        Some(self)
+    }
+}
+
+impl S3 {
+    fn with_defaults(self, _: &mut Builder, _: &Node) -> Option<Self> {
+        let region = or(self.region, "us-east-1");
+        Some(Self { endpoint: or(self.endpoint, &format!("https://s3.{region}.amazonaws.com")), region, ..self })
+    }
+}
+
+/// A key that was pasted or read from a file may end in a space, which no real one does.
+fn token(builder: &mut Builder, node: &Node) -> Option<Secret> {
+    let text = node.text().map(str::trim).filter(|text| !text.is_empty())?;
+    builder.secrets.insert(text.into());
+    Some(Secret::new(text))
+}
+
+fn trimmed(builder: &mut Builder, node: &Node) -> Secret {
+    token(builder, node).unwrap_or_default()
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -43,31 +104,18 @@ pub enum Place {
     Bucket { bucket: String, path: String },
 }
 
-#[derive(Clone, Debug, PartialEq)]
-pub struct S3 {
-    /// With no trailing slash.
-    pub endpoint: String,
-    pub region: String,
-    pub access_key: Secret,
-    pub secret_key: Secret,
-    /// Of a temporary login.
-    pub session_token: Option<Secret>,
-    /// PEM.
-    pub ca: Option<String>,
-}
-
 impl std::str::FromStr for Place {
     type Err = String;
 
     fn from_str(text: &str) -> Checked<Self> {
         let Some(rest) = text.strip_prefix("s3://") else {
-            let folder = syntax::folder(text);
+            let folder = is::folder(text);
             return folder
                 .map(Self::Folder)
                 .map_err(|_| "is neither s3://BUCKET/PREFIX nor a plain absolute path".into());
         };
         let (bucket, path) = rest.split_once('/').unwrap_or((rest, ""));
-        require(syntax::is_word(bucket, "._-"), "names no bucket. Write s3://BUCKET/PREFIX, and the server in `s3`")?;
+        require(is::is_word(bucket, "._-"), "names no bucket. Write s3://BUCKET/PREFIX, and the server in `s3`")?;
         let path = path.trim_matches('/');
         let is_plain = |part: &str| !matches!(part, "" | "." | "..") && !part.contains(char::is_control);
         require(path.is_empty() || path.split('/').all(is_plain), "has an empty part, `.` or `..` in its path")?;
@@ -103,30 +151,26 @@ pub(super) fn unfit_folder(inventory: &Inventory, settings: &Settings) -> Option
     Some(format!("`backup.to` is in {unfit}, {why}. Use a folder such as /var/backups/kbs"))
 }
 
-fn is_off(text: &str) -> bool {
-    syntax::boolean(text) == Some(false)
-}
-
 /// `check`, but for `off`, which becomes `as_off`.
 fn unless_off(text: &str, as_off: &str, check: impl Fn() -> Checked) -> Checked {
-    if is_off(text) { Ok(as_off.into()) } else { check() }
+    if is::boolean(text) == Some(false) { Ok(as_off.into()) } else { check() }
 }
 
-pub(super) fn place(text: &str) -> Checked {
+fn place(text: &str) -> Checked {
     unless_off(text, "off", || Ok(text.parse::<Place>()?.to_string()))
 }
 
-pub(super) fn period(text: &str) -> Checked {
+fn period(text: &str) -> Checked {
     let time = humantime::parse_duration(text).ok().filter(|time| (SHORTEST_PERIOD..=LONGEST_PERIOD).contains(time));
     unless_off(text, "0", || Ok(time.ok_or("is not a time from 10s to 366d, such as 6h")?.as_secs().to_string()))
 }
 
-pub(super) fn count(text: &str) -> Checked {
+fn count(text: &str) -> Checked {
     let count = text.parse::<u32>().ok().filter(|count| (1..=10_000).contains(count));
     unless_off(text, "0", || Ok(count.ok_or("is not a number from 1 to 10000. `off` keeps all")?.to_string()))
 }
 
-pub(super) fn recipient(text: &str) -> Checked {
+fn recipient(text: &str) -> Checked {
     // An SSH key's comment is no part of it.
     let key = crate::base::joined(text.split_whitespace().take(2), " ");
     let key = if key.starts_with("ssh-") { key } else { text.into() };
@@ -143,11 +187,11 @@ pub fn age_recipient(text: &str) -> Checked<Box<dyn age::Recipient>> {
     found.ok_or("is not a public key. Give one that starts with age1, ssh-ed25519 or ssh-rsa".into())
 }
 
-pub(super) fn endpoint(text: &str) -> Checked {
+fn endpoint(text: &str) -> Checked {
     require(!text.contains(['?', '#', '@', '%']), "must be the server's URL alone, with no login or query")?;
-    syntax::base_url(text)
+    is::base_url(text)
 }
 
-pub(super) fn region(text: &str) -> Checked {
-    require(syntax::is_word(text, "_-"), "is not a region, such as eu-west-1").map(|()| text.into())
+fn region(text: &str) -> Checked {
+    require(is::is_word(text, "_-"), "is not a region, such as eu-west-1").map(|()| text.into())
 }

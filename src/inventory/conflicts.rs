@@ -5,6 +5,7 @@ use super::diagnostics::Diagnostics;
 use super::tree::{Data, Node};
 use super::{DEFAULT_PODS, DEFAULT_SERVICES, Inventory, Role, backup};
 use ipnet::IpNet;
+use itertools::Itertools;
 use std::collections::HashMap;
 use std::hash::Hash;
 use std::net::IpAddr;
@@ -80,17 +81,13 @@ fn check_duplicates(listed: &[Listed], diagnostics: &mut Diagnostics) {
     }
 }
 
+#[derive(derive_more::Display)]
+#[display("`{key}` ({net}{})", if at.is_none() { " by default" } else { "" })]
 struct Range<'a> {
     key: &'static str,
     net: IpNet,
     /// `None` for a default.
     at: Option<&'a Node>,
-}
-
-impl std::fmt::Display for Range<'_> {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        write!(f, "`{}` ({}{})", self.key, self.net, if self.at.is_none() { " by default" } else { "" })
-    }
 }
 
 /// The ranges in force: kubeadm's own field where that is set, else `key`, else the default.
@@ -130,7 +127,7 @@ fn check_families(pods: &[Range], services: &[Range], diagnostics: &mut Diagnost
 }
 
 fn check_overlaps(these: &[Range], those: &[Range], diagnostics: &mut Diagnostics) {
-    for (one, other) in these.iter().flat_map(|one| those.iter().map(move |other| (one, other))) {
+    for (one, other) in these.iter().cartesian_product(those) {
         if let Some(at) = other.at.or(one.at).filter(|_| one.net.contains(&other.net) || other.net.contains(&one.net)) {
             diagnostics.at(at, format!("{one} overlaps {other}. Move one of them"));
         }

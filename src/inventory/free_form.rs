@@ -1,22 +1,25 @@
 //! `kubeadm.*` and a chart's `values` as JSON, typed as kubeadm and Helm would type the same YAML.
 
+use super::build::Builder;
 use super::diagnostics::Diagnostics;
 use super::syntax;
 use super::tree::{Data, Node};
 use serde_json::{Map, Value, json};
 
-pub fn values(node: Option<&Node>) -> Map<String, Value> {
-    node.into_iter().flat_map(Node::pairs).map(|(key, value)| (key.into(), typed(value))).collect()
+pub type Fields = Map<String, Value>;
+
+pub fn values(node: &Node) -> Fields {
+    node.pairs().map(|(key, value)| (key.into(), typed(value))).collect()
 }
 
 /// As [`values`], with each set of flags as a list of `{name, value}`.
-pub fn kubeadm(node: Option<&Node>, diagnostics: &mut Diagnostics) -> Map<String, Value> {
+pub fn kubeadm(builder: &mut Builder, node: &Node) -> Fields {
     let entry = |(key, value): (&str, &Node)| match (key, &value.data) {
-        ("extraArgs" | "kubeletExtraArgs", _) => (key.into(), flags(value, diagnostics)),
-        (_, Data::Map(_)) => (key.into(), kubeadm(Some(value), diagnostics).into()),
+        ("extraArgs" | "kubeletExtraArgs", _) => (key.into(), flags(value, builder.diagnostics)),
+        (_, Data::Map(_)) => (key.into(), kubeadm(builder, value).into()),
         _ => (key.into(), typed(value)),
     };
-    node.into_iter().flat_map(Node::pairs).map(entry).collect()
+    node.pairs().map(entry).collect()
 }
 
 /// A flag's value as written, but for `yes` and `no`, which Go's flags do not take.
@@ -56,7 +59,7 @@ fn flags(node: &Node, diagnostics: &mut Diagnostics) -> Value {
 
 fn typed(node: &Node) -> Value {
     match &node.data {
-        Data::Map(_) => values(Some(node)).into(),
+        Data::Map(_) => values(node).into(),
         Data::List(items) => items.iter().map(typed).collect(),
         Data::Scalar(scalar) if !node.is_null() => {
             let text = scalar.text.as_str();

@@ -1,18 +1,71 @@
-//! `[user@]host[:port]`, with ranges. What passes here can be neither an option nor shell text.
+//! Hosts, written as `[user@]host[:port]`, with ranges. What passes here can be neither an option nor shell text.
 
 use super::diagnostics::masked;
 use super::syntax::{self, Checked, require};
-use super::{Endpoint, Host, limits};
+use super::{Settings, limits};
+use serde::Serialize;
 use std::net::{IpAddr, Ipv6Addr};
 use std::str::FromStr;
+use std::sync::Arc;
 
 const API_PORT: u16 = 6443;
 const LONGEST_PATTERN: usize = 400;
 
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, strum::IntoStaticStr)]
+#[serde(rename_all = "lowercase")]
+#[strum(serialize_all = "lowercase")]
+pub enum Role {
+    Master,
+    #[default]
+    Worker,
+}
+
+impl Role {
+    pub fn as_str(self) -> &'static str {
+        self.into()
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Host {
+    /// A name, an alias or an address, with no user, port or brackets.
+    pub host: String,
+    /// From `user@host`, else `ssh.user`.
+    pub user: Option<String>,
+    /// From `host:port`, else `ssh.port`.
+    pub port: Option<u16>,
+    pub role: Role,
+    pub nodename: Option<String>,
+    pub address: Option<IpAddr>,
+    pub join: Option<Endpoint>,
+    /// Top-level, group and host settings, merged. Hosts with equal settings share them.
+    pub settings: Arc<Settings>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Endpoint {
+    /// With no brackets.
+    pub host: String,
+    pub port: u16,
+}
+
+impl Endpoint {
+    pub fn of_url(url: &str) -> Option<Self> {
+        url.strip_prefix("https://")?.parse().ok()
+    }
+}
+
+impl std::fmt::Display for Endpoint {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        let Self { host, port } = self;
+        if host.contains(':') { write!(f, "[{host}]:{port}") } else { write!(f, "{host}:{port}") }
+    }
+}
+
 /// A HOST from the command line. Only `host`, `user` and `port` are set.
 pub fn parse_hosts(text: &str) -> Result<Vec<Host>, String> {
     let logins = logins(text).map_err(|why| format!("`{}` {why}", masked(text)))?;
-    let settings = std::sync::Arc::default();
+    let settings = Arc::default();
     Ok(logins.into_iter().map(|login| login.into_host(&settings)).collect())
 }
 
@@ -24,9 +77,9 @@ pub struct Login {
 }
 
 impl Login {
-    pub fn into_host(self, settings: &std::sync::Arc<super::Settings>) -> Host {
+    pub fn into_host(self, settings: &Arc<Settings>) -> Host {
         let Self { user, host, port } = self;
-        let (role, settings) = (super::Role::Worker, settings.clone());
+        let (role, settings) = (Role::Worker, settings.clone());
         Host { host, user, port, role, nodename: None, address: None, join: None, settings }
     }
 }

@@ -1,6 +1,6 @@
 //! Text to validated types, and edits that keep comments.
 //!
-//! `source` decodes a file, `tree` reads its YAML, `shape` holds that against the table in `keys`,
+//! `source` decodes a file, `tree` reads its YAML, `shape` holds that against the tables in `keys`,
 //! `build` makes the model of what passed, and `conflicts` checks what spans several keys.
 
 mod backup;
@@ -14,25 +14,23 @@ mod hosts;
 mod import;
 mod keys;
 pub mod limits;
-mod model;
 mod resolved;
 mod schema;
 pub mod security;
 mod shape;
 mod source;
 mod spelling;
-mod syntax;
+pub(crate) mod syntax;
 mod tree;
 
 pub use backup::{Backup, Place, S3, age_recipient};
 pub use doubts::{Doubt, Section};
 pub use edit::{Edit, edited};
-pub use hosts::parse_hosts;
+pub use hosts::{Endpoint, Host, Role, parse_hosts};
 pub use import::{Draft, Imported, Listing, Tool, from_ansible, from_terraform, misdirected, starter};
-pub use keys::POD_NETWORKS;
-pub use model::*;
+pub use keys::*;
 pub use resolved::{fits_in_json, resolved};
-pub use schema::{key_reference, schema};
+pub use schema::{changes, key_reference, schema};
 pub use source::{Source, unix_text};
 pub use syntax::{ignorable_check, valid_nodename};
 

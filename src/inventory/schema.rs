@@ -1,6 +1,6 @@
 //! The key table as a JSON Schema for editors, and as Markdown for the reference.
 
-use super::keys::{self, Key, Shape};
+use super::keys::{self, Change, GroupKeys, Inventory, Key, NodeKeys, Settings, Shape, TopKeys};
 use serde_json::{Map, Value, json};
 
 const TRUE: &str = "[Tt]rue|TRUE|[Yy]es|YES|[Oo]n|ON";
@@ -9,7 +9,7 @@ const FALSE: &str = "[Ff]alse|FALSE|[Nn]o|NO|[Oo]ff|OFF";
 /// Checks keys and structure. Only `parse` knows each value's syntax.
 pub fn schema() -> Value {
     let mut schema = of_shape(&keys::ROOT);
-    let shared = keys::SETTINGS.iter().map(|key| (key.name.to_owned(), of_shape(&key.shape)));
+    let shared = Settings::KEYS.iter().map(|key| (key.name.to_owned(), of_shape(&key.shape)));
     schema["$schema"] = "http://json-schema.org/draft-07/schema#".into();
     schema["title"] = "kbs inventory".into();
     schema["description"] = "The hosts and settings of one cluster.".into();
@@ -77,7 +77,7 @@ fn of_shape(shape: &Shape) -> Value {
 
 fn of_key(key: &Key) -> Value {
     // Host settings appear at several levels, so they are written once.
-    let is_shared = keys::SETTINGS.iter().any(|shared| shared.name == key.name && shared.about == key.about);
+    let is_shared = Settings::KEYS.iter().any(|shared| shared.name == key.name && shared.about == key.about);
     let mut schema = if is_shared {
         json!({"allOf": [{"$ref": format!("#/definitions/{}", key.name)}]})
     } else {
@@ -87,30 +87,44 @@ fn of_key(key: &Key) -> Value {
     schema
 }
 
-/// The tables of docs/reference/inventory.md.
-pub fn key_reference() -> String {
-    let sections: [(&str, &[&[Key]], bool); 4] = [
-        ("Top level", &[keys::TOP], false),
-        ("An entry of `masters` or `workers`", &[keys::NODE, keys::GROUP], false),
-        ("Host settings", &[keys::SETTINGS], true),
-        ("Cluster settings", &[keys::CLUSTER], true),
-    ];
-    let mut text = String::new();
-    for (title, groups, nested) in sections {
-        text += &format!("\n### {title}\n\n| key | type | meaning |\n|---|---|---|\n");
-        add_rows(&mut text, "", groups, nested);
-    }
-    text
+/// The reference's tables: each one's title, and its keys by their paths.
+fn sections() -> [(&'static str, Vec<(String, &'static Key)>); 4] {
+    let flat = |keys: &'static [Key]| keys.iter().map(|key| (key.name.to_owned(), key));
+    [
+        ("Top level", flat(TopKeys::KEYS).collect()),
+        ("An entry of `masters` or `workers`", flat(NodeKeys::KEYS).chain(flat(GroupKeys::KEYS)).collect()),
+        ("Host settings", nested("", &[Settings::KEYS])),
+        ("Cluster settings", nested("", &[Inventory::KEYS])),
+    ]
 }
 
-fn add_rows(text: &mut String, prefix: &str, groups: &[&[Key]], nested: bool) {
+fn nested(prefix: &str, groups: &[&'static [Key]]) -> Vec<(String, &'static Key)> {
+    let mut found = Vec::new();
     for key in groups.iter().copied().flatten() {
-        let required = if key.required { ", required" } else { "" };
-        *text += &format!("| `{prefix}{}` | {}{required} | {} |\n", key.name, type_of(&key.shape), key.about);
-        if let Some((suffix, inner)) = inner_keys(&key.shape).filter(|_| nested) {
-            add_rows(text, &format!("{prefix}{}{suffix}.", key.name), inner, true);
+        found.push((format!("{prefix}{}", key.name), key));
+        if let Some((suffix, inner)) = inner_keys(&key.shape) {
+            found.extend(nested(&format!("{prefix}{}{suffix}.", key.name), inner));
         }
     }
+    found
+}
+
+/// Every key's path in the reference, and its rule.
+pub fn changes() -> impl Iterator<Item = (String, Change)> {
+    sections().into_iter().flat_map(|(_, keys)| keys).map(|(path, key)| (path, key.change))
+}
+
+/// The tables of docs/reference/inventory.md.
+pub fn key_reference() -> String {
+    let mut text = String::new();
+    for (title, keys) in sections() {
+        text += &format!("\n### {title}\n\n| key | type | meaning | a change is applied |\n|---|---|---|---|\n");
+        for (path, Key { shape, required, about, change, .. }) in keys {
+            let required = if *required { ", required" } else { "" };
+            text += &format!("| `{path}` | {}{required} | {about} | {change} |\n", type_of(shape));
+        }
+    }
+    text
 }
 
 fn inner_keys(shape: &Shape) -> Option<(&'static str, &'static [&'static [Key]])> {

@@ -3,7 +3,7 @@
 
 use super::diagnostics::Diagnostics;
 use super::doubts::nearest;
-use super::keys::{self, Check, Key, Shape};
+use super::keys::{self, Check, Inventory, Key, NodeKeys, Settings, Shape, TopKeys};
 use super::syntax::{self, Checked};
 use super::tree::{Data, Node, Scalar};
 use super::{Env, Needs, limits};
@@ -349,13 +349,13 @@ fn normal_form(text: &str, shape: &Shape) -> Checked {
 /// Where a misplaced key belongs.
 fn home_of(name: &str) -> Option<String> {
     let has = |keys: &[Key]| keys.iter().any(|key| key.name == name);
-    if has(keys::TOP) || has(keys::CLUSTER) || has(keys::SETTINGS) {
+    if has(TopKeys::KEYS) || has(Inventory::KEYS) || has(Settings::KEYS) {
         return Some(format!("`{name}` at the top level"));
     }
-    if has(keys::NODE) {
+    if has(NodeKeys::KEYS) {
         return Some(format!("`{name}` on a host"));
     }
-    keys::SETTINGS.iter().chain(keys::CLUSTER).find_map(|key| match key.shape {
+    Settings::KEYS.iter().chain(Inventory::KEYS).find_map(|key| match key.shape {
         Shape::Table(inner) | Shape::Or(_, &Shape::Table(inner)) if inner.iter().any(|keys| has(keys)) => {
             Some(format!("`{}.{name}`", key.name))
         }

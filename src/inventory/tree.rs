@@ -87,10 +87,6 @@ impl Node {
         self.get(path)?.text().map(str::to_owned)
     }
 
-    pub fn strings(&self, path: &str) -> Vec<String> {
-        self.list(path).iter().filter_map(Node::text).map(str::to_owned).collect()
-    }
-
     /// For a value that `shape` has already checked.
     pub fn parsed<T: std::str::FromStr>(&self, path: &str) -> Option<T> {
         self.get(path)?.text()?.parse().ok()
@@ -100,6 +96,11 @@ impl Node {
         self.scalar().is_some_and(|scalar| {
             scalar.plain && scalar.written.is_none() && matches!(&*scalar.text, "" | "~" | "null" | "Null" | "NULL")
         })
+    }
+
+    /// For a switch that `shape` has already checked.
+    pub fn is_off(&self) -> bool {
+        matches!(self.text(), Some("off" | "false"))
     }
 
     pub fn is_expanded(&self) -> bool {

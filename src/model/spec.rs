@@ -86,7 +86,7 @@ fn cluster_overlay(inventory: &Inventory) -> Map<String, Value> {
     let overlay = json!({
         "controlPlaneEndpoint": inventory.api.external.as_ref().or(vip.as_ref()).map(ToString::to_string),
         "imageRepository": inventory.registry.repository,
-        "networking": {"podSubnet": listed(&network.pods), "serviceSubnet": listed(&network.services), "dnsDomain": network.dns_domain},
+        "networking": {"podSubnet": listed(&network.pods), "serviceSubnet": listed(&network.services), "dnsDomain": network.dns.domain},
         "apiServer": {"certSANs": (!inventory.api.alt_names.is_empty()).then_some(&inventory.api.alt_names)},
         "etcd": {"external": external_etcd},
     });

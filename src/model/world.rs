@@ -257,6 +257,6 @@ fn machine<'a>(
     if addresses.is_empty() {
         addresses = address::choose(&spec.services, host, facts, &inventory.network.nodes, spec);
     }
-    let remembered = Remembered::resolve(&host.settings, &inventory.network.dns_upstream, facts);
+    let remembered = Remembered::resolve(&host.settings, &inventory.network.dns.upstream, facts);
     Machine { index, host, settings: &host.settings, facts, standing, name, addresses, node, remembered, estrangement }
 }

@@ -17,7 +17,7 @@ use std::fmt;
 pub const REDACTED: &str = "[redacted]";
 
 /// Prints and serialises as `[redacted]`.
-#[derive(Clone)]
+#[derive(Clone, Default)]
 pub struct Secret(SecretString);
 
 impl Secret {

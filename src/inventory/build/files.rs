@@ -14,7 +14,7 @@ use std::sync::Arc;
 const DEEPEST_FOLDER: usize = 16;
 
 impl Builder<'_> {
-    pub(super) fn path(&mut self, node: &Node) -> Option<PathBuf> {
+    pub fn path(&mut self, node: &Node) -> Option<PathBuf> {
         let text = node.text()?;
         if text.contains("-----BEGIN") {
             self.diagnostics.hide(node);
@@ -35,7 +35,7 @@ impl Builder<'_> {
     }
 
     /// Passes a success on, and reports a failure to read `path`, which is `node` or is inside it.
-    pub(super) fn readable<T>(&mut self, node: &Node, path: &Path, outcome: io::Result<T>) -> Option<T> {
+    pub fn readable<T>(&mut self, node: &Node, path: &Path, outcome: io::Result<T>) -> Option<T> {
         if self.needs != Needs::All {
             return outcome.ok();
         }
@@ -47,12 +47,27 @@ impl Builder<'_> {
         outcome.map_err(report).ok()
     }
 
-    pub(super) fn existing_path(&mut self, node: &Node) -> Option<PathBuf> {
+    pub fn existing_path(&mut self, node: &Node) -> Option<PathBuf> {
         let path = self.path(node)?;
         self.readable(node, &path, fs::metadata(&path)).map(|_| path)
     }
 
-    pub(super) fn bytes(&mut self, node: &Node, path: &Path) -> Option<Arc<[u8]>> {
+    pub fn ssh_path(&mut self, node: &Node) -> Option<PathBuf> {
+        let path = self.path(node)?;
+        // It goes between quotes in an ssh_config.
+        let text = path.to_string_lossy();
+        if text.contains(|c: char| c.is_control() || "\"\\".contains(c)) || text.contains("${") {
+            self.diagnostics.at(node, "ssh cannot take a path with `\"`, `\\` or `${` in it. Move the file");
+        }
+        Some(path)
+    }
+
+    pub fn existing_ssh_path(&mut self, node: &Node) -> Option<PathBuf> {
+        self.strictly(|builder| builder.existing_path(node))?;
+        self.ssh_path(node)
+    }
+
+    pub fn bytes(&mut self, node: &Node, path: &Path) -> Option<Arc<[u8]>> {
         if let Some(bytes) = self.files.get(path) {
             return Some(bytes.clone());
         }
@@ -63,7 +78,7 @@ impl Builder<'_> {
         Some(bytes)
     }
 
-    pub(super) fn text_at(&mut self, node: &Node, path: &Path) -> Option<Arc<str>> {
+    pub fn text_at(&mut self, node: &Node, path: &Path) -> Option<Arc<str>> {
         if let Some(text) = self.scripts.get(path) {
             return Some(text.clone());
         }
@@ -73,12 +88,12 @@ impl Builder<'_> {
         Some(text)
     }
 
-    pub(super) fn text(&mut self, node: &Node) -> Option<Arc<str>> {
+    pub fn text(&mut self, node: &Node) -> Option<Arc<str>> {
         let path = self.path(node)?;
         self.text_at(node, &path)
     }
 
-    pub(super) fn certificate(&mut self, node: &Node) -> Option<String> {
+    pub fn certificate(&mut self, node: &Node) -> Option<String> {
         let text = self.text(node)?;
         if !text.contains("-----BEGIN CERTIFICATE-----") {
             self.diagnostics.at(node, format!("`{}` holds no PEM certificate. Name a file that does", node.shown()));
@@ -89,7 +104,7 @@ impl Builder<'_> {
         Some(text.to_string())
     }
 
-    pub(super) fn private_key(&mut self, node: &Node) -> Option<Secret> {
+    pub fn private_key(&mut self, node: &Node) -> Option<Secret> {
         let text = self.text(node)?;
         if !text.contains("PRIVATE KEY-----") || text.contains("ENCRYPTED PRIVATE") || text.contains("4,ENCRYPTED") {
             let message = format!("`{}` holds no unencrypted PEM private key. Name a file that does", node.shown());

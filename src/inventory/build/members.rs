@@ -1,9 +1,9 @@
 //! `masters` and `workers`: groups and ranges become hosts, each with its settings.
 
-use super::Builder;
+use super::{Builder, Value};
 use crate::base::VersionSpec;
 use crate::inventory::tree::{Data, Node};
-use crate::inventory::{Endpoint, Host, Role, Settings, hosts, keys, limits};
+use crate::inventory::{Endpoint, Host, Role, Settings, hosts, limits};
 use std::collections::HashMap;
 use std::sync::Arc;
 
@@ -125,7 +125,7 @@ impl Builder<'_> {
             bytes: outer.bytes,
         };
         let mut text = String::new();
-        for (key, value) in level.pairs().filter(|(key, _)| keys::SETTINGS.iter().any(|known| known.name == *key)) {
+        for (key, value) in level.pairs().filter(|(key, _)| Settings::KEYS.iter().any(|known| known.name == *key)) {
             text.push_str(key);
             inherited.bytes += spell(value, &mut text);
         }
@@ -145,7 +145,7 @@ impl Builder<'_> {
             self.diagnostics.at_mark(level.start, message);
             return inherited;
         }
-        self.overlay(Arc::make_mut(&mut inherited.settings), level);
+        inherited.settings = Settings::read(Some((*outer.settings).clone()), self, level).unwrap_or_default().into();
         members.shared.insert(identity, inherited.settings.clone());
         inherited
     }

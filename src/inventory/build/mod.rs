@@ -1,30 +1,30 @@
 //! Makes the model from a checked tree, reading the files that it names.
 
-mod addons;
-mod cluster;
 mod files;
 mod members;
 mod pasted;
-mod security;
-mod settings;
+mod value;
 
+pub use files::documents_in;
 pub use members::Listed;
+pub use value::{Value, or};
 
 use super::diagnostics::Diagnostics;
 use super::shape::CheckedTree;
 use super::tree::Node;
-use super::{Env, Inventory, Needs, conflicts};
+use super::{Env, HostFile, Inventory, Needs, Role, conflicts};
+use crate::base::VersionSpec;
 use crate::base::secret::Secret;
 use std::collections::{BTreeSet, HashMap};
 use std::path::PathBuf;
 use std::sync::Arc;
 
-struct Builder<'a> {
-    folder: PathBuf,
-    needs: Needs,
+pub struct Builder<'a> {
+    pub folder: PathBuf,
+    pub needs: Needs,
     env: Env<'a>,
-    diagnostics: &'a mut Diagnostics,
-    secrets: BTreeSet<String>,
+    pub diagnostics: &'a mut Diagnostics,
+    pub secrets: BTreeSet<String>,
     /// Many hosts may name one file.
     files: HashMap<PathBuf, Arc<[u8]>>,
     scripts: HashMap<PathBuf, Arc<str>>,
@@ -43,47 +43,51 @@ pub fn inventory(
     let mut builder = Builder { folder, needs, env, diagnostics, secrets, files, scripts, file_bytes: 0 };
     let version = builder.version(&root);
     let (defaults, mut listed) = builder.members(&root, version);
-    let (mut kubeadm, external_cloud) = (builder.kubeadm(&root), root.get("cloud").is_some());
-    let security = builder.security(&root, &kubeadm);
-    security::give_to_masters(&mut listed, &security.expand(&mut kubeadm, external_cloud));
-    let mut inventory = Inventory {
-        folder: builder.folder.clone(),
-        name: root.string("name"),
-        version,
-        hosts: Vec::new(),
-        defaults,
-        api: builder.api(&root),
-        network: builder.network(&root),
-        registry: builder.registry(&root),
-        proxy: root.get("proxy").and_then(cluster::proxy),
-        etcd: root.get("etcd").and_then(|etcd| builder.etcd(etcd)),
-        certs: root.get("certs").and_then(|certs| builder.authority(certs)),
-        // The profile's kubelets have certificates that something must approve.
-        auto_renew: root.parsed("certs.auto_renew").or(security.cis.filter(|cis| *cis)),
-        security,
-        backup: if needs == Needs::Backups {
-            builder.strictly(|builder| builder.backup(&root))
-        } else {
-            builder.backup(&root)
-        },
-        gates: Some(root.strings("gates")).filter(|gates| *gates != ["off"]).unwrap_or_default(),
-        external_cloud,
-        default_storage_class: root.string("default_storage_class"),
-        manifests: root.list("manifests").iter().flat_map(|item| builder.manifests(item)).collect(),
-        charts: builder.charts(&root),
-        has_manifests_key: root.get("manifests").is_some(),
-        has_charts_key: root.get("charts").is_some(),
-        kubeadm,
-        secrets: builder.secrets.into_iter().map(Secret::new).collect(),
-    };
+    let keys = Inventory::read(None, &mut builder, &root).unwrap_or_default();
+    let secrets = builder.secrets.into_iter().map(Secret::new).collect();
+    let mut inventory = Inventory { folder: builder.folder, version, defaults, secrets, ..keys };
+    give_to_masters(&mut listed, &inventory.security.expand(&mut inventory.kubeadm, inventory.external_cloud));
     conflicts::check(&root, &inventory, &listed, diagnostics);
     inventory.hosts = listed.into_iter().map(|listed| listed.host).collect();
     inventory
 }
 
+/// A master's own entry for the same path wins.
+fn give_to_masters(listed: &mut [Listed], files: &[HostFile]) {
+    for Listed { host, .. } in listed.iter_mut().filter(|one| one.host.role == Role::Master && !files.is_empty()) {
+        let own = &mut Arc::make_mut(&mut host.settings).files;
+        let lacking: Vec<_> =
+            files.iter().filter(|file| own.iter().all(|own| own.path != file.path)).cloned().collect();
+        own.extend(lacking);
+    }
+}
+
 impl Builder<'_> {
+    /// A minor and a release of that minor agree.
+    fn version(&mut self, root: &Node) -> Option<VersionSpec> {
+        match (root.parsed::<VersionSpec>("version"), root.parsed("install.version")) {
+            (one, None) | (None, one) => one,
+            (Some(one), Some(other)) if one == other => Some(one),
+            (Some(wide), Some(VersionSpec::Exact(exact))) | (Some(VersionSpec::Exact(exact)), Some(wide))
+                if wide.allows(exact) =>
+            {
+                Some(VersionSpec::Exact(exact))
+            }
+            (Some(one), Some(other)) => {
+                let message = format!("`version` is {one}, but `install.version` is {other}. Remove one");
+                self.diagnostics.at(root.get("install.version")?, message);
+                Some(one)
+            }
+        }
+    }
+
+    /// For a choice between `off` and one other word.
+    pub fn switch(&mut self, node: &Node) -> Option<bool> {
+        Some(!node.is_off())
+    }
+
     /// Whatever the command, the files that `read` names must be there.
-    fn strictly<T>(&mut self, read: impl FnOnce(&mut Self) -> T) -> T {
+    pub fn strictly<T>(&mut self, read: impl FnOnce(&mut Self) -> T) -> T {
         let needs = std::mem::take(&mut self.needs);
         let result = read(self);
         self.needs = needs;
@@ -91,9 +95,18 @@ impl Builder<'_> {
     }
 
     /// Reports `second` where `first` is there too.
-    fn at_most_one(&mut self, table: &Node, first: &str, second: &str) {
+    pub fn at_most_one(&mut self, table: &Node, first: &str, second: &str) {
         if let (Some(_), Some(node)) = (table.get(first), table.get(second)) {
             self.diagnostics.at(node, format!("`{first}` and `{second}` cannot both be set. Remove one"));
+        }
+    }
+
+    pub fn distinct_paths(&mut self, items: &[Node]) {
+        let mut lines = HashMap::new();
+        for node in items.iter().filter_map(|item| item.get("path")) {
+            if let Some(line) = node.text().and_then(|text| lines.insert(text, node.start.line)) {
+                self.diagnostics.at(node, format!("`{}` is also the `path` on line {line}. Keep one", node.shown()));
+            }
         }
     }
 }

@@ -31,8 +31,8 @@ impl Inventory {
         check("cluster.imageRepository", "`registry.repository`", self.registry.repository.clone(), &same);
         check("cluster.networking.podSubnet", "`network.pods`", ranges(&network.pods), &same);
         check("cluster.networking.serviceSubnet", "`network.services`", ranges(&network.services), &same);
-        check("cluster.networking.dnsDomain", "`network.dns.domain`", network.dns_domain.clone(), &same);
-        check("kubelet.clusterDomain", "`network.dns.domain`", network.dns_domain.clone(), &same);
+        check("cluster.networking.dnsDomain", "`network.dns.domain`", network.dns.domain.clone(), &same);
+        check("kubelet.clusterDomain", "`network.dns.domain`", network.dns.domain.clone(), &same);
         let endpoint = |theirs: &str, own: &str| {
             theirs.parse::<Endpoint>().is_ok_and(|theirs| theirs.to_string() == own || theirs.host == own)
         };

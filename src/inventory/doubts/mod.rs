@@ -7,7 +7,8 @@ pub use fields::{Doubt, Section};
 use super::conflicts::SSH_PORT;
 use super::diagnostics::masked;
 use super::{Host, Inventory, Role, limits};
-use std::collections::{BTreeSet, HashSet};
+use itertools::Itertools;
+use std::collections::BTreeSet;
 use std::net::IpAddr;
 use std::sync::Arc;
 
@@ -15,7 +16,7 @@ use std::sync::Arc;
 const CHECKS: &str = "all Architecture ClockSkew CloudInit ContainerRuntimeVersion ControlPlaneNodesReady CoreDNSMigration \
     CoreDNSUnsupportedPlugins CreateJob CRI Disk ExternalEtcdVersion Firewalld Hostname HTTPProxy HTTPProxyCIDR ImagePull \
     Installed IsPrivilegedUser KubeletVersion KubernetesVersion Locksmith Mem MemoryCgroup Modules NameServer NumCPU OIDC Packages \
-    RemovedAPI Runtime SELinux Service-Kubelet ServiceRoute Swap Systemd SystemVerification";
+    RemovedAPI Runtime RuntimeSettings SELinux Service-Kubelet ServiceRoute Swap Systemd SystemVerification";
 
 /// The name that is most like `typed`, and whether it is close enough to have been meant.
 pub(super) fn nearest<'a>(typed: &str, names: impl Iterator<Item = &'a str>) -> Option<(&'a str, bool)> {
@@ -62,9 +63,7 @@ impl Inventory {
     }
 
     fn misspelt_checks(&self) -> Vec<String> {
-        let mut seen = HashSet::new();
-        let settings =
-            self.hosts.iter().map(|host| &host.settings).filter(|settings| seen.insert(Arc::as_ptr(settings)));
+        let settings = self.hosts.iter().map(|host| &host.settings).unique_by(|settings| Arc::as_ptr(settings));
         let typed: BTreeSet<_> = settings.flat_map(|settings| &settings.ignore_checks).collect();
         let warning = |typed: &String| {
             let (meant, _) = nearest(typed, CHECKS.split_whitespace())?;

@@ -1,11 +1,12 @@
 //! The `security` keys, as the kubeadm settings and files that they stand for. The user's own are laid over these.
 
-pub(super) mod audit;
+mod audit;
 
+use super::keys::prelude::*;
 use super::{HostFile, Kubeadm};
 use crate::base::merge::stacked;
 use crate::base::{HEADER, yaml};
-use serde_json::{Value, json};
+use serde_json::{Value as Json, json};
 
 /// Its files stay while their keys are left out, and new masters and backups get them.
 pub const FOLDER: &str = "/etc/kubernetes/kbs-security/";
@@ -26,42 +27,69 @@ const CIPHERS: [&str; 6] = [
     "TLS_ECDHE_RSA_WITH_CHACHA20_POLY1305",
 ];
 
-/// `None` is a key that was left out, and `Some(None)` one that is `off`. The profile's defaults are filled in.
-#[derive(Clone, Debug, Default, PartialEq)]
-pub struct Security {
-    pub cis: Option<bool>,
-    pub encrypt_secrets: Option<bool>,
-    /// The policy's text.
-    pub audit: Option<Option<String>>,
-    /// The level.
-    pub pod_security: Option<Option<String>>,
-    pub oidc: Option<Option<Oidc>>,
-    /// Whether the inventory sets [`ADMISSION_FLAG`] itself.
-    pub own_admission: bool,
+keys! {
+    /// `None` is a key that was left out, and `Some(None)` one that is `off`. The profile's defaults are filled in.
+    /// What it asks of kubeadm and of the masters' files is part of `kubeadm` and of their settings too.
+    pub struct Security {
+        /// `cis` turns on the next three, and the benchmark's flags and file modes. A key beside it wins.
+        "profile": Choice(&["cis", "off"]), Roll => cis: Option<bool> = Builder::switch;
+        /// Encrypt Secrets in etcd, with a key that is made on the masters. Default: true in a new cluster.
+        "encrypt_secrets": Bool, Roll => encrypt_secrets: Option<bool>;
+        /// Keep an audit log on each master.
+        "audit": Or(&Bool, &AuditKeys::TABLE), Roll => audit: Option<Option<String>> = audit_policy;
+        /// The Pod Security level of namespaces that name none, apart from the system's own.
+        "pod_security": Choice(&["restricted", "baseline", "off"]), Roll
+            => pod_security: Option<Option<String>> = level;
+        /// Accept the tokens of an OpenID Connect issuer.
+        "oidc": Or(&OFF, &Oidc::TABLE), Roll => oidc: Option<Option<Oidc>>;
+    } and {
+        /// Whether the inventory sets [`ADMISSION_FLAG`] itself.
+        pub own_admission: bool,
+    } then with_profile;
+
+    pub struct AuditKeys {
+        /// A file with your own audit policy.
+        required "policy": PATH, Roll;
+    };
+
+    pub struct Oidc {
+        /// The issuer's URL, exactly as its tokens spell it.
+        required "issuer": Text(is::issuer), Roll => issuer: String;
+        /// The audience that a token must have.
+        required "client_id": Text(is::line), Roll => client_id: String;
+        /// The claim that names the user. Default: `sub`.
+        "username_claim": Text(is::line), Roll => username_claim: Option<String>;
+        /// The claim that lists the user's groups.
+        "groups_claim": Text(is::line), Roll => groups_claim: Option<String>;
+        /// A PEM file with the authority that signed the issuer's certificate.
+        "ca": PATH, Roll => ca: Option<String> = Builder::certificate;
+    };
 }
 
-#[derive(Clone, Debug, PartialEq)]
-pub struct Oidc {
-    pub issuer: String,
-    pub client_id: String,
-    pub username_claim: Option<String>,
-    pub groups_claim: Option<String>,
-    /// PEM.
-    pub ca: Option<String>,
+fn audit_policy(builder: &mut Builder, node: &Node) -> Option<Option<String>> {
+    let own = node.get("policy").and_then(|path| {
+        let guarded = audit::guarded(&builder.text(path)?);
+        guarded.map_err(|why| builder.diagnostics.at(path, format!("`{}` {why}", path.shown()))).ok()
+    });
+    Some((!node.is_off()).then(|| own.unwrap_or_else(audit::usual)))
+}
+
+fn level(_: &mut Builder, node: &Node) -> Option<Option<String>> {
+    Some((!node.is_off()).then(|| node.text().unwrap_or("restricted").into()))
 }
 
 /// What one key sets. Where it is off, each entry is there with a null, which removes it from what runs.
 #[derive(Default)]
 struct Overlay {
-    cluster: Value,
-    kubelet: Value,
+    cluster: Json,
+    kubelet: Json,
     files: Vec<HostFile>,
 }
 
 impl Overlay {
-    fn push(&mut self, component: &str, list: &str, entry: Value) {
+    fn push(&mut self, component: &str, list: &str, entry: Json) {
         match &mut self.cluster[component][list] {
-            Value::Array(entries) => entries.push(entry),
+            Json::Array(entries) => entries.push(entry),
             empty => *empty = json!([entry]),
         }
     }
@@ -142,8 +170,23 @@ impl Overlay {
 }
 
 impl Security {
+    fn with_profile(self, _: &mut Builder, node: &Node) -> Option<Self> {
+        let all_off = node.is_off().then_some(false);
+        let cis = self.cis.or(all_off);
+        Some(Self {
+            cis,
+            // A cluster is encrypted without the profile too, so the profile's end does not decrypt it.
+            encrypt_secrets: self.encrypt_secrets.or(cis.filter(|on| *on)).or(all_off),
+            audit: self.audit.or(cis.map(|on| on.then(audit::usual))),
+            pod_security: self.pod_security.or(cis.map(|on| on.then(|| "restricted".into()))),
+            oidc: self.oidc.or(all_off.map(|_| None)),
+            ..self
+        })
+    }
+
     /// Lays `kubeadm` over what these keys set, and returns the files that each master needs.
-    pub(super) fn expand(&self, kubeadm: &mut Kubeadm, external_cloud: bool) -> Vec<HostFile> {
+    pub(super) fn expand(&mut self, kubeadm: &mut Kubeadm, external_cloud: bool) -> Vec<HostFile> {
+        self.own_admission = kubeadm.api_flag(ADMISSION_FLAG).is_some();
         let mut overlay = Overlay::default();
         self.cis.into_iter().for_each(|on| overlay.cis(on, external_cloud));
         self.audit.iter().for_each(|policy| overlay.audit(policy.as_deref()));
