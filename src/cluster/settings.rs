@@ -1,5 +1,6 @@
 //! Rolls changed settings out to members, one at a time, and then makes kubeadm's ConfigMaps agree.
 
+mod additions;
 pub mod keys;
 
 use super::control_plane::{self, Renderings};
@@ -165,6 +166,9 @@ pub fn roll_out(
     if kubelets_first {
         reconfigured = kubelets(plan, world, cluster, members, roll);
     }
+    for (machine, mended) in members {
+        roll.then(plan, [additions::etcd_certificates(world, machine).map(|step| step.needs(*mended))]);
+    }
     for change in changes {
         roll.add(plan, world, change);
     }
@@ -174,6 +178,9 @@ pub fn roll_out(
     }
     if !kubelets_first {
         reconfigured = kubelets(plan, world, cluster, members, roll);
+    }
+    if let Some(step) = additions::dns_image(world, cluster).filter(|_| whole) {
+        roll.add(plan, world, step);
     }
     match upload(world, cluster) {
         Some(step) if whole => _ = roll.add(plan, world, step),

@@ -31,7 +31,7 @@ pub fn resolved(inventory: &Inventory) -> Map<String, Value> {
             ChartSource::Local(path) => (&None, path.display().to_string(), &None),
             ChartSource::Remote { repo, chart, version } => (repo, chart.clone(), version),
         };
-        amended(chart, json!({"chart": source, "repo": repo, "version": version}))
+        written("name namespace chart repo version", chart, json!({"chart": source, "repo": repo, "version": version}))
     });
     let summaries = json!({
         "name": inventory.name(),
@@ -54,8 +54,9 @@ pub fn resolved(inventory: &Inventory) -> Map<String, Value> {
         "charts": charts.collect::<Value>(),
         "kubeadm": {"patches": inventory.kubeadm.patches.as_ref().map(|patches| patches.keys().collect::<Vec<_>>())},
     });
+    let first = "name version hosts api.external network registry proxy etcd certs auto_renew security backup.to";
     let free_text = "/network/manifest /network/values /registry/mirrors /proxy /etcd /manifests /charts /kubeadm";
-    match scrubbed_at(free_text, amended(inventory, summaries), secrets) {
+    match scrubbed_at(free_text, written(first, inventory, summaries), secrets) {
         Value::Object(document) => document,
         _ => Map::new(),
     }
@@ -64,10 +65,18 @@ pub fn resolved(inventory: &Inventory) -> Map<String, Value> {
 fn host(host: &Host, secrets: &[Secret]) -> Value {
     let settings @ Settings { ssh, .. } = &*host.settings;
     let path = |path: &Option<PathBuf>| path.as_ref().map(|path| path.display().to_string());
-    let files = (settings.files.iter())
-        .map(|file| amended(file, json!({"mode": format!("{:04o}", file.mode), "on_change": file.on_change.len()})));
+    let files = (settings.files.iter()).map(|file| {
+        written("path mode", file, json!({"mode": format!("{:04o}", file.mode), "on_change": file.on_change.len()}))
+    });
     let hooks = settings.hooks.iter().map(|(hook, commands)| (hook.as_str().to_owned(), commands.len().into()));
     let summaries = json!({
+        "host": host.host,
+        "role": host.role,
+        "nodename": host.nodename,
+        "user": host.user,
+        "port": host.port,
+        "address": host.address,
+        "join": host.join.as_ref().map(ToString::to_string),
         "taints": settings.taints.iter().map(taint).collect::<Value>(),
         "ssh": {"key": path(&ssh.key), "config": path(&ssh.config), "known_hosts": path(&ssh.known_hosts)},
         "firewall": settings.firewall.map(|managed| if managed { "auto" } else { "off" }),
@@ -76,21 +85,20 @@ fn host(host: &Host, secrets: &[Secret]) -> Value {
         "files": files.collect::<Value>(),
         "hooks": hooks.collect::<Map<_, _>>(),
     });
-    let own = json!({
-        "host": host.host,
-        "role": host.role,
-        "nodename": host.nodename,
-        "user": host.user,
-        "port": host.port,
-        "address": host.address,
-        "join": host.join.as_ref().map(ToString::to_string),
-    });
+    let first = "host role nodename user port address join labels taints schedulable ssh.key ssh.config prevent_sudo \
+                 ignore_checks firewall install.method";
     let free_text = "/labels /taints /install/mirror /kubelet_args /sysctls /storage/mounts";
-    scrubbed_at(free_text, amended(own, amended(settings, summaries)), secrets)
+    scrubbed_at(free_text, written(first, settings, summaries), secrets)
 }
 
-fn amended(model: impl serde::Serialize, fields: Value) -> Value {
-    stacked(&json!(model), fields.as_object().unwrap_or(&Map::new())).into()
+/// `model` with `summaries` laid over it. The fields that `first` names lead, and the rest follow as declared.
+fn written(first: &str, model: impl serde::Serialize, summaries: Value) -> Value {
+    let mut order = Value::Null;
+    for path in first.split(' ') {
+        *path.split('.').fold(&mut order, |value, name| &mut value[name]) = Value::Null;
+    }
+    let layers = [json!(model), summaries];
+    layers.iter().filter_map(Value::as_object).fold(order, |under, over| stacked(&under, over).into())
 }
 
 fn taint(Taint { key, value, effect }: &Taint) -> String {

@@ -6,7 +6,7 @@ use crate::base::{Failure, Problem, Version};
 use crate::cluster::revive;
 use crate::cluster::security::encryption;
 use crate::cluster::up::{self, Request};
-use crate::cluster::{addons, restored};
+use crate::cluster::{addons, restored, settings};
 use crate::facts::{Condition, Key, Membership};
 use crate::graph::Plan;
 use crate::host::upkeep::undo::unsettled;
@@ -156,10 +156,7 @@ async fn version_to_install(look: &Look<'_>, request: &Request) -> Result<(Versi
         let seeder = world.machine(0).filter(|seeder| seeder.settings.install.method == InstallMethod::Preinstalled);
         return Ok((look.asked_version(seeder.and_then(|seeder| seeder.facts.version_of("kubeadm"))).await?, plan));
     };
-    if let Some(asked) = world.inventory.version.filter(|asked| !asked.allows(running) && world.cluster.is_some()) {
-        let message = format!(
-            "the cluster runs {running} and the inventory says {asked}. Only `kbs upgrade` changes a node's version"
-        );
+    if let Some(message) = settings::keys::of_version(world.inventory, look.facts) {
         // `upgrade` needs what was cut off to be finished first.
         let is_finishing = restored::seed(world).is_some() || world.machines.iter().any(is_half_joined);
         if !request.joins_only && !request.takes_any_version && !is_finishing {

@@ -1,7 +1,9 @@
 //! How changed settings and files reach a running control plane, and what the plan shows of them.
 
+mod changes;
 mod keys;
 mod layouts;
+mod samples;
 
 use crate::simulation::Site;
 use crate::{script, step};

@@ -280,6 +280,7 @@ impl Preparer {
         let registry =
             containerd::registry_part(&world.inventory.registry, facts).filter(|_| machine.uses_containerd());
         let registry = host.converge(registry, &[]);
+        host.converge(containerd::unmanaged::part(world, machine), &[]);
         let containerd = containerd_part(world, machine, joining && kubernetes.is_some(), false);
         let containerd = host.converge(
             containerd.map(|part| forced(part, runtime.is_some(), "start containerd")),

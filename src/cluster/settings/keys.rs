@@ -3,14 +3,23 @@
 use crate::artifacts::Artifact;
 use crate::base::Problem;
 use crate::cluster::network;
-use crate::facts::{CA_CERTIFICATE, Certificate, ClusterFacts, KUBELET_CONFIG};
+use crate::facts::{CA_CERTIFICATE, Certificate, ClusterFacts, Facts, KUBELET_CONFIG};
 use crate::host::{containerd, install, kubelet, upkeep};
 use crate::inventory::{Inventory, Role};
 use crate::kube::Component;
-use crate::model::spec::{EXTERNAL_ETCD_FILES, INIT, init_hash};
+use crate::model::spec::{EXTERNAL_ETCD_FILES, INIT, init_hash, settings_hash};
 use crate::model::{Machine, World};
 
 const UNDO: &str = "Put it back or leave it out";
+
+/// Why the inventory's `version` is not one that `up` can keep.
+pub fn of_version(inventory: &Inventory, facts: &Facts) -> Option<String> {
+    let running = facts.running_version().filter(|_| facts.cluster.is_some())?;
+    let asked = inventory.version.filter(|asked| !asked.allows(running))?;
+    Some(format!(
+        "the cluster runs {running} and the inventory says {asked}. Only `kbs upgrade` changes a node's version"
+    ))
+}
 
 /// Why the inventory's `certs` are not those of a cluster whose `ca.crt` holds `running`.
 pub fn of_authority(inventory: &Inventory, running: &str) -> Option<String> {
@@ -92,6 +101,20 @@ fn of_init(world: &World, cluster: &ClusterFacts) -> Option<String> {
         .then(|| format!("`kubeadm.init` cannot change in a running cluster, since only its start reads it. {UNDO}"))
 }
 
+/// kubeadm installs these two at the start, and never removes them.
+fn of_addons(world: &World, cluster: &ClusterFacts) -> Option<String> {
+    let is_disabled = |config: &serde_json::Value, name: &str| config[name]["disabled"] == true;
+    let mut installed = [("dns", cluster.dns.is_some()), ("proxy", !cluster.proxy_config.is_null())].into_iter();
+    let (name, _) = installed.find(|(name, is_installed)| {
+        let asked = is_disabled(&world.spec.config, name);
+        asked != is_disabled(&cluster.config, name) && asked == *is_installed
+    })?;
+    Some(format!(
+        "`kubeadm.cluster.{name}.disabled` neither installs nor removes anything in a running cluster. {UNDO}; or do \
+         that yourself first"
+    ))
+}
+
 /// Why `api` asks for another holder of the address that the API has.
 pub fn of_api(world: &World, cluster: &ClusterFacts) -> Option<String> {
     let (api, noted) = (&world.inventory.api, cluster.noted("vip"));
@@ -107,6 +130,7 @@ fn of_network(world: &World, cluster: &ClusterFacts) -> Vec<String> {
     let inventory = world.inventory;
     let new_mtu = inventory.network.mtu.is_some_and(|mtu| cluster.noted("mtu") != Some(&mtu.to_string()));
     let has_other_proxy = cluster.proxy_config.is_null() && cluster.daemon_sets.iter().any(|set| set.is_proxy());
+    let is_new = cluster.noted("settings") != Some(&settings_hash(inventory));
     let reasons = [
         network::unapplied(world),
         network::unfit_release(inventory),
@@ -118,6 +142,8 @@ fn of_network(world: &World, cluster: &ClusterFacts) -> Vec<String> {
              Put that back, or leave the key out"
                 .into()
         }),
+        (cluster.proxy_config.is_null() && !has_other_proxy && is_new && !inventory.kubeadm.proxy.is_empty())
+            .then(|| "`kubeadm.proxy` cannot be applied, since this cluster runs no kube-proxy. Leave it out".into()),
     ];
     reasons.into_iter().flatten().collect()
 }
@@ -168,6 +194,7 @@ pub fn of_hosts(world: &World, covers: &dyn Fn(usize) -> bool) -> Vec<Problem> {
     for machine in world.members().filter(|machine| covers(machine.index)) {
         let login = if machine.is_master() { of_etcd_login(world.inventory, machine) } else { Vec::new() };
         let own = login.into_iter().chain(of_socket(world, machine)).chain(kubelet::obstacle(world, machine));
+        let own = own.chain(containerd::unmanaged::refusal(world, machine));
         problems.extend(
             fixed_for_life(world, machine).into_iter().chain(own.map(|why| machine.refusal("Unchangeable", why))),
         );
@@ -178,7 +205,7 @@ pub fn of_hosts(world: &World, covers: &dyn Fn(usize) -> bool) -> Vec<Problem> {
 
 /// All that neither `up` nor `upgrade` applies.
 pub fn unchangeable(world: &World, cluster: &ClusterFacts, covers: &dyn Fn(usize) -> bool) -> Vec<Problem> {
-    let whole = [of_init(world, cluster), of_api(world, cluster)].into_iter().flatten();
+    let whole = [of_init(world, cluster), of_addons(world, cluster), of_api(world, cluster)].into_iter().flatten();
     let mut problems = [world.spec.refusals(world.inventory, cluster), of_hosts(world, covers)].concat();
     problems.extend(whole.chain(of_network(world, cluster)).map(|why| Problem::refused("Unchangeable", why)));
     let covered = world.members().filter(|machine| covers(machine.index));

@@ -3,6 +3,7 @@
 mod additions;
 mod hazards;
 mod migration;
+pub mod unmanaged;
 
 pub use hazards::{mistakes, refusals};
 

@@ -46,7 +46,7 @@ keys! {
         /// KubeletConfiguration.
         "kubelet": FreeForm, Roll => kubelet: Fields;
         /// KubeProxyConfiguration.
-        "proxy": FreeForm, Roll => proxy: Fields;
+        "proxy": FreeForm, Live => proxy: Fields;
         /// A folder of kubeadm patches.
         "patches": PATH, Roll => patches: Option<BTreeMap<String, String>> = Builder::patches;
     };

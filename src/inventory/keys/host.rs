@@ -118,9 +118,9 @@ keys! {
         /// Where kubeadm's drop-in for that unit goes.
         "dropin_path": Text(is::host_path), Roll => dropin_path: Option<String>;
         /// kubeadm on the host: a command's name or an absolute path.
-        "kubeadm_path": Text(is::command), Steers => kubeadm_path: Option<String>;
+        "kubeadm_path": Text(is::command), Live => kubeadm_path: Option<String>;
         /// kubectl on the host: a command's name or an absolute path.
-        "kubectl_path": Text(is::command), Steers => kubectl_path: Option<String>;
+        "kubectl_path": Text(is::command), Live => kubectl_path: Option<String>;
     } and {
         pub method: InstallMethod,
     } then with_method;

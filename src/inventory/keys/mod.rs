@@ -43,7 +43,7 @@ pub enum Shape {
 /// What happens when a key's value changes under a running cluster.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, derive_more::Display)]
 pub enum Change {
-    /// `up` applies it, on all hosts at once.
+    /// `up` applies it, with no gates between nodes.
     #[display("`up`")]
     Live,
     /// `up` applies it with restarts, a node at a time.

@@ -1,7 +1,7 @@
 //! A changed key that `up` cannot apply is refused, and never passes for "No changes."
 
-use crate::simulation::{Site, Survey};
-use crate::{refused, warns};
+use crate::simulation::{CA, Site, Survey};
+use crate::{refused, values, warns};
 use kbs::base::secret::Secret;
 use kbs::base::{Exit, Version};
 use kbs::cluster::readdress;
@@ -73,6 +73,8 @@ fn what_only_a_new_cluster_or_node_takes_is_refused() {
         ("", "kubeadm: {cluster: {certificatesDir: /srv/pki}}", "certificatesDir cannot change"),
         ("network: {cni: none}", "network: {mtu: 1400}", "`network.mtu` does not reach"),
         ("network: {cni: cilium}", "network: {mtu: 1400}", "only with `cni: cilium`"),
+        ("", "kubeadm: {cluster: {dns: {disabled: true}}}", "`kubeadm.cluster.dns.disabled` neither"),
+        ("network: {kube_proxy: false}", "kubeadm: {proxy: {mode: ipvs}}", "runs no kube-proxy"),
         (vip, external, "between `api.vip` and `api.external`"),
         (external, vip, "between `api.vip` and `api.external`"),
         (vip, "api: {vip: 10.0.0.101}", "move it with `kbs readdress`"),
@@ -144,4 +146,52 @@ fn the_only_master_is_not_told_to_drain() {
         (count("`kbs drain node1 --no-save`"), count("needs a second master first"))
     };
     assert_eq!((said(1), said(3)), ((0, 2), (2, 0)));
+}
+
+#[test]
+fn a_change_for_a_runtime_that_kbs_does_not_configure_is_refused_until_it_is_made_by_hand() {
+    let settings = |more: &str| format!("runtime: {{socket: /run/containerd/containerd.sock{more}");
+    let mut site = Site::running(1, 0, &settings("}\nregistry: {auth: {r: {username: a, password: walnut}}}"));
+    assert_eq!(site.survey().up().unwrap().changes().count(), 0);
+    for (more, key) in [
+        (", config: 'oom_score = -9'}", "runtime.config"),
+        ("}\nregistry: {mirrors: {docker.io: 'https://r.example.com'}}", "registry.mirrors"),
+        ("}\nregistry: {auth: {r: {username: a, password: pecan}}}", "registry.auth"),
+        ("}\nproxy: {http: 'http://a:3128'}", "proxy"),
+    ] {
+        site.configure(&settings(more));
+        both_refuse(&site.survey(), &format!("the change of `{key}` does not reach it"));
+        site.configure(&(settings(more) + "\nignore_checks: RuntimeSettings"));
+        site.settle();
+        site.configure(&settings(more));
+        assert_eq!(site.survey().up().unwrap().changes().count(), 0, "{key}");
+    }
+}
+
+#[test]
+fn new_names_for_etcd_reach_its_certificates() {
+    let mut site = Site::running(1, 0, "");
+    site.configure("kubeadm: {cluster: {etcd: {local: {serverCertSANs: [etcd.example.com]}}}}");
+    let mut survey = site.survey();
+    for file in ["server", "peer"] {
+        put(&mut survey, &format!("/etc/kubernetes/pki/etcd/{file}.crt"), CA);
+    }
+    let plan = survey.up().unwrap();
+    assert_eq!(values(&plan, 0, "certificates"), "etcd/server");
+    assert!(values(&plan, 0, "config").contains("etcd.example.com"));
+}
+
+#[test]
+fn coredns_gets_the_image_that_is_declared() {
+    let planned = |dns: &str| {
+        let mut site = Site::running(1, 0, "");
+        let container = serde_json::json!([{"name": "coredns", "image": "r:5000/coredns:v1.12.0"}]);
+        site.clusters[0].stored.dns_template.containers = serde_json::from_value(container).unwrap();
+        site.configure(&format!("kubeadm: {{cluster: {{dns: {{{dns}}}}}}}"));
+        let step = site.survey().up().unwrap().steps.into_iter().find(|step| step.name == "dns-image");
+        step.map(|step| step.summary.rsplit(' ').next().unwrap().to_owned())
+    };
+    assert_eq!(planned("imageTag: v1.13.0").unwrap(), "r:5000/coredns:v1.13.0");
+    assert_eq!(planned("imageRepository: registry.k8s.io").unwrap(), "registry.k8s.io/coredns/coredns:v1.12.0");
+    assert_eq!(planned("imageRepository: 'r:5000', imageTag: v1.12.0"), None);
 }

@@ -18,7 +18,8 @@ fn pod(component: Component, config: &Value, address: IpAddr, version: Version) 
             let endpoint = format!("{address}:6443");
             metadata["annotations"] =
                 json!({"kubeadm.kubernetes.io/kube-apiserver.advertise-address.endpoint": endpoint});
-            "--etcd-servers=https://127.0.0.1:2379".into()
+            let external = config["etcd"]["external"]["endpoints"][0].as_str();
+            format!("--etcd-servers={}", external.unwrap_or("https://127.0.0.1:2379"))
         }
         _ => "--leader-elect=true".into(),
     };
