@@ -1,6 +1,6 @@
 //! CoreDNS's pods: which resolvers they have, and how soon they are probed.
 
-use crate::graph::{Context, Disturbs, Step, Work, retry};
+use crate::graph::{Context, Disturbs, Step, Work};
 use crate::host::kubelet::resolvers::{self, POD_RESOLVERS};
 use crate::kube::{Pod, replicas};
 use crate::model::{Machine, Remembered, World};
@@ -10,6 +10,7 @@ use std::convert::Infallible;
 use std::time::Duration;
 
 pub(super) const PODS: &str = "/api/v1/namespaces/kube-system/pods?labelSelector=k8s-app=kube-dns";
+pub(super) const WHY: &str = "`kubectl -n kube-system describe pods -l k8s-app=kube-dns` says why";
 const DEPLOYMENT: &str = "/apis/apps/v1/namespaces/kube-system/deployments/coredns";
 
 /// A pod keeps the resolvers that it was made with, however often its container restarts.
@@ -51,9 +52,8 @@ struct ReplaceDns;
 
 impl Work for ReplaceDns {
     async fn perform(&self, cx: &Context<'_>) -> Result<()> {
-        let old: Vec<Pod> = retry(cx.patience(), async || cx.kube().list(PODS).await).await?;
-        let restart = ["-n", "kube-system", "rollout", "restart", "deployment/coredns"];
-        retry(cx.patience(), async || cx.kube().run(&restart, "").await).await?;
+        let old: Vec<Pod> = cx.retry(async || cx.kube().list(PODS).await).await?;
+        cx.kubectl(&["-n", "kube-system", "rollout", "restart", "deployment/coredns"]).await?;
         let settled = async || {
             let (deployment, pods) =
                 tokio::try_join!(cx.kube().get::<Deployment>(DEPLOYMENT), cx.kube().list::<Pod>(PODS))?;
@@ -62,13 +62,11 @@ impl Work for ReplaceDns {
             let has_rolled = stale.iter().all(|pod| pod.stopping || pod.started.is_none())
                 && new.iter().filter(|pod| pod.ready).count() >= replicas(&deployment).1 as usize;
             // The wait for health says why one fails.
-            ensure!(
-                has_rolled || new.iter().any(|pod| pod.keeps_failing()),
-                "CoreDNS's pods are not all replaced. `kubectl -n kube-system describe pods -l k8s-app=kube-dns` says why"
-            );
+            let is_failing = new.iter().any(|pod| pod.keeps_failing());
+            ensure!(has_rolled || is_failing, "CoreDNS's pods are not all replaced. {WHY}");
             Ok(())
         };
-        retry(cx.patience(), settled).await
+        cx.retry(settled).await
     }
 }
 
@@ -77,11 +75,9 @@ pub async fn hasten_probes(cx: &Context<'_>) -> Infallible {
     for turn in 0..15 {
         tokio::time::sleep(Duration::from_millis(500)).await;
         let note = format!("kbs/probed={turn}");
+        let annotate = ["-n", "kube-system", "annotate", "--overwrite", "pods", "-l", "k8s-app=kube-dns", &note];
         // The wait that this serves reports what is wrong.
-        let _ = cx
-            .kube()
-            .run(&["-n", "kube-system", "annotate", "--overwrite", "pods", "-l", "k8s-app=kube-dns", &note], "")
-            .await;
+        let _ = cx.kube().run(&annotate, "").await;
     }
     std::future::pending().await
 }

@@ -3,7 +3,7 @@
 use super::Placed;
 use crate::base::joined;
 use crate::facts::Certificate;
-use crate::graph::{Context, Step, StepId, Work, retry};
+use crate::graph::{Context, Step, StepId, Work};
 use crate::model::World;
 use anyhow::{Result, bail};
 use k8s_openapi::api::certificates::v1::CertificateSigningRequest as Request;
@@ -31,19 +31,13 @@ pub fn step(world: &World, placed: &[Placed], reconfigured: &BTreeMap<usize, Ste
     let names = |(machine, _): &Placed| {
         (machine.name.clone(), machine.facts.addresses.iter().map(|own| own.net.addr()).collect())
     };
-    (world.spec.kubelet["serverTLSBootstrap"] == true).then(|| {
-        let work = ApproveServing {
-            listed: placed.iter().map(names).collect(),
-            expected: placed.iter().filter_map(asks).collect(),
-            for_timers: world.spec.auto_renew == Some(true),
-        };
-        let after: Vec<_> = work.expected.iter().map(|(step, _)| *step).collect();
-        let registered = placed.iter().filter(|(machine, _)| machine.is_member()).filter_map(|(_, step)| *step);
-        Step::new(None, "serving-certificates", "approve the kubelets' serving certificates", work)
-            .unchanging()
-            .after(after)
-            .after(registered)
-    })
+    let expected: Vec<_> = placed.iter().filter_map(asks).collect();
+    let registered = placed.iter().filter(|(machine, _)| machine.is_member()).filter_map(|(_, step)| *step);
+    let after: Vec<_> = expected.iter().map(|(step, _)| *step).chain(registered).collect();
+    let for_timers = world.spec.auto_renew == Some(true);
+    let work = ApproveServing { listed: placed.iter().map(names).collect(), expected, for_timers };
+    let step = Step::new(None, "serving-certificates", "approve the kubelets' serving certificates", work);
+    (world.spec.kubelet["serverTLSBootstrap"] == true).then(|| step.unchanging().after(after))
 }
 
 fn requester(request: &Request) -> Option<&str> {
@@ -81,7 +75,7 @@ async fn note_addresses(cx: &Context<'_>, listed: &[(String, Vec<IpAddr>)]) -> R
         cx.kube().run(&["apply", "--server-side", "--validate=false", "-f", "-"], &map.to_string()).await?;
         cx.kube().patch(&["-n", "kube-system", "configmap", "kbs-serving"], &json!({"data": data})).await
     };
-    retry(cx.patience(), write).await
+    cx.retry(write).await
 }
 
 impl Work for ApproveServing {
@@ -106,7 +100,7 @@ impl Work for ApproveServing {
                 None => Ok(requests),
             }
         };
-        for request in retry(cx.patience(), all_asked).await?.into_iter().filter(is_open) {
+        for request in cx.retry(all_asked).await?.into_iter().filter(is_open) {
             let name = request.metadata.name.as_deref().unwrap_or("");
             if is_ours(&request) {
                 cx.kube().run(&["certificate", "approve", "--", name], "").await?;

@@ -1,10 +1,10 @@
 //! Keeps CoreDNS on more than one node. Its pods all go to the first node that turns Ready, and nothing else moves them.
 
-use super::dns::{PODS, hasten_probes};
+use super::dns::{PODS, WHY, hasten_probes};
 use super::health::Health;
 use crate::base::{joined, sha256};
 use crate::facts::ClusterFacts;
-use crate::graph::{BRIEFLY, Context, Plan, Step, Work, retry};
+use crate::graph::{Context, Plan, Step, Work};
 use crate::inventory::Role;
 use crate::kube::placement::{admits, is_arriving};
 use crate::kube::{Component, Node, Pod, pod_template, replicas};
@@ -14,13 +14,13 @@ use k8s_openapi::api::apps::v1::Deployment;
 use k8s_openapi::api::core::v1::PodSpec;
 use std::collections::BTreeSet;
 use std::time::Duration;
+use tokio::time::{Instant, sleep};
 
 /// On a pod that the scheduler put back beside the others: a hash of the nodes that it passed over.
 pub const PASSED_OVER: &str = "kbs/passed-over";
 const DEPLOYMENTS: &str = "/apis/apps/v1/namespaces/kube-system/deployments?fieldSelector=metadata.name=coredns";
 const TRIES: usize = 2;
 const TO_SETTLE: Duration = Duration::from_secs(30);
-const WHY: &str = "`kubectl -n kube-system describe pods -l k8s-app=kube-dns` says why";
 
 #[derive(Debug, PartialEq, Eq)]
 pub enum Verdict {
@@ -88,14 +88,13 @@ pub fn finding(world: &World) -> Option<Finding> {
     }
 }
 
-fn step(work: Spread) -> Step {
+fn step(work: impl Work + 'static) -> Step {
     Step::new(None, "dns-spread", "spread CoreDNS over two nodes", work).unchanging()
 }
 
 /// Ends a plan that may have moved CoreDNS's pods, or made room for one.
 pub fn afterwards(plan: &mut Plan) {
-    let earlier = 0..plan.steps.len();
-    plan.add(step(Spread { early_for: None }).needs(earlier));
+    plan.add(step(Spread).needs(0..plan.steps.len()));
 }
 
 /// No wait for health comes first here, and a cluster with a fault may not replace the pod.
@@ -122,19 +121,13 @@ pub fn after_up(plan: &mut Plan, world: &World, joining: &[&Machine]) {
         Verdict::Leave | Verdict::Unsettled => false,
     };
     if changes || found == Verdict::Unsettled || !plan.steps.is_empty() {
-        let earlier = 0..plan.steps.len();
-        plan.add(Step { changes, ..step(Spread { early_for: None }) }.needs(earlier));
+        plan.add(Step { changes, ..step(Spread) }.needs(0..plan.steps.len()));
     }
 }
 
 /// In a new cluster, as soon as `node` takes pods, so that the wait for health covers the pod's start.
 pub fn early(node: &str) -> Step {
-    Step { name: "dns", ..step(Spread { early_for: Some(node.into()) }) }
-}
-
-/// It judges again as it runs, since the steps before it decide where the pods are.
-struct Spread {
-    early_for: Option<String>,
+    Step { name: "dns", ..step(SpreadEarly(node.into())) }
 }
 
 async fn look(cx: &Context<'_>) -> Result<(Verdict, Vec<Pod>, Vec<Node>)> {
@@ -148,62 +141,54 @@ async fn look(cx: &Context<'_>) -> Result<(Verdict, Vec<Pod>, Vec<Node>)> {
     Ok((deployments.first().map_or(Verdict::Leave, judged), pods, nodes))
 }
 
-impl Spread {
-    /// What does not settle is for the wait for health, and for `status`, to explain.
-    async fn settled(&self, cx: &Context<'_>) -> Result<Verdict> {
-        let deadline = tokio::time::Instant::now() + cx.patience().min(TO_SETTLE);
-        loop {
-            let (verdict, ..) = retry(cx.patience().min(BRIEFLY), async || look(cx).await).await?;
-            if verdict != Verdict::Unsettled || tokio::time::Instant::now() >= deadline {
-                return Ok(verdict);
-            }
-            tokio::time::sleep(Duration::from_millis(500)).await;
+/// What does not settle is for the wait for health, and for `status`, to explain.
+async fn settled(cx: &Context<'_>) -> Result<(Verdict, Vec<Pod>)> {
+    let deadline = Instant::now() + cx.patience().min(TO_SETTLE);
+    loop {
+        let (verdict, pods, _) = cx.retry_briefly(async || look(cx).await).await?;
+        if verdict != Verdict::Unsettled || Instant::now() >= deadline {
+            return Ok((verdict, pods));
         }
-    }
-
-    /// Returns once the old pod has gone, and its replacement is ready.
-    async fn replace(&self, cx: &Context<'_>, name: &str) -> Result<()> {
-        let count = |pods: &[Pod]| pods.iter().filter(is_live).filter(|pod| !pod.node.is_empty()).count();
-        let before = count(&retry(cx.patience().min(BRIEFLY), async || cx.kube().list(PODS).await).await?);
-        let delete = ["-n", "kube-system", "delete", "pod", "--ignore-not-found", "--wait=false", "--", name];
-        retry(cx.patience().min(BRIEFLY), async || cx.kube().run(&delete, "").await).await?;
-        if self.early_for.is_some() {
-            return Ok(());
-        }
-        let replaced = async || {
-            let (_, pods, nodes) = look(cx).await?;
-            // A node that has died, or that restored data names, seems Ready for most of a minute.
-            let is_lost = |pod: &Pod| !nodes.iter().any(|node| node.name == pod.node && node.ready);
-            let has_gone = pods.iter().all(|pod| pod.name != name || pod.stopping && is_lost(pod));
-            let is_up = |pod: &Pod| pod.ready || is_lost(pod);
-            let is_failing = pods.iter().any(|pod| pod.keeps_failing() && pod.restarts > 2);
-            let is_done = has_gone && count(&pods) >= before && pods.iter().filter(is_live).all(is_up);
-            ensure!(is_done || is_failing, "CoreDNS's new pod is not ready. {WHY}");
-            Ok(is_done)
-        };
-        let is_done = tokio::select! {
-            biased;
-            result = retry(cx.patience(), replaced) => result?,
-            never = hasten_probes(cx) => match never {},
-        };
-        ensure!(is_done, "CoreDNS's new pod keeps failing. {WHY}");
-        Ok(())
+        sleep(Duration::from_millis(500)).await;
     }
 }
 
+async fn move_from(cx: &Context<'_>, home: &str, pod: &str) -> Result<()> {
+    cx.activity.note(&format!("moving a pod of CoreDNS from {home}"));
+    let delete = ["-n", "kube-system", "delete", "pod", "--ignore-not-found", "--wait=false", "--", pod];
+    cx.retry_briefly(async || cx.kube().run(&delete, "").await).await.map(drop)
+}
+
+/// Returns once the pod `name`, one of `before`, has gone, and its replacement is ready.
+async fn await_replacement(cx: &Context<'_>, name: &str, before: &[Pod]) -> Result<()> {
+    let count = |pods: &[Pod]| pods.iter().filter(is_live).filter(|pod| !pod.node.is_empty()).count();
+    let replaced = async || {
+        let (_, pods, nodes) = look(cx).await?;
+        // A node that has died, or that restored data names, seems Ready for most of a minute.
+        let is_lost = |pod: &Pod| !nodes.iter().any(|node| node.name == pod.node && node.ready);
+        let has_gone = pods.iter().all(|pod| pod.name != name || pod.stopping && is_lost(pod));
+        let is_up = |pod: &Pod| pod.ready || is_lost(pod);
+        let is_failing = pods.iter().any(|pod| pod.keeps_failing() && pod.restarts > 2);
+        let is_done = has_gone && count(&pods) >= count(before) && pods.iter().filter(is_live).all(is_up);
+        ensure!(is_done || is_failing, "CoreDNS's new pod is not ready. {WHY}");
+        Ok(is_done)
+    };
+    let is_done = tokio::select! {
+        biased;
+        result = cx.retry(replaced) => result?,
+        never = hasten_probes(cx) => match never {},
+    };
+    ensure!(is_done, "CoreDNS's new pod keeps failing. {WHY}");
+    Ok(())
+}
+
+/// It judges again as it runs, since the steps before it decide where the pods are.
+struct Spread;
+
 impl Work for Spread {
     async fn perform(&self, cx: &Context<'_>) -> Result<()> {
-        if let Some(name) = &self.early_for {
-            let takes_pods = cx.nodes().until(cx.patience().min(Duration::from_secs(60)), |nodes| {
-                nodes.get(name).filter(|node| node.ready && !is_arriving(node)).map(drop).ok_or(())
-            });
-            // If the node is late, the wait for Ready says why.
-            if takes_pods.await.is_err() {
-                return Ok(());
-            }
-        }
         for tried in 0..=TRIES {
-            let Verdict::Crowded { home, pod, others } = self.settled(cx).await? else { break };
+            let (Verdict::Crowded { home, pod, others }, before) = settled(cx).await? else { break };
             if tried == TRIES {
                 // The scheduler knows of more than kbs does, such as a node's free CPU.
                 let label = format!("{PASSED_OVER}={others}");
@@ -211,11 +196,26 @@ impl Work for Spread {
                 cx.activity.note(&format!("the scheduler keeps every pod of CoreDNS on {home}"));
                 break;
             }
-            cx.activity.note(&format!("moving a pod of CoreDNS from {home}"));
-            self.replace(cx, &pod).await?;
-            if self.early_for.is_some() {
-                break;
-            }
+            move_from(cx, &home, &pod).await?;
+            await_replacement(cx, &pod, &before).await?;
+        }
+        Ok(())
+    }
+}
+
+/// Moves one pod once this node takes pods, and does not wait for the new one.
+struct SpreadEarly(String);
+
+impl Work for SpreadEarly {
+    async fn perform(&self, cx: &Context<'_>) -> Result<()> {
+        let takes_pods = cx.nodes().until(cx.patience().min(Duration::from_secs(60)), |nodes| {
+            nodes.get(&self.0).filter(|node| node.ready && !is_arriving(node)).map(drop).ok_or(())
+        });
+        // If the node is late, the wait for Ready says why.
+        if takes_pods.await.is_ok()
+            && let (Verdict::Crowded { home, pod, .. }, _) = settled(cx).await?
+        {
+            move_from(cx, &home, &pod).await?;
         }
         Ok(())
     }
