@@ -142,7 +142,7 @@ fn variables(script: &str) -> (BTreeSet<String>, BTreeSet<String>) {
 }
 
 /// What wraps a file's scripts, by the words that show it.
-const WRAPPERS: [(&str, &str); 17] = [
+const WRAPPERS: [(&str, &str); 18] = [
     ("undo::begin(", "src/host/upkeep/undo.rs"),
     ("etcd::snapshot(", "src/kube/etcd.rs"),
     ("install::with_manager(", "src/host/install.rs"),
@@ -158,6 +158,7 @@ const WRAPPERS: [(&str, &str); 17] = [
     ("host/os/", "src/host/install.rs"),
     ("cluster/membership/join\")", "src/cluster/membership/invitation.rs"),
     ("with_helm(chart,", "src/cluster/addons/release.rs"),
+    ("with_package(", "src/cluster/addons/release.rs"),
     ("network::leftovers(", "src/cluster/network/mod.rs"),
     ("WithEtcdutl {", "src/backup/etcd_data.rs"),
 ];

@@ -212,7 +212,7 @@ fn flannel_uses_the_nodes_address_unless_it_names_an_interface() {
 
 #[test]
 fn every_pod_network_that_an_inventory_can_name_exists() {
-    let names: Vec<_> = network::ALL.iter().map(|network| network.name()).chain(["none"]).collect();
+    let names: Vec<_> = network::ALL.iter().map(|network| network.profile().name).chain(["none"]).collect();
     assert_eq!(names, POD_NETWORKS);
 }
 

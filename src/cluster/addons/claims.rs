@@ -1,28 +1,24 @@
 //! Keeps claims from going with the objects that own them.
 
+use super::prune::Doomed;
 use crate::kube::Kube;
 use crate::kube::batch::Call;
 use crate::kube::objects::Name;
 use anyhow::Result;
 use serde_json::{Value, json};
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
-/// Each of `leaving` comes with its path and its uid.
-pub async fn free<'a>(
-    kube: &Kube,
-    leaving: impl IntoIterator<Item = (&'a Name, &'a str, Option<String>)>,
-) -> Result<()> {
-    let leaving: Vec<_> = leaving.into_iter().collect();
+pub async fn free(kube: &Kube, leaving: &BTreeMap<Name, Doomed>) -> Result<()> {
     if leaving.is_empty() {
         return Ok(());
     }
     // Otherwise the StatefulSet would take its claims back.
     let retain =
         json!({"spec": {"persistentVolumeClaimRetentionPolicy": {"whenDeleted": "Retain", "whenScaled": "Retain"}}});
-    let sets = leaving.iter().filter(|(name, ..)| name.is("apps", "StatefulSet"));
-    kube.all(&sets.map(|(_, path, _)| Call::merge(path, &retain)).collect::<Vec<_>>()).await?;
+    let sets = leaving.iter().filter(|(name, _)| name.is("apps", "StatefulSet"));
+    kube.all(&sets.map(|(_, set)| Call::merge(&set.path, &retain)).collect::<Vec<_>>()).await?;
 
-    let uids: BTreeSet<_> = leaving.iter().filter_map(|(.., uid)| uid.as_deref()).collect();
+    let uids: BTreeSet<_> = leaving.values().filter_map(|object| object.uid.as_deref()).collect();
     let stays = |owner: &&Value| !owner["uid"].as_str().is_some_and(|uid| uids.contains(uid));
     let freed = |claim: &Value| {
         let (owners, metadata) = (claim["metadata"]["ownerReferences"].as_array()?, &claim["metadata"]);

@@ -14,21 +14,16 @@ const DEFAULT: &str = "storageclass.kubernetes.io/is-default-class";
 pub fn step(world: &World, notes: &Notes, is_applied: bool) -> Option<Step> {
     let class = world.inventory.default_storage_class.as_ref()?;
     let changes = notes.get("default-class") != Some(class);
-    let step = Step::new(
-        None,
-        "storage-class",
-        format!("make {class} the default storage class"),
-        DefaultClass(class.clone()),
-    );
+    let summary = format!("make {class} the default storage class");
+    let step = Step::new(None, "storage-class", summary, DefaultClass(class.clone()));
     (changes || is_applied).then_some(Step { changes, ..step })
 }
 
 /// The inventory's word on the default goes before a manifest's.
 pub fn marked(world: &World, name: &Name, mut object: Value) -> Value {
     let class = world.inventory.default_storage_class.as_ref().filter(|_| name.is("storage.k8s.io", "StorageClass"));
-    if let Some((class, mark)) =
-        class.zip(object.pointer_mut("/metadata/annotations").and_then(|all| all.get_mut(DEFAULT)))
-    {
+    let mark = object.pointer_mut("/metadata/annotations").and_then(|all| all.get_mut(DEFAULT));
+    if let Some((class, mark)) = class.zip(mark) {
         *mark = (*class == name.name).to_string().into();
     }
     object

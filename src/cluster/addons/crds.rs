@@ -1,16 +1,15 @@
 //! A chart's `crds` folders. Helm applies them at a first install, and never again.
 
-use super::live::Live;
-use super::release::{Release, owner, with_helm};
+use super::live::{Live, in_version_of};
+use super::release::{Release, owner, with_package};
 use super::{Addon, Notes};
 use crate::artifacts::{Blob, Edition};
 use crate::base::merge::{Zeros, equivalent};
 use crate::inventory::{Chart, ChartSource};
 use crate::kube::Kube;
-use crate::kube::objects::{Name, api_of, objects_in};
+use crate::kube::objects::{Name, objects_in};
 use crate::remote::script;
 use anyhow::{Context, Result};
-use base64::prelude::*;
 use serde_json::{Value, json};
 
 /// What the inventory changes about a release.
@@ -30,14 +29,13 @@ impl Change {
         let was_edited = matches!(chart.source, ChartSource::Local(_))
             && addon.id.noted(notes).is_some()
             && equivalent(&release.values, &json!(chart.values), Zeros::Count);
-        Ok(if was_edited || Edition::of(package)? != release.chart { Self::Chart } else { Self::Settings })
+        Ok(if was_edited || Edition::of(package)? != release.chart.metadata { Self::Chart } else { Self::Settings })
     }
 }
 
 /// Those that Helm would install with these values.
 pub async fn of_chart(kube: &Kube, chart: &Chart, package: &Blob) -> Result<Vec<Value>> {
-    let script = script!("cluster/addons/crds").var("archive", BASE64_STANDARD.encode(package.bytes()?));
-    let text = kube.master().read(&with_helm(chart, script)).await?;
+    let text = with_package(kube, chart, package, script!("cluster/addons/crds")).await?;
     objects_in(&text).map_err(anyhow::Error::msg).context("the chart's crds folder cannot be read")
 }
 
@@ -50,7 +48,7 @@ pub async fn claimed(
     change: Change,
 ) -> Result<Vec<(Name, Value)>> {
     let named: Vec<_> = crds.into_iter().map(|crd| (live.catalog.name(&crd, addon.namespace()), crd)).collect();
-    live.add(kube, named.iter().map(|(name, crd)| (name.clone(), Some(api_of(crd).1.into()))).collect()).await?;
+    live.add(kube, named.iter().map(|(name, crd)| in_version_of(name, crd)).collect()).await?;
     Ok(named.into_iter().filter(|(name, crd)| is_due(live, addon, name, crd, change)).collect())
 }
 
@@ -60,8 +58,7 @@ pub fn is_due(live: &Live, addon: &Addon, name: &Name, crd: &Value, change: Chan
     let found = live.objects.get(name).unwrap_or(&Value::Null);
     let is_declared = addon.yields.contains(&name.name) || owner(found).is_some_and(|by| Some(&*by) != addon.release());
     let has_changed = || {
-        let release = addon.release().and_then(|release| live.releases.get(release));
-        let Some(Ok(stored)) = release.map(Release::crds) else { return false };
+        let Some(Ok(stored)) = live.release_of(addon).map(Release::crds) else { return false };
         let is_stored = stored.iter().any(|old| old["metadata"]["name"] == crd["metadata"]["name"]);
         // Helm stores no copy of a subchart's.
         if is_stored { !stored.contains(crd) } else { change == Change::Chart }

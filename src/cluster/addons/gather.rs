@@ -1,6 +1,6 @@
 //! Reads the inventory's add-ons from files, the cache and the network.
 
-use super::{Addon, Content, Id, notes};
+use super::{Addon, Id, notes};
 use crate::artifacts::Store;
 use crate::base::{one_line, sha256};
 use crate::cluster::network::{self, PodNetwork, policies};
@@ -9,8 +9,6 @@ use crate::kube::policies::Enforcer;
 use crate::model::spec::Spec;
 use crate::model::{World, some_of};
 use anyhow::Result;
-use k8s_openapi::api::apps::v1::DaemonSet;
-use serde::Deserialize;
 use serde_json::json;
 use std::collections::BTreeSet;
 use std::time::Duration;
@@ -27,7 +25,9 @@ pub async fn gather(store: &Store, world: &World<'_>) -> Result<Vec<Addon>> {
         addons.push(match (store.manifest(manifest).await, manifest) {
             (Ok(text), _) => Addon::of_manifest(id, text),
             // It is applied already, so a server that is gone need not stop the run.
-            (Err(error), Manifest::Url { sha256: Some(pinned), .. }) if id.noted(notes(world)) == Some(pinned) => {
+            (Err(error), Manifest::Url { sha256: Some(pinned), .. })
+                if id.noted(notes(world.cluster)) == Some(pinned) =>
+            {
                 Addon::unread(id, pinned, one_line(&format!("{error:#}")))
             }
             (Err(error), _) => return Err(error),
@@ -36,24 +36,14 @@ pub async fn gather(store: &Store, world: &World<'_>) -> Result<Vec<Addon>> {
     for chart in &world.inventory.charts {
         addons.push(of_chart(store, chart.clone()).await?);
     }
-    if policies::is_wanted(world) && (policies::is_installed(world) || !addons.iter().any(brings_an_enforcer)) {
+    let brings_an_enforcer = || addons.iter().flat_map(Addon::daemon_sets).any(|set| Enforcer::of(&set).is_some());
+    if policies::is_wanted(world) && (policies::is_installed(world) || !brings_an_enforcer()) {
         let behind_network = addons.iter().take_while(|addon| addon.is_network).count();
         addons.insert(behind_network, Addon::of_manifest(Id::Policies, policies::objects::manifest(&world.spec)));
     }
-    let declared: BTreeSet<_> = addons.iter().flat_map(crds_in).collect();
+    let crds = addons.iter().flat_map(Addon::objects).filter(|object| object["kind"] == "CustomResourceDefinition");
+    let declared: BTreeSet<String> = crds.filter_map(|crd| crd["metadata"]["name"].as_str().map(Into::into)).collect();
     Ok(addons.into_iter().map(|addon| Addon { yields: declared.clone(), ..addon }).collect())
-}
-
-fn brings_an_enforcer(addon: &Addon) -> bool {
-    let Content::Manifest { objects: Ok(objects), .. } = &addon.content else { return false };
-    let sets = objects.iter().filter(|object| object["kind"] == "DaemonSet");
-    sets.filter_map(|set| DaemonSet::deserialize(set).ok()).any(|set| Enforcer::of(&set).is_some())
-}
-
-fn crds_in(addon: &Addon) -> Vec<String> {
-    let Content::Manifest { objects: Ok(objects), .. } = &addon.content else { return Vec::new() };
-    let crds = objects.iter().filter(|object| object["kind"] == "CustomResourceDefinition");
-    crds.filter_map(|crd| crd["metadata"]["name"].as_str().map(Into::into)).collect()
 }
 
 async fn of_chart(store: &Store, chart: Chart) -> Result<Addon> {
@@ -67,13 +57,13 @@ async fn of_chart(store: &Store, chart: Chart) -> Result<Addon> {
 }
 
 async fn pod_network(store: &Store, world: &World<'_>) -> Result<Vec<Addon>> {
-    let (asked, spec, notes) = (&world.inventory.network, &world.spec, notes(world));
+    let (asked, spec, notes) = (&world.inventory.network, &world.spec, notes(world.cluster));
     let own = network::named(&spec.cni).filter(|_| network::is_kbss(world));
     if let Some(manifest) = &asked.manifest {
         return Ok(vec![fitted(store, world, manifest).await?]);
     }
     if let Some((own, manifest)) = own.and_then(|own| Some((own, own.manifest()?))) {
-        return Ok(vec![pinned_network(store, world, own.name(), &manifest).await?]);
+        return Ok(vec![pinned_network(store, world, own.profile().name, &manifest).await?]);
     }
     let mut addons = Vec::new();
     for chart in own.map(|own| network_charts(store, world, own)).unwrap_or_default() {
@@ -88,7 +78,7 @@ async fn pod_network(store: &Store, world: &World<'_>) -> Result<Vec<Addon>> {
 /// Where no release is named or runs, a bundle's counts as the pinned one.
 fn network_charts(store: &Store, world: &World, own: &dyn PodNetwork) -> Vec<Chart> {
     let (spec, values) = (&world.spec, &world.inventory.network.values);
-    let earlier = own.earlier_pins().into_iter().filter(|_| spec.cni_version.is_none());
+    let earlier = own.profile().pins.iter().skip(1).map(|(release, _)| *release).filter(|_| spec.cni_version.is_none());
     let of_release = |release: &str| own.charts(&Spec { cni_version: Some(release.into()), ..spec.clone() }, values);
     let bundled = earlier.map(of_release).find(|charts| charts.iter().all(|chart| store.bundle_holds(chart)));
     bundled.unwrap_or_else(|| own.charts(spec, values))
@@ -101,7 +91,7 @@ async fn fitted(store: &Store, world: &World<'_>, manifest: &Manifest) -> Result
 
 /// It is compared only with what was applied from it, so that a repair is never an upgrade or a second pod network.
 async fn pinned_network(store: &Store, world: &World<'_>, name: &str, manifest: &Manifest) -> Result<Addon> {
-    let notes = notes(world);
+    let notes = notes(world.cluster);
     // A run that was cut off may have noted a new MTU, and not applied it.
     let has_mtu = notes.get("mtu") == world.spec.mtu.map(|mtu| mtu.to_string()).as_ref()
         && !world.members().any(|machine| network::mtu::is_behind(world, machine));

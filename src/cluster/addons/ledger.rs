@@ -2,9 +2,9 @@
 
 use super::live::Live;
 use super::prune::makes_a_pod_network;
-use super::{Addon, Id, Notes};
+use super::{Addon, Id, Notes, notes};
 use crate::base::items;
-use crate::graph::{Context, Work, retry};
+use crate::graph::{Context, Work};
 use crate::kube::Kube;
 use crate::kube::batch::Call;
 use crate::kube::objects::{Catalog, Name};
@@ -21,6 +21,8 @@ const MAP: &str = "kbs-add-ons";
 const PATH: &str = "/api/v1/namespaces/kube-system/configmaps/kbs-add-ons";
 /// Zipped, since a ConfigMap holds 1 MiB.
 const KEY: &str = "applied.json.gz";
+const DAMAGED: &str =
+    "the ConfigMap kube-system/kbs-add-ons is damaged. Delete it, and `kbs up` writes it anew from the inventory";
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Ledger {
@@ -97,11 +99,7 @@ impl Ledger {
             let zipped = BASE64_STANDARD.decode(map["binaryData"][KEY].as_str().context("it is empty")?)?;
             Ok(serde_json::from_str(&read_to_string(GzDecoder::new(&zipped[..]))?)?)
         };
-        let Stored { objects, releases } = read().with_context(|| {
-            format!(
-                "the ConfigMap kube-system/{MAP} is damaged. Delete it, and `kbs up` writes it anew from the inventory"
-            )
-        })?;
+        let Stored { objects, releases } = read().context(DAMAGED)?;
         Ok(Self { objects: objects.into_iter().map(|(name, entry)| (catalog.scoped(name), entry)).collect(), releases })
     }
 
@@ -154,22 +152,19 @@ pub struct Remember(pub Vec<Addon>);
 
 impl Work for Remember {
     async fn perform(&self, cx: &Context<'_>) -> Result<()> {
-        let notes = cx.run.facts.cluster.as_ref().map(|cluster| cluster.settings.clone()).unwrap_or_default();
+        let (addons, notes) = (&self.0, notes(cx.cluster()));
+        // kbs 0.1 noted no revision, so the one that it left counts as its own.
+        let lacks_revision =
+            |addon: &&Addon| !addon.has_changed(notes) && !notes.contains_key(&addon.id.revision_key());
         let update = async || {
-            let live = Live::read(cx.kube(), &self.0).await?;
-            // kbs 0.1 noted no revision, so the one that it left counts as its own.
-            for addon in self
-                .0
-                .iter()
-                .filter(|addon| !addon.has_changed(&notes) && !notes.contains_key(&addon.id.revision_key()))
-            {
-                if let Some(release) = addon.release().and_then(|name| live.releases.get(name)) {
-                    cx.kube().note_setting(&addon.id.revision_key(), &release.revision.to_string()).await?;
-                }
+            let live = Live::read(cx.kube(), addons).await?;
+            for addon in addons.iter().filter(lacks_revision) {
+                let Some(release) = live.release_of(addon) else { continue };
+                cx.kube().note_setting(&addon.id.revision_key(), &release.revision.to_string()).await?;
             }
-            let ledger = Ledger::updated(&live, &self.0, &notes);
+            let ledger = Ledger::updated(&live, addons, notes);
             if ledger == live.ledger { Ok(()) } else { ledger.write(cx.kube()).await }
         };
-        retry(cx.patience(), update).await
+        cx.retry(update).await
     }
 }

@@ -2,7 +2,7 @@
 
 use super::ledger::Ledger;
 use super::release::{Release, releases};
-use super::{Addon, Content};
+use super::{Addon, is_listed};
 use crate::base::items;
 use crate::kube::Kube;
 use crate::kube::batch::Call;
@@ -24,6 +24,11 @@ pub struct Live {
     pub unknown: BTreeMap<Name, String>,
 }
 
+/// For [`Live::add`], to read an object in the version of its API that it is `written` in.
+pub fn in_version_of(name: &Name, written: &Value) -> (Name, Option<String>) {
+    (name.clone(), Some(api_of(written).1.into()))
+}
+
 impl Live {
     /// The kinds, the ledger and these releases, with no object yet.
     pub async fn outline<'a>(kube: &Kube, names: impl IntoIterator<Item = &'a str>) -> Result<Self> {
@@ -38,31 +43,24 @@ impl Live {
     /// With the objects of `addons`, and those that the ledger names.
     pub async fn read(kube: &Kube, addons: &[Addon]) -> Result<Self> {
         let mut live = Self::outline(kube, addons.iter().filter_map(Addon::release)).await?;
-        let is_listed = |name: &&str| addons.iter().any(|addon| addon.release() == Some(name));
-        let retired =
-            releases(kube, live.ledger.releases.keys().map(String::as_str).filter(|name| !is_listed(name))).await?;
-        let unlisted = retired
-            .values()
-            .flat_map(|release| release.names(&live.catalog))
-            .chain(live.ledger.objects.keys().cloned());
-        let listed = addons
-            .iter()
-            .flat_map(|addon| live.held_by(addon))
-            .map(|(name, object)| (name, Some(api_of(object).1.into())));
-        let wanted = unlisted.map(|name| (name, None)).chain(listed).collect();
+        let unlisted = live.ledger.releases.keys().map(String::as_str).filter(|name| !is_listed(addons, name));
+        let retired = releases(kube, unlisted).await?;
+        let of_retired = retired.values().flat_map(|release| release.names(&live.catalog));
+        let unlisted = of_retired.chain(live.ledger.objects.keys().cloned()).map(|name| (name, None));
+        let listed = addons.iter().flat_map(|addon| live.held_by(addon));
+        let wanted = unlisted.chain(listed.map(|(name, object)| in_version_of(&name, object))).collect();
         live.releases.extend(retired);
         live.add(kube, wanted).await?;
         Ok(live)
     }
 
+    pub fn release_of(&self, addon: &Addon) -> Option<&Release> {
+        self.releases.get(addon.release()?)
+    }
+
     /// A manifest's objects, or those of a chart's release.
     pub fn held_by<'a>(&'a self, addon: &'a Addon) -> impl Iterator<Item = (Name, &'a Value)> {
-        let objects: &[Value] = match &addon.content {
-            Content::Manifest { objects, .. } => objects.as_deref().unwrap_or_default(),
-            Content::Chart(_) => {
-                addon.release().and_then(|name| self.releases.get(name)).map_or(&[], |release| &release.objects)
-            }
-        };
+        let objects = self.release_of(addon).map_or(addon.objects(), |release| &release.objects);
         objects.iter().map(move |object| (self.catalog.name(object, addon.namespace()), object))
     }
 
@@ -75,16 +73,16 @@ impl Live {
             match self.catalog.collection(&name, version).zip(self.catalog.path(&name, version)) {
                 Some((collection, path)) => collections.entry(collection).or_default().push((name, path)),
                 None if self.catalog.is_silent(&name) => {
-                    drop(self.unknown.insert(name, "its API does not answer".into()))
+                    _ = self.unknown.insert(name, "its API does not answer".into())
                 }
                 None => {}
             }
         }
         let (mut calls, mut asked) = (Vec::new(), Vec::new());
         for (collection, members) in &collections {
-            let is_listed = members.len() >= WORTH_A_LIST;
-            for some in members.chunks(if is_listed { members.len() } else { 1 }) {
-                calls.push(Call::get(if is_listed { collection } else { &some[0].1 }));
+            let are_many = members.len() >= WORTH_A_LIST;
+            for some in members.chunks(if are_many { members.len() } else { 1 }) {
+                calls.push(Call::get(if are_many { collection } else { &some[0].1 }));
                 asked.push(some);
             }
         }

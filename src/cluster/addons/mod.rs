@@ -21,6 +21,7 @@ pub use review::{Review, review};
 use super::network::policies;
 use crate::artifacts::{self, Component};
 use crate::base::sha256;
+use crate::facts::ClusterFacts;
 use crate::graph::{Consent, Plan, Step, StepId};
 use crate::host::install;
 use crate::host::upload::ImportImages;
@@ -28,8 +29,9 @@ use crate::inventory::Chart;
 use crate::kube::objects::objects_in;
 use crate::kube::{DaemonSet, HostPort};
 use crate::model::{Machine, World};
+use derive_more::Display;
 use ledger::Remember;
-use serde::Deserialize;
+use serde::de::DeserializeOwned;
 use serde_json::Value;
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -45,15 +47,18 @@ pub struct Request<'a> {
 }
 
 /// What tells one add-on from another, for as long as the cluster lives.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Display)]
 pub enum Id {
+    #[display("the pod network")]
     PodNetwork,
-    /// The enforcer of NetworkPolicies.
+    #[display("the enforcer of NetworkPolicies")]
     Policies,
+    #[display("the local volumes")]
     LocalVolumes,
     /// Its URL, or its path from the inventory's folder.
     Manifest(String),
     /// `NAMESPACE/RELEASE`.
+    #[display("the chart {_0}")]
     Chart(String),
 }
 
@@ -74,16 +79,6 @@ impl Id {
         self.key().replace("applied-", "revision-")
     }
 
-    fn label(&self) -> String {
-        match self {
-            Self::PodNetwork => "the pod network".into(),
-            Self::Policies => "the enforcer of NetworkPolicies".into(),
-            Self::LocalVolumes => "the local volumes".into(),
-            Self::Manifest(source) => source.clone(),
-            Self::Chart(release) => format!("the chart {release}"),
-        }
-    }
-
     /// The hash of what was last applied.
     fn noted<'n>(&self, notes: &'n Notes) -> Option<&'n String> {
         notes.get(&self.key())
@@ -93,9 +88,9 @@ impl Id {
 /// The data of kbs's ConfigMap.
 pub type Notes = BTreeMap<String, String>;
 
-fn notes<'w>(world: &'w World) -> &'w Notes {
+fn notes(cluster: Option<&ClusterFacts>) -> &Notes {
     static NONE: Notes = Notes::new();
-    world.cluster.map_or(&NONE, |cluster| &cluster.settings)
+    cluster.map_or(&NONE, |cluster| &cluster.settings)
 }
 
 #[derive(Clone, Debug)]
@@ -113,11 +108,8 @@ pub struct Addon {
 
 #[derive(Clone, Debug)]
 enum Content {
-    /// With its objects, or why they are not known.
-    Manifest {
-        text: Arc<str>,
-        objects: Result<Arc<[Value]>, String>,
-    },
+    /// Its text, and its objects or why they are not known.
+    Manifest(Arc<str>, Result<Arc<[Value]>, String>),
     Chart(Chart),
 }
 
@@ -129,12 +121,12 @@ impl Addon {
 
     pub fn of_manifest(id: Id, text: String) -> Self {
         let (hash, objects) = (sha256(&text), objects_in(&text).map(Into::into));
-        Self::new(id, hash, Content::Manifest { text: text.into(), objects })
+        Self::new(id, hash, Content::Manifest(text.into(), objects))
     }
 
     /// One that was applied with this `hash`, and whose text kbs does not have.
     fn unread(id: Id, hash: &str, why: String) -> Self {
-        Self::new(id, hash.into(), Content::Manifest { text: "".into(), objects: Err(why) })
+        Self::new(id, hash.into(), Content::Manifest("".into(), Err(why)))
     }
 
     pub fn of_chart(chart: Chart, hash: String) -> Self {
@@ -142,11 +134,17 @@ impl Addon {
         Self::new(id, hash, Content::Chart(chart))
     }
 
-    /// Of a manifest's DaemonSets. A chart's are known only once it is installed.
+    /// A manifest's. A chart's are known only once it is installed.
+    fn objects(&self) -> &[Value] {
+        if let Content::Manifest(_, Ok(objects)) = &self.content { objects } else { &[] }
+    }
+
+    fn daemon_sets<T: DeserializeOwned>(&self) -> impl Iterator<Item = T> {
+        self.objects().iter().filter(|object| object["kind"] == "DaemonSet").filter_map(|set| T::deserialize(set).ok())
+    }
+
     pub fn host_ports(&self) -> Vec<HostPort> {
-        let Content::Manifest { objects: Ok(objects), .. } = &self.content else { return Vec::new() };
-        let sets = objects.iter().filter(|object| object["kind"] == "DaemonSet");
-        sets.filter_map(|set| DaemonSet::deserialize(set).ok()).flat_map(|set| set.host_ports).collect()
+        self.daemon_sets().flat_map(|set: DaemonSet| set.host_ports).collect()
     }
 
     fn has_changed(&self, notes: &Notes) -> bool {
@@ -167,10 +165,14 @@ impl Addon {
         if let Id::Chart(release) = &self.id { Some(release) } else { None }
     }
 
-    fn step(&self, diff: Option<String>) -> Step {
+    fn step(&self) -> Step {
         let (name, verb) = if self.release().is_some() { ("chart", "install") } else { ("manifest", "apply") };
-        Step { diff, ..Step::new(None, name, format!("{verb} {}", self.id.label()), self.clone()) }
+        Step::new(None, name, format!("{verb} {}", self.id), self.clone())
     }
+}
+
+fn is_listed(addons: &[Addon], release: &str) -> bool {
+    addons.iter().any(|addon| addon.release() == Some(release))
 }
 
 /// Whether `plan` may leave DaemonSets with other ports than it has opened: a chart's are known only once it is installed
@@ -180,27 +182,24 @@ pub fn may_change_ports(world: &World, plan: &Plan) -> bool {
     plan.changes().any(|step| step.name == "chart" || has_ports && matches!(step.name, "manifest" | "prune-add-ons"))
 }
 
-/// A member has the images of the bundle that it joined with, and a new add-on may need others.
-fn import_images(plan: &mut Plan, request: &Request) -> Vec<StepId> {
-    let members = request.hosts.iter().filter(|machine| machine.is_member() && machine.uses_containerd());
-    let import = |machine: &&Machine| {
-        plan.add(Step::new(machine.index, "images", "import the bundle's images", ImportImages(machine.arch())))
-    };
-    members.map(import).collect()
-}
-
 /// What [`apply`] will ask about the pod network.
 pub fn consent(world: &World, request: &Request) -> Vec<Consent> {
-    request.addons.iter().flat_map(|addon| request.review.consent(addon, notes(world))).collect()
+    request.addons.iter().flat_map(|addon| request.review.consent(addon, notes(world.cluster))).collect()
 }
 
 pub fn apply(plan: &mut Plan, world: &World, request: &Request, api: Option<StepId>) -> Option<StepId> {
-    let (notes, review) = (notes(world), request.review);
+    let (notes, review) = (notes(world.cluster), request.review);
     review.warnings.iter().for_each(|warning| plan.warn("AddOnUncompared", None, warning));
     plan.problems.extend(review.problem.clone());
     let (network, others): (Vec<_>, Vec<_>) = request.addons.iter().partition(|addon| addon.is_of_network());
+    // A member has the images of the bundle that it joined with, and a new add-on may need others.
     let brings_images = world.setting.bundled && request.addons.iter().any(|addon| addon.has_changed(notes));
-    let imports = if brings_images { import_images(plan, request) } else { Vec::new() };
+    let lacking =
+        request.hosts.iter().filter(|machine| brings_images && machine.is_member() && machine.uses_containerd());
+    let import = |machine: &&Machine| {
+        plan.add(Step::new(machine.index, "images", "import the bundle's images", ImportImages(machine.arch())))
+    };
+    let imports: Vec<_> = lacking.map(import).collect();
 
     let (mut last, mut lacking_helm) = (None, world.machine(plan.via));
     let mut add = |plan: &mut Plan, last: &mut Option<StepId>, step: Step| {
@@ -208,7 +207,7 @@ pub fn apply(plan: &mut Plan, world: &World, request: &Request, api: Option<Step
         let helm = lacking_helm.take_if(|_| installs).and_then(|master| {
             install::install(world, master, "helm", &[install::artifact(master, Component::Helm, artifacts::HELM)])
         });
-        let helm = helm.map(|step| plan.add(step.needs(api)));
+        let helm = plan.add_some(helm, api);
         plan.chain(last, step.needs(helm).needs(api).after(imports.clone()));
     };
     let volumes = volumes::step(world, request);
@@ -218,19 +217,16 @@ pub fn apply(plan: &mut Plan, world: &World, request: &Request, api: Option<Step
     }
 
     // Before, to see what was there already, and again after, to tell each object from a later one of its name.
-    let remember = || {
-        Step::new(None, "add-ons", "note what the add-ons hold", Remember(request.addons.to_vec()))
-            .unchanging()
-            .needs(api)
-    };
+    let remember = Step::new(None, "add-ons", "note what the add-ons hold", Remember(request.addons.to_vec()));
+    let remember = remember.unchanging().needs(api);
     let steps: Vec<_> = others.into_iter().filter_map(|addon| review.step(addon, notes)).collect();
     let (applies, before) = (!steps.is_empty() && review.problem.is_none(), last);
     if applies || review.ledger_is_behind {
-        plan.chain(&mut last, remember());
+        plan.chain(&mut last, remember.clone());
     }
     steps.into_iter().for_each(|step| add(plan, &mut last, step));
     if applies {
-        plan.add(remember().needs(before).after(last));
+        plan.add(remember.needs(before).after(last));
     }
     // After those, since a manifest or a chart may bring the class.
     class::step(world, notes, applies || brings_classes && !request.joins_only)

@@ -3,37 +3,31 @@
 use super::ledger::{Entry, uid};
 use super::live::Live;
 use super::release::{KEEP, owner, revisions};
-use super::{Addon, Content, Id, claims};
+use super::{Addon, Content, Id, claims, is_listed};
 use crate::base::{items, joined};
-use crate::graph::{Consent, Context, Disturbs, Step, Work, retry};
+use crate::graph::{Consent, Context, Disturbs, Step, Work};
 use crate::kube::DaemonSet;
 use crate::kube::batch::Call;
 use crate::kube::objects::{Name, api_of};
 use crate::model::World;
 use anyhow::{Result, ensure};
-use k8s_openapi::api::apps;
+use derive_more::Display;
+use itertools::Itertools;
 use serde::Deserialize;
 use serde_json::{Value, json};
 use std::collections::{BTreeMap, BTreeSet};
 
 /// Why something that has left the inventory is not deleted.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, Display, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Stays {
+    #[display("they may hold data")]
     Data,
+    #[display("they belong to the pod network")]
     PodNetwork,
+    #[display("their chart asks to keep them")]
     Asked,
+    #[display("it did not create them")]
     Foreign,
-}
-
-impl Stays {
-    fn reason(self) -> &'static str {
-        match self {
-            Self::Data => "they may hold data",
-            Self::PodNetwork => "they belong to the pod network",
-            Self::Asked => "their chart asks to keep them",
-            Self::Foreign => "it did not create them",
-        }
-    }
 }
 
 pub fn holds_data(name: &Name) -> bool {
@@ -43,9 +37,7 @@ pub fn holds_data(name: &Name) -> bool {
 
 pub fn makes_a_pod_network(object: &Value) -> bool {
     match (api_of(object).0, object["kind"].as_str()) {
-        ("apps", Some("DaemonSet")) => {
-            apps::v1::DaemonSet::deserialize(object).is_ok_and(|set| DaemonSet::from(set).is_pod_network)
-        }
+        ("apps", Some("DaemonSet")) => DaemonSet::deserialize(object).is_ok_and(|set| set.is_pod_network),
         ("apps", Some("Deployment")) => object["metadata"]["name"] == "tigera-operator",
         (group, _) => group == "operator.tigera.io",
     }
@@ -59,10 +51,16 @@ fn network_words(world: &World) -> Vec<String> {
 
 #[derive(Clone, Debug)]
 pub struct Doomed {
-    path: String,
-    uid: Option<String>,
+    pub(super) path: String,
+    pub(super) uid: Option<String>,
     /// Whether it goes as part of a release.
     in_release: bool,
+}
+
+impl Doomed {
+    pub(super) fn new(live: &Live, name: &Name, in_release: bool) -> Option<Self> {
+        Some(Self { path: live.catalog.path(name, None)?, uid: live.objects.get(name).and_then(uid), in_release })
+    }
 }
 
 #[derive(Clone, Debug, Default)]
@@ -79,7 +77,7 @@ impl Retired {
     pub fn new(world: &World, live: &Live, addons: &[Addon], coming: &BTreeSet<Name>) -> Self {
         let (inventory, words) = (world.inventory, network_words(world));
         let listed: BTreeSet<_> = addons.iter().flat_map(|addon| live.held_by(addon)).map(|(name, _)| name).collect();
-        let is_unread = |addon: &&Addon| matches!(addon.content, Content::Manifest { objects: Err(_), .. });
+        let is_unread = |addon: &&Addon| matches!(addon.content, Content::Manifest(_, Err(_)));
         let unread: Vec<_> = addons.iter().filter(is_unread).map(|addon| addon.id.key()).collect();
         let left = |name: &Name| live.objects.get(name).filter(|_| !listed.contains(name) && !coming.contains(name));
         let mut retired = Self::default();
@@ -88,9 +86,7 @@ impl Retired {
             let is_charts = entry.source.starts_with("applied-chart-");
             let retires = if is_charts { inventory.has_charts_key } else { inventory.has_manifests_key };
             // A chart that has never been installed is not rendered, and Helm adopts what is marked as its own.
-            let is_adopted = |found: &&Value| {
-                addons.iter().any(|addon| addon.release() == owner(found).as_deref() && addon.release().is_some())
-            };
+            let is_adopted = |found: &&Value| owner(found).is_some_and(|release| is_listed(addons, &release));
             let Some(found) = left(name).filter(|found| retires && !is_adopted(found)) else { continue };
             let is_network =
                 entry.network || words.iter().any(|word| name.name.contains(word) || name.namespace.contains(word));
@@ -102,10 +98,8 @@ impl Retired {
             ];
             retired.sort(live, name, reasons, false);
         }
-        let is_listed = |name: &str| addons.iter().any(|addon| addon.release() == Some(name));
-        for (name, &created) in
-            live.ledger.releases.iter().filter(|(name, _)| inventory.has_charts_key && !is_listed(name))
-        {
+        let unlisted = live.ledger.releases.iter().filter(|(name, _)| !is_listed(addons, name));
+        for (name, &created) in unlisted.filter(|_| inventory.has_charts_key) {
             let Some(release) = live.releases.get(name) else { continue };
             if !created || release.objects.iter().any(makes_a_pod_network) {
                 retired.staying_releases.insert(name.clone(), if created { Stays::PodNetwork } else { Stays::Foreign });
@@ -114,11 +108,8 @@ impl Retired {
             retired.releases.push(name.clone());
             for part in release.names(&live.catalog) {
                 let Some(found) = left(&part).filter(|found| owner(found).as_ref() == Some(name)) else { continue };
-                let reasons = [
-                    (holds_data(&part), Stays::Data),
-                    (found["metadata"]["annotations"][KEEP] == "keep", Stays::Asked),
-                ];
-                retired.sort(live, &part, reasons, true);
+                let asks_to_stay = found["metadata"]["annotations"][KEEP] == "keep";
+                retired.sort(live, &part, [(holds_data(&part), Stays::Data), (asks_to_stay, Stays::Asked)], true);
                 if retired.staying.contains_key(&part) {
                     let source = Id::Chart(name.clone()).key();
                     retired.orphans.push((part, Entry { source, created, uid: uid(found), network: false }));
@@ -131,8 +122,8 @@ impl Retired {
     fn sort(&mut self, live: &Live, name: &Name, reasons: impl IntoIterator<Item = (bool, Stays)>, in_release: bool) {
         if let Some((_, why)) = reasons.into_iter().find(|(holds, _)| *holds) {
             self.staying.insert(name.clone(), why);
-        } else if let Some(path) = live.catalog.path(name, None) {
-            self.objects.insert(name.clone(), Doomed { path, uid: live.objects.get(name).and_then(uid), in_release });
+        } else if let Some(doomed) = Doomed::new(live, name, in_release) {
+            self.objects.insert(name.clone(), doomed);
         }
     }
 
@@ -142,17 +133,10 @@ impl Retired {
     }
 
     pub fn warnings(&self, prunes: bool) -> Vec<String> {
-        let mut staying: BTreeMap<Stays, Vec<String>> = BTreeMap::new();
-        self.staying.iter().for_each(|(name, why)| staying.entry(*why).or_default().push(name.to_string()));
-        self.staying_releases
-            .iter()
-            .for_each(|(name, why)| staying.entry(*why).or_default().push(format!("the release {name}")));
-        let staying = staying.into_iter().map(|(why, names)| {
-            format!(
-                "these have left the inventory, and kbs never deletes them, since {}: {}",
-                why.reason(),
-                names.join(", ")
-            )
+        let objects = self.staying.iter().map(|(name, why)| (why, name.to_string()));
+        let releases = self.staying_releases.iter().map(|(name, why)| (why, format!("the release {name}")));
+        let staying = objects.chain(releases).into_group_map().into_iter().sorted().map(|(why, names)| {
+            format!("these have left the inventory, and kbs never deletes them, since {why}: {}", names.join(", "))
         });
         let going = Some(self.labels()).filter(|labels| !prunes && !labels.is_empty());
         let going = going.map(|labels| {
@@ -169,20 +153,16 @@ impl Retired {
                 .then(|| Step::new(None, "add-ons", "forget what kbs did not create", self.clone()).unchanging());
         }
         let diff = self.objects.keys().map(|name| format!("- {name}\n")).collect::<String>();
-        let step = Step::new(None, "prune-add-ons", format!("remove {}", labels.join(", ")), self.clone())
-            .disturbing(Disturbs::Stored);
-        Some(
-            Step { diff: (!diff.is_empty()).then_some(diff), ..step }
-                .asking(labels.into_iter().map(|label| Consent::new("delete", label, ""))),
-        )
+        let step = Step::new(None, "prune-add-ons", format!("remove {}", labels.join(", ")), self.clone());
+        let consent = labels.into_iter().map(|label| Consent::new("delete", label, ""));
+        Some(step.disturbing(Disturbs::Stored).showing(diff).asking(consent))
     }
 
     async fn delete(cx: &Context<'_>, objects: &[(&Name, &Doomed)]) -> Result<()> {
-        let options =
-            |doomed: &Doomed| json!({"propagationPolicy": "Background", "preconditions": {"uid": doomed.uid}});
-        cx.kube()
-            .all(&objects.iter().map(|(_, doomed)| Call::delete(&doomed.path, &options(doomed))).collect::<Vec<_>>())
-            .await?;
+        let deletion = |(_, Doomed { path, uid, .. }): &(_, &Doomed)| {
+            Call::delete(path, &json!({"propagationPolicy": "Background", "preconditions": {"uid": uid}}))
+        };
+        cx.kube().all(&objects.iter().map(deletion).collect_vec()).await?;
         let looks: Vec<_> = objects.iter().map(|(_, doomed)| Call::get(&doomed.path)).collect();
         let gone = async || {
             for ((name, doomed), found) in objects.iter().zip(cx.kube().all(&looks).await?) {
@@ -192,7 +172,7 @@ impl Retired {
             }
             Ok(())
         };
-        retry(cx.patience(), gone).await
+        cx.retry(gone).await
     }
 }
 
@@ -204,17 +184,15 @@ impl Work for Retired {
         ledger.objects.extend(self.orphans.iter().cloned());
         ledger.clone().write(cx.kube()).await?;
 
-        claims::free(cx.kube(), self.objects.iter().map(|(name, doomed)| (name, &*doomed.path, doomed.uid.clone())))
-            .await?;
+        claims::free(cx.kube(), &self.objects).await?;
         // An operator has to outlive its own kinds, and a webhook must not outlive its server.
         let (custom, mut rest): (Vec<_>, Vec<_>) = self.objects.iter().partition(|(name, _)| name.is_custom());
         rest.sort_by_key(|(name, _)| name.group != "admissionregistration.k8s.io");
         Self::delete(cx, &custom).await?;
         Self::delete(cx, &rest).await?;
         // Last, since these say what a run that was cut off has yet to delete.
-        cx.kube()
-            .all(&self.releases.iter().map(|name| Call::delete(revisions(name), &json!({}))).collect::<Vec<_>>())
-            .await?;
+        let records = self.releases.iter().map(|name| Call::delete(revisions(name), &json!({})));
+        cx.kube().all(&records.collect_vec()).await?;
 
         ledger.objects.retain(|name, _| !self.objects.contains_key(name));
         ledger.releases.retain(|name, _| !self.releases.contains(name));

@@ -2,6 +2,7 @@
 
 use crate::artifacts::{Blob, Edition};
 use crate::base::items;
+use crate::base::merge::merged;
 use crate::inventory::Chart;
 use crate::kube::Kube;
 use crate::kube::batch::Call;
@@ -10,8 +11,9 @@ use crate::remote::{Script, script};
 use anyhow::{Context, Result};
 use base64::prelude::*;
 use flate2::read::GzDecoder;
+use itertools::Itertools;
 use serde::Deserialize;
-use serde_json::{Value, json};
+use serde_json::{Map, Value, json};
 use std::collections::BTreeMap;
 use std::io::read_to_string;
 
@@ -19,63 +21,54 @@ pub const KEEP: &str = "helm.sh/resource-policy";
 const OWNER: &str = "meta.helm.sh/release-name";
 const OWNER_NAMESPACE: &str = "meta.helm.sh/release-namespace";
 
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Deserialize)]
 pub struct Release {
-    pub namespace: String,
-    pub revision: u64,
-    /// False after a failure, or while Helm is at work.
-    pub is_deployed: bool,
-    pub values: Value,
-    /// With the marks that Helm gives them as it applies them.
-    pub objects: Vec<Value>,
-    pub chart: Edition,
-    /// The files of its chart's own `crds` folder, in base64. Helm stores none of a subchart.
-    pub crd_files: Vec<String>,
-}
-
-#[derive(Deserialize)]
-struct Stored {
     name: String,
     namespace: String,
-    version: u64,
+    #[serde(rename = "version")]
+    pub revision: u64,
     info: Value,
-    #[serde(default)]
-    config: Value,
+    #[serde(default, rename = "config")]
+    pub values: Value,
+    pub chart: StoredChart,
     #[serde(default)]
     manifest: String,
+    /// Those of `manifest`, with the marks that Helm gives them as it applies them.
+    #[serde(skip)]
+    pub objects: Vec<Value>,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+pub struct StoredChart {
+    pub metadata: Edition,
+    /// In base64. Helm stores none of a subchart.
     #[serde(default)]
-    chart: Value,
+    files: Value,
 }
 
 impl Release {
     /// From Helm's JSON.
     pub fn parse(text: &str) -> Result<Self> {
-        let Stored { name, namespace, version, info, config, manifest, chart } = serde_json::from_str(text)?;
-        let marks = json!({"metadata": {
-            "labels": {"app.kubernetes.io/managed-by": "Helm"}, "annotations": {OWNER: name, OWNER_NAMESPACE: namespace},
-        }});
-        let mut objects = objects_in(&manifest).map_err(anyhow::Error::msg)?;
-        objects.iter_mut().for_each(|object| {
-            marks.as_object().into_iter().for_each(|marks| crate::base::merge::merge(object, marks))
-        });
-        let is_crd =
-            |name: &str| name.starts_with("crds/") && [".yaml", ".yml", ".json"].iter().any(|end| name.ends_with(end));
-        let crd_files = items(&chart["files"]).filter(|file| file["name"].as_str().is_some_and(is_crd));
-        Ok(Self {
-            namespace,
-            revision: version,
-            is_deployed: info["status"] == "deployed",
-            values: config,
-            objects,
-            chart: Edition::deserialize(&chart["metadata"]).context("it names no chart")?,
-            crd_files: crd_files.filter_map(|file| file["data"].as_str().map(Into::into)).collect(),
-        })
+        let release: Self = serde_json::from_str(text)?;
+        let annotations = json!({OWNER: release.name, OWNER_NAMESPACE: release.namespace});
+        let marks = json!({"labels": {"app.kubernetes.io/managed-by": "Helm"}, "annotations": annotations});
+        let marks = Map::from_iter([("metadata".into(), marks)]);
+        let objects = objects_in(&release.manifest).map_err(anyhow::Error::msg)?;
+        Ok(Self { objects: objects.into_iter().map(|object| merged(object, &marks)).collect(), ..release })
     }
 
+    /// False after a failure, or while Helm is at work.
+    pub fn is_deployed(&self) -> bool {
+        self.info["status"] == "deployed"
+    }
+
+    /// Those in its chart's own `crds` folder.
     pub fn crds(&self) -> Result<Vec<Value>> {
-        let read =
-            |file: &String| objects_in(&String::from_utf8(BASE64_STANDARD.decode(file)?)?).map_err(anyhow::Error::msg);
-        Ok(self.crd_files.iter().map(read).collect::<Result<Vec<_>>>()?.concat())
+        let is_crd =
+            |name: &str| name.starts_with("crds/") && [".yaml", ".yml", ".json"].iter().any(|end| name.ends_with(end));
+        let files = items(&self.chart.files).filter(|file| file["name"].as_str().is_some_and(is_crd));
+        let read = |file| objects_in(&String::from_utf8(BASE64_STANDARD.decode(file)?)?).map_err(anyhow::Error::msg);
+        files.filter_map(|file| file["data"].as_str()).map(read).flatten_ok().collect()
     }
 
     fn in_secret(secret: &Value) -> Result<Self> {
@@ -112,14 +105,9 @@ pub async fn releases<'a>(kube: &Kube, names: impl IntoIterator<Item = &'a str>)
             list.iter().flat_map(|list| items(&list["items"])).map(Release::in_secret).collect::<Result<Vec<_>>>();
         let mut stored = stored.with_context(|| format!("Helm's record of the release {name} cannot be read"))?;
         stored.sort_by_key(|release| release.revision);
-        let both = |older: Release, newer: Release| match newer.is_deployed {
+        let both = |older: Release, newer: Release| match newer.is_deployed() {
             true => newer,
-            false => Release {
-                objects: [older.objects, newer.objects].concat(),
-                chart: older.chart,
-                crd_files: older.crd_files,
-                ..newer
-            },
+            false => Release { objects: [older.objects, newer.objects].concat(), chart: older.chart, ..newer },
         };
         found.extend(stored.into_iter().reduce(both).map(|release| (name.to_owned(), release)));
     }
@@ -131,10 +119,12 @@ pub fn with_helm(chart: &Chart, script: Script) -> Script {
     script.behind(library.var("release", &chart.name).var("namespace", &chart.namespace))
 }
 
+/// The output of a `script` that looks into the chart's `package`.
+pub async fn with_package(kube: &Kube, chart: &Chart, package: &Blob, script: Script) -> Result<String> {
+    kube.master().read(&with_helm(chart, script.var("archive", BASE64_STANDARD.encode(package.bytes()?)))).await
+}
+
 /// What Helm would make of the chart now. It changes nothing.
 pub async fn render(kube: &Kube, chart: &Chart, package: &Blob) -> Result<Release> {
-    let archive = BASE64_STANDARD.encode(package.bytes()?);
-    Release::parse(
-        &kube.master().read(&with_helm(chart, script!("cluster/addons/render").var("archive", archive))).await?,
-    )
+    Release::parse(&with_package(kube, chart, package, script!("cluster/addons/render")).await?)
 }

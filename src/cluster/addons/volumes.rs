@@ -1,25 +1,19 @@
 //! The objects of `storage.local`. A new PersistentVolume goes to whichever claim fits, with all that its folder holds.
 
-use super::apply::Repair;
-use super::{Addon, Id, Request};
+use super::{Addon, Id, Request, notes};
 use crate::graph::{Consent, Step};
 use crate::host::storage::{self, Content};
 use crate::kube::documents;
 use crate::model::{Machine, World};
-use serde_json::Value;
 
-fn hosts<'a>(request: &Request<'a>) -> Vec<&'a Machine<'a>> {
-    request.hosts.iter().copied().filter(|machine| machine.foreign_refusal().is_none()).collect()
-}
-
-fn objects(world: &World, request: &Request) -> Vec<Value> {
-    let nodes: Vec<_> = hosts(request).iter().map(|machine| (machine.name.as_str(), machine.settings)).collect();
-    storage::objects(&nodes, world.inventory.default_storage_class.as_deref())
+fn hosts<'a>(request: &Request<'a>) -> impl Iterator<Item = &'a Machine<'a>> {
+    request.hosts.iter().copied().filter(|machine| machine.foreign_refusal().is_none())
 }
 
 /// Only to be compared. It is never applied as a whole, since it differs with the hosts that a command covers.
 pub fn addon(world: &World, request: &Request) -> Option<Addon> {
-    let objects = objects(world, request);
+    let nodes: Vec<_> = hosts(request).map(|machine| (machine.name.as_str(), machine.settings)).collect();
+    let objects = storage::objects(&nodes, world.inventory.default_storage_class.as_deref());
     (!objects.is_empty()).then(|| Addon::of_manifest(Id::LocalVolumes, documents::stream(&objects)))
 }
 
@@ -29,7 +23,7 @@ fn consent(request: &Request) -> Vec<Consent> {
     for machine in hosts(request) {
         for volume in &machine.settings.storage.local {
             let outcome = match storage::content(volume, machine.settings, machine.facts) {
-                _ if request.review.has_volume(&storage::volume_name(&machine.name, &volume.path)) => continue,
+                _ if request.review.volumes.contains(&storage::volume_name(&machine.name, &volume.path)) => continue,
                 Content::Missing | Content::Empty => continue,
                 Content::Files => " as a free volume. It holds data, which any claim may then get",
                 Content::Unread => " as a free volume. It may hold data, which any claim may then get",
@@ -43,12 +37,11 @@ fn consent(request: &Request) -> Vec<Consent> {
 pub fn step(world: &World, request: &Request) -> Option<Step> {
     let addon = addon(world, request)?;
     let step = if request.review.has_compared(&addon) {
-        request.review.repair(&addon)?
+        request.review.step(&addon, notes(world.cluster))?
     } else {
         // Without a comparison, only a node that joins is known to need them.
-        hosts(request).iter().find(|machine| !machine.is_member() && !machine.settings.storage.local.is_empty())?;
-        let work = Repair { objects: objects(world, request), manager: "kbs", is_network: false };
-        Step::new(None, "manifest", "apply the local volumes", work)
+        hosts(request).find(|machine| !machine.is_member() && !machine.settings.storage.local.is_empty())?;
+        Step::new(None, "manifest", "apply the local volumes", addon.applying(documents::stream(addon.objects())))
     };
     Some(step.asking(consent(request)))
 }

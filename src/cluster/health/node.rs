@@ -36,7 +36,8 @@ pub fn states(
         };
         states.push(subject.state(Component::Proxy, unless_silent(&proxy)));
     }
-    let needs_a_pod = expected.network.map_or(networks.iter().any(|set| set.wants_pods), |own| own.runs_pods());
+    let needs_a_pod =
+        expected.network.map_or(networks.iter().any(|set| set.wants_pods), |own| !own.profile().is_only_files);
     let network = |node: &Node| {
         daemon("PodNetwork", "the pod network", cluster, &networks, subject, needs_a_pod)
             .or_else(|| network_on_host(expected, examiner, node, subject.facts?))

@@ -1,10 +1,10 @@
 //! `cni: bridge`: a bridge on each node, and a route to every other node's range.
 //! A new node's range is known only once it has joined.
 
-use super::{Examiner, PodNetwork, rules};
+use super::{Examiner, PodNetwork, Profile, rules};
 use crate::cluster::Placed;
 use crate::facts::{ClusterFacts, HostFacts, ROUTE_TABLE};
-use crate::graph::converge::{filled_in, gap};
+use crate::graph::converge::{converge, filled_in, gap};
 use crate::graph::{Context, File, Part, Plan, Step, StepId, Work, late, template};
 use crate::kube::Node;
 use crate::model::{Machine, World};
@@ -12,6 +12,7 @@ use crate::remote::{Script, script};
 use anyhow::Result;
 use ipnet::IpNet;
 use serde_json::json;
+use std::collections::HashSet;
 use std::net::IpAddr;
 use std::rc::Rc;
 use tokio::sync::OnceCell;
@@ -22,12 +23,8 @@ const BRIDGE_CONFIG: &str = "/etc/cni/net.d/10-kbs.conflist";
 pub struct Bridged;
 
 impl PodNetwork for Bridged {
-    fn name(&self) -> &'static str {
-        "bridge"
-    }
-
-    fn runs_pods(&self) -> bool {
-        false
+    fn profile(&self) -> Profile {
+        Profile { name: "bridge", is_only_files: true, ..Profile::default() }
     }
 
     fn on_node(&self, world: &World, machine: &Machine, joining: bool, takes_dns: bool) -> Option<Step> {
@@ -37,71 +34,45 @@ impl PodNetwork for Bridged {
         }
         let bridge =
             Bridge { cluster: spec.pods.clone(), mtu: spec.mtu, await_proxy: !spec.proxy.is_null(), takes_dns };
-        match machine.node.filter(|node| !joining && !node.pod_ranges.is_empty()) {
-            Some(node) => {
-                Some(gap(bridge_part(&node.pod_ranges, &bridge, machine.facts), machine.facts, true)?.step(machine))
-            }
-            None => {
-                let script = gap(bridge_part(&[], &bridge, machine.facts), &HostFacts::default(), false)?.script;
-                let work = NewBridge { node: machine.name.clone(), mtu: spec.mtu, script };
-                Some(Step::new(machine.index, "pod-network", "set up the pod bridge", work))
-            }
+        if let Some(node) = machine.node.filter(|node| !joining && !node.pod_ranges.is_empty()) {
+            return converge(bridge_part(&node.pod_ranges, &bridge, machine.facts), machine);
         }
+        let script = gap(bridge_part(&[], &bridge, machine.facts), &HostFacts::default(), false)?.script;
+        let work = NewBridge { node: machine.name.clone(), mtu: spec.mtu, script };
+        Some(Step::new(machine.index, "pod-network", "set up the pod bridge", work))
     }
 
-    fn between_nodes(
-        &self,
-        plan: &mut Plan,
-        world: &World,
-        hosts: &[Placed],
-        leaving: &[String],
-        gone: Option<StepId>,
-    ) {
+    fn connect(&self, plan: &mut Plan, world: &World, hosts: &[Placed], leaving: &[String], gone: Option<StepId>) {
+        let has_ranges = |machine: &Machine| machine.node.is_some_and(|node| !node.pod_ranges.is_empty());
+        if leaving.is_empty() && hosts.iter().all(|(machine, joined)| joined.is_none() && has_ranges(machine)) {
+            let routes = Routes::new(&world.spec.pods, world.nodes());
+            for (machine, _) in hosts.iter().filter(|(machine, _)| routes.is_kbss_to_write(machine)) {
+                plan.add_some(converge(routes.part(machine.facts), machine), gone);
+            }
+            return;
+        }
+
+        // Until the nodes are settled, the table is filled in when its step runs.
         let joining: Vec<_> =
             hosts.iter().filter_map(|(machine, joined)| Some(((*joined)?, machine.name.clone()))).collect();
-        let settled = joining.is_empty()
-            && leaving.is_empty()
-            && hosts.iter().all(|(machine, _)| machine.node.is_some_and(|node| !node.pod_ranges.is_empty()));
-        let all_ended =
-            (!settled).then(|| plan.add(Step::barrier().after(joining.iter().map(|(step, _)| *step)).after(gone)));
-        let table = Rc::new(Table {
-            cluster: world.spec.pods.clone(),
-            joining,
-            leaving: leaving.to_vec(),
-            file: OnceCell::new(),
-        });
-        // Until the nodes are settled, the table is filled in when its step runs.
-        let current = Routes::new(&world.spec.pods, world.nodes().filter(|_| settled));
-
+        let all_ended = plan.add(Step::barrier().after(joining.iter().map(|(step, _)| *step)).after(gone));
+        let (cluster, leaving) = (world.spec.pods.clone(), leaving.to_vec());
+        let table = Rc::new(Table { cluster, joining, leaving, file: OnceCell::new() });
         for (machine, joined) in hosts {
-            let step = if settled {
-                // An adopted node's own routes are left alone for as long as they are complete.
-                let ours = machine.is_own()
-                    || machine.facts.record.files("pod-routes").next().is_some()
-                    || current.missing_on(machine.facts).is_some();
-                ours.then(|| gap(current.part(machine.facts), machine.facts, true))
-                    .flatten()
-                    .map(|gap| gap.step(machine))
-            } else {
-                let part = current.part(machine.facts);
-                // A reset undoes what the probe saw, and an earlier step of this run may write another table.
-                let kept = part.files.iter().filter(|file| joined.is_none() && file.path != ROUTE_TABLE);
-                let files = kept
-                    .filter_map(|file| Some((file.path.clone(), machine.facts.files.get(&file.path)?.clone())))
-                    .collect();
-                gap(part, &HostFacts { files, ..HostFacts::default() }, false).map(|gap| {
-                    let work = NewRoutes { table: table.clone(), script: gap.script };
-                    Step::new(machine.index, "pod-routes", "route to the other nodes' pods", work)
-                        .needs(*joined)
-                        .after(all_ended)
-                })
-            };
-            step.map(|step| plan.add(step.needs(gone)));
+            let part = Routes::new(&world.spec.pods, []).part(machine.facts);
+            // A reset undoes what the probe saw, and an earlier step of this run may write another table.
+            let kept = part.files.iter().filter(|file| joined.is_none() && file.path != ROUTE_TABLE);
+            let files = kept.filter_map(|file| Some((file.path.clone(), machine.facts.files.get(&file.path)?.clone())));
+            let host = HostFacts { files: files.collect(), ..HostFacts::default() };
+            let Some(gap) = gap(part, &host, false) else { continue };
+            let work = NewRoutes { table: table.clone(), script: gap.script };
+            let step = Step::new(machine.index, "pod-routes", "route to the other nodes' pods", work);
+            plan.add(step.needs(*joined).after([all_ended]).needs(gone));
         }
     }
 
     fn parts(&self, host: &HostFacts) -> Vec<Part> {
-        vec![bridge_part(&[], &Bridge::default(), host), Routes::new(&[], [].into_iter()).part(host)]
+        vec![bridge_part(&[], &Bridge::default(), host), Routes::new(&[], []).part(host)]
     }
 
     fn examiner(&self, pods: &[IpNet], cluster: &ClusterFacts) -> Option<Examiner> {
@@ -165,21 +136,15 @@ fn config(ranges: &[IpNet], mtu: Option<u32>) -> File {
     File::new(BRIDGE_CONFIG, format!("{:#}\n", json!({"cniVersion": "1.0.0", "name": "pods", "plugins": plugins})))
 }
 
-pub fn bridge_part(
-    ranges: &[IpNet],
-    Bridge { cluster, mtu, await_proxy, takes_dns }: &Bridge,
-    host: &HostFacts,
-) -> Part {
+pub fn bridge_part(ranges: &[IpNet], bridge: &Bridge, host: &HostFacts) -> Part {
+    let Bridge { cluster, mtu, await_proxy, takes_dns } = bridge;
     let before = script!("cluster/network/pod-network").flag("await_proxy", *await_proxy).flag("takes_dns", *takes_dns);
+    let activate = script!("cluster/network/pod-addresses").list("stale", stale_addresses(ranges, host));
     Part {
         name: "pod-network",
         files: vec![config(ranges, *mtu).private_where_it_is(host)],
         before: Some(before.list("ranges", ranges).list("cluster", cluster)),
-        activate: Some(
-            script!("cluster/network/pod-addresses")
-                .list("stale", stale_addresses(ranges, host))
-                .list("portless", rules::portless(host)),
-        ),
+        activate: Some(activate.list("portless", rules::portless(host))),
         fault: stranded_pods(ranges, host).map(|_| "start the pods that are cut off again".into()),
         ..Part::default()
     }
@@ -192,25 +157,30 @@ pub struct Routes {
 }
 
 impl Routes {
-    pub fn new<'a>(cluster: &[IpNet], nodes: impl Iterator<Item = &'a Node>) -> Self {
+    pub fn new<'a>(cluster: &[IpNet], nodes: impl IntoIterator<Item = &'a Node>) -> Self {
         let hop = |node: &Node, range: &IpNet| {
             Some((*range, *node.addresses.iter().find(|address| address.is_ipv4() == range.addr().is_ipv4())?))
         };
-        let hops: Vec<_> =
-            nodes.flat_map(|node| node.pod_ranges.iter().filter_map(move |range| hop(node, range))).collect();
-        let lines = cluster
-            .iter()
-            .map(|range| format!("cluster {range}\n"))
-            .chain(hops.iter().map(|(range, via)| format!("node {range} {via}\n")));
+        let hops: Vec<_> = nodes
+            .into_iter()
+            .flat_map(|node| node.pod_ranges.iter().filter_map(move |range| hop(node, range)))
+            .collect();
+        let whole = cluster.iter().map(|range| format!("cluster {range}\n"));
+        let lines = whole.chain(hops.iter().map(|(range, via)| format!("node {range} {via}\n")));
         Self { table: File::new(ROUTE_TABLE, lines.collect::<String>()), hops }
+    }
+
+    /// An adopted node's own routes are left alone for as long as they are complete.
+    fn is_kbss_to_write(&self, machine: &Machine) -> bool {
+        let host = machine.facts;
+        machine.is_own() || host.record.files("pod-routes").next().is_some() || self.missing_on(host).is_some()
     }
 
     fn missing_on(&self, host: &HostFacts) -> Option<IpNet> {
         if host.files.contains_key(ROUTE_TABLE) {
             return host.unrouted.iter().find(|(_, via)| !host.holds(*via)).map(|(range, _)| *range);
         }
-        let present: std::collections::HashSet<_> =
-            host.routes.iter().filter_map(|route| route.to.zip(route.via)).collect();
+        let present: HashSet<_> = host.routes.iter().filter_map(|route| route.to.zip(route.via)).collect();
         self.hops.iter().find(|hop| !host.holds(hop.1) && !present.contains(hop)).map(|(range, _)| *range)
     }
 
@@ -243,12 +213,12 @@ pub struct NewBridge {
 impl Work for NewBridge {
     async fn perform(&self, cx: &Context<'_>) -> Result<()> {
         let facts = cx.facts()?;
-        let ranges = cx.nodes().until(cx.patience(), |nodes| {
+        let ranges = cx.until(cx.nodes(), |nodes| {
             let node =
                 nodes.get(&self.node).filter(|node| !node.pod_ranges.is_empty() && node.machine_id == facts.machine_id);
             node.map(|node| node.pod_ranges.clone()).ok_or(format!("{} has no pod range", self.node))
         });
-        let ranges = ranges.await.map_err(|missing| late(cx.patience(), missing))?;
+        let ranges = ranges.await?;
         let script = filled_in(&self.script, &config(&ranges, self.mtu)).list("ranges", &ranges);
         cx.change(&script.list("stale", stale_addresses(&ranges, facts))).await
     }

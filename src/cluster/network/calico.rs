@@ -1,6 +1,6 @@
 //! `cni: calico`: upstream's operator, over VXLAN and with no BGP.
 
-use super::{Leftovers, PodNetwork, pinned_chart};
+use super::{Leftovers, PodNetwork, Profile, pinned_chart};
 use crate::base::Version;
 use crate::host::firewall::Port;
 use crate::inventory::Chart;
@@ -16,6 +16,21 @@ const OLDEST: Version = Version::new(3, 32, 0);
 /// From here on, one image holds most of its programs.
 const COMBINED_SINCE: Version = Version::new(3, 33, 0);
 
+const LEFTOVERS: Leftovers = Leftovers {
+    links: &["*.calico", "*.cali"],
+    mounts: &["/run/calico/cgroup"],
+    paths: &[
+        "/etc/cni/net.d/10-calico.conflist",
+        "/etc/cni/net.d/calico-kubeconfig",
+        "/run/calico",
+        "/var/lib/calico",
+        "/sys/fs/bpf/calico",
+        "/sys/fs/bpf/tc/globals/cali_*",
+    ],
+    words: &["cali[-:46_]", "calico"],
+    route_protocols: &["80"],
+};
+
 #[derive(Debug)]
 pub struct Calico;
 
@@ -23,13 +38,11 @@ fn version(spec: &Spec) -> String {
     format!("v{}", spec.cni_version.as_deref().unwrap_or(VERSION).trim_start_matches('v'))
 }
 
-fn is_before(spec: &Spec, release: Version) -> bool {
-    version(spec).parse().is_ok_and(|version: Version| version < release)
-}
-
 impl PodNetwork for Calico {
-    fn name(&self) -> &'static str {
-        "calico"
+    fn profile(&self) -> Profile {
+        // VXLAN's, Typha's, and BGP's for when `values` turns it on.
+        let ports = const { &[Port::udp(4789), Port::tcp(5473), Port::tcp(179)] };
+        Profile { name: "calico", chart: Some("tigera-operator"), ports, leftovers: LEFTOVERS, ..Profile::default() }
     }
 
     /// The operator's chart holds none of the CRDs that it uses.
@@ -49,33 +62,11 @@ impl PodNetwork for Calico {
     }
 
     fn images(&self, spec: &Spec) -> Vec<String> {
-        let names: &[&str] = match is_before(spec, COMBINED_SINCE) {
+        let names: &[&str] = match version(spec).parse().is_ok_and(|version: Version| version < COMBINED_SINCE) {
             true => &["node", "cni", "typha", "kube-controllers", "apiserver"],
             false => &["node", "calico", "third-party-cni-plugins"],
         };
         names.iter().map(|name| format!("quay.io/calico/{name}:{}", version(spec))).collect()
-    }
-
-    /// VXLAN's, Typha's, and BGP's for when `values` turns it on.
-    fn ports(&self) -> &'static [Port] {
-        const { &[Port::udp(4789), Port::tcp(5473), Port::tcp(179)] }
-    }
-
-    fn leftovers(&self) -> Leftovers {
-        Leftovers {
-            links: &["*.calico", "*.cali"],
-            mounts: &["/run/calico/cgroup"],
-            paths: &[
-                "/etc/cni/net.d/10-calico.conflist",
-                "/etc/cni/net.d/calico-kubeconfig",
-                "/run/calico",
-                "/var/lib/calico",
-                "/sys/fs/bpf/calico",
-                "/sys/fs/bpf/tc/globals/cali_*",
-            ],
-            words: &["cali[-:46_]", "calico"],
-            route_protocols: &["80"],
-        }
     }
 }
 

@@ -1,6 +1,6 @@
 //! `cni: cilium`: upstream's chart, over VXLAN, with the ranges that Kubernetes gives each node.
 
-use super::{Leftovers, PodNetwork, pinned_chart};
+use super::{Leftovers, PodNetwork, Profile, pinned_chart};
 use crate::base::Version;
 use crate::host::firewall::Port;
 use crate::inventory::Chart;
@@ -8,7 +8,7 @@ use crate::model::spec::Spec;
 use ipnet::IpNet;
 use serde_json::{Map, Value, json};
 
-/// Each release that kbs has pinned, with its chart's checksum. A new cluster gets the first, and the others still run.
+/// A new cluster gets the first, and the others still run.
 /// Others' scripts download helm.cilium.io/cilium-1.20.5.tgz, and check it against this sum.
 const PINNED: [(&str, &str); 2] = [
     ("1.20.5", "0c7592eb75179ecf46dd3ec22145916f0164c4401214ea15afb5b230b1d11a21"),
@@ -19,12 +19,35 @@ const CERTIFICATE_DAYS: u32 = 3650;
 /// An older release keeps the values that it runs with.
 const LASTING_SINCE: Version = Version::new(1, 20, 5);
 
+const LEFTOVERS: Leftovers = Leftovers {
+    links: &["cilium_*", "lxc_health"],
+    mounts: &["/run/cilium/cgroupv2"],
+    paths: &[
+        "/etc/cni/net.d/05-cilium.conflist",
+        "/etc/sysctl.d/99-zzz-override_cilium.conf",
+        "/run/cilium",
+        "/sys/fs/bpf/cilium",
+        "/sys/fs/bpf/tc/globals/cilium_*",
+    ],
+    words: &["CILIUM", "cilium", "cil_"],
+    route_protocols: &[],
+};
+
 #[derive(Debug)]
 pub struct Cilium;
 
 impl PodNetwork for Cilium {
-    fn name(&self) -> &'static str {
-        "cilium"
+    fn profile(&self) -> Profile {
+        // VXLAN's, and its health checks'.
+        let ports = const { &[Port::udp(8472), Port::tcp(4240)] };
+        Profile {
+            name: "cilium",
+            chart: Some("cilium"),
+            pins: &PINNED,
+            ports,
+            leftovers: LEFTOVERS,
+            ..Profile::default()
+        }
     }
 
     fn charts(&self, spec: &Spec, values: &Map<String, Value>) -> Vec<Chart> {
@@ -35,31 +58,6 @@ impl PodNetwork for Cilium {
             values.contains_key("tls") || values.get("hubble").is_some_and(|own| own.get("tls").is_some());
         let is_lasting = !has_own_tls && version.parse().is_ok_and(|version: Version| version >= LASTING_SINCE);
         vec![Chart { sha256, values: super::laid_over(fitted(spec, is_lasting), values), ..chart }]
-    }
-
-    fn earlier_pins(&self) -> Vec<&'static str> {
-        PINNED.iter().skip(1).map(|(release, _)| *release).collect()
-    }
-
-    /// VXLAN's, and its health checks'.
-    fn ports(&self) -> &'static [Port] {
-        const { &[Port::udp(8472), Port::tcp(4240)] }
-    }
-
-    fn leftovers(&self) -> Leftovers {
-        Leftovers {
-            links: &["cilium_*", "lxc_health"],
-            mounts: &["/run/cilium/cgroupv2"],
-            paths: &[
-                "/etc/cni/net.d/05-cilium.conflist",
-                "/etc/sysctl.d/99-zzz-override_cilium.conf",
-                "/run/cilium",
-                "/sys/fs/bpf/cilium",
-                "/sys/fs/bpf/tc/globals/cilium_*",
-            ],
-            words: &["CILIUM", "cilium", "cil_"],
-            route_protocols: &[],
-        }
     }
 }
 

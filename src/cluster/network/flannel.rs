@@ -1,13 +1,14 @@
 //! `cni: flannel`: upstream's manifest, fitted to the inventory.
 
-use super::PodNetwork;
+use super::{PodNetwork, Profile};
+use crate::base::merge::merged;
 use crate::host::firewall::Port;
 use crate::inventory::Manifest;
 use crate::model::spec::Spec;
 use anyhow::{Context, Result};
 use ipnet::IpNet;
 use serde::Deserialize;
-use serde_json::{Value, json};
+use serde_json::{Map, Value, json};
 
 const RELEASE: &str = "v0.28.9";
 const SHA256: &str = "e875824be2f552b45711dbda91af81b17eb961d00025d914d9fef18fad8f09c0";
@@ -16,24 +17,15 @@ const SHA256: &str = "e875824be2f552b45711dbda91af81b17eb961d00025d914d9fef18fad
 pub struct Flannel;
 
 impl PodNetwork for Flannel {
-    fn name(&self) -> &'static str {
-        "flannel"
+    fn profile(&self) -> Profile {
+        let (vxlan, for_probes) = (const { &[Port::udp(8472)] }, &[(8081, "Port-8081")]);
+        Profile { name: "flannel", ports: vxlan, listens: for_probes, ..Profile::default() }
     }
 
     fn manifest(&self) -> Option<Manifest> {
         let url =
             format!("https://raw.githubusercontent.com/flannel-io/flannel/{RELEASE}/Documentation/kube-flannel.yml");
         Some(Manifest::Url { url, sha256: Some(SHA256.into()) })
-    }
-
-    /// VXLAN's.
-    fn ports(&self) -> &'static [Port] {
-        const { &[Port::udp(8472)] }
-    }
-
-    /// For its probes.
-    fn listens(&self) -> &'static [(u16, &'static str)] {
-        &[(8081, "Port-8081")]
     }
 
     fn fitted(&self, manifest: String, spec: &Spec) -> Result<String> {
@@ -57,7 +49,7 @@ impl PodNetwork for Flannel {
 }
 
 fn network(text: &str, pods: &[IpNet], mtu: Option<u32>) -> Result<String> {
-    let given: serde_json::Map<String, Value> =
+    let given: Map<String, Value> =
         serde_json::from_str(text).context("Flannel's net-conf.json is not a JSON object")?;
     let (v4, v6) = (pods.iter().find(|range| range.addr().is_ipv4()), pods.iter().find(|range| range.addr().is_ipv6()));
     let mut wanted = json!({"Network": v4, "EnableIPv4": v4.is_none().then_some(false), "IPv6Network": v6, "EnableIPv6": v6.map(|_| true)});
@@ -65,10 +57,7 @@ fn network(text: &str, pods: &[IpNet], mtu: Option<u32>) -> Result<String> {
         // Flannel takes the outer packets' size, and VXLAN needs 50 bytes of it.
         wanted["Backend"] = json!({"MTU": mtu + 50});
     }
-    Ok(format!(
-        "{:#}\n",
-        crate::base::merge::merged(given.into(), wanted.as_object().unwrap_or(&serde_json::Map::new()))
-    ))
+    Ok(format!("{:#}\n", merged(given.into(), wanted.as_object().unwrap_or(&Map::new()))))
 }
 
 /// `--iface` takes an address too, so each node uses the one that its kubelet was given.

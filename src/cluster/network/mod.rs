@@ -23,6 +23,7 @@ use crate::model::{Finding, Machine, World};
 use crate::remote::{Script, script};
 use anyhow::Result;
 use ipnet::IpNet;
+use itertools::Itertools;
 use serde_json::{Map, Value};
 use std::collections::HashMap;
 
@@ -43,9 +44,26 @@ pub struct Leftovers {
     pub route_protocols: &'static [&'static str],
 }
 
+/// What is true of a pod network in every cluster.
+#[derive(Default)]
+pub struct Profile {
+    pub name: &'static str,
+    /// Whether it runs no pods.
+    pub is_only_files: bool,
+    /// The name of upstream's chart, by which it is known under `charts`.
+    pub chart: Option<&'static str>,
+    /// Each release that kbs has pinned, the newest first, with its chart's checksum. An old bundle holds an earlier one.
+    pub pins: &'static [(&'static str, &'static str)],
+    /// What nodes must reach on each other.
+    pub ports: &'static [Port],
+    /// The TCP ports that its pod takes on each host, each with the name of its check.
+    pub listens: &'static [(u16, &'static str)],
+    pub leftovers: Leftovers,
+}
+
 /// What a pod network needs of kbs. What it leaves out, it does not need.
 pub trait PodNetwork: std::fmt::Debug {
-    fn name(&self) -> &'static str;
+    fn profile(&self) -> Profile;
 
     /// Its pinned manifest, which runs a pod on every node.
     fn manifest(&self) -> Option<Manifest> {
@@ -67,32 +85,9 @@ pub trait PodNetwork: std::fmt::Debug {
         None
     }
 
-    /// The releases that an earlier kbs pinned, which a bundle of that time holds.
-    fn earlier_pins(&self) -> Vec<&'static str> {
-        Vec::new()
-    }
-
     /// Those that its charts do not name.
     fn images(&self, _spec: &Spec) -> Vec<String> {
         Vec::new()
-    }
-
-    fn runs_pods(&self) -> bool {
-        true
-    }
-
-    fn leftovers(&self) -> Leftovers {
-        Leftovers::default()
-    }
-
-    /// What nodes must reach on each other.
-    fn ports(&self) -> &'static [Port] {
-        &[]
-    }
-
-    /// The TCP ports that its pod takes on each host, each with the name of its check.
-    fn listens(&self) -> &'static [(u16, &'static str)] {
-        &[]
     }
 
     /// Sets up a node that is `joining`, or fixes a member. The `first` node of a new cluster takes CoreDNS.
@@ -101,15 +96,7 @@ pub trait PodNetwork: std::fmt::Debug {
     }
 
     /// Tells `hosts` of each other, and once `gone` has succeeded, that `leaving` have left.
-    fn between_nodes(
-        &self,
-        _plan: &mut Plan,
-        _world: &World,
-        _hosts: &[Placed],
-        _leaving: &[String],
-        _gone: Option<StepId>,
-    ) {
-    }
+    fn connect(&self, _: &mut Plan, _: &World, _hosts: &[Placed], _leaving: &[String], _gone: Option<StepId>) {}
 
     /// The parts that it writes on a host, for their paths.
     fn parts(&self, _host: &HostFacts) -> Vec<Part> {
@@ -122,9 +109,13 @@ pub trait PodNetwork: std::fmt::Debug {
     }
 }
 
+fn profiles() -> impl Iterator<Item = Profile> {
+    ALL.iter().map(|network| network.profile())
+}
+
 /// `None` for a pod network that kbs did not install.
 pub fn named(name: &str) -> Option<&'static dyn PodNetwork> {
-    ALL.iter().copied().find(|network| network.name() == name)
+    ALL.iter().copied().find(|network| network.profile().name == name)
 }
 
 fn pinned_chart(repo: &str, chart: &str, version: &str, namespace: &str, release: &str) -> Chart {
@@ -139,10 +130,13 @@ fn laid_over(fitted: Value, values: &Map<String, Value>) -> Map<String, Value> {
 
 /// Whether kbs installed the pod network, or is the first to bring one.
 pub fn is_kbss(world: &World) -> bool {
-    let has_none = world.machines.iter().all(|machine| machine.facts.cni_configs().next().is_none());
-    world
-        .cluster
-        .is_none_or(|cluster| has_none || ["cni", CNI_VERSION].iter().any(|key| cluster.settings.contains_key(*key)))
+    let is_noted = |cluster: &ClusterFacts| ["cni", CNI_VERSION].iter().any(|key| cluster.settings.contains_key(*key));
+    world.cluster.is_none_or(is_noted)
+        || world.machines.iter().all(|machine| machine.facts.cni_configs().next().is_none())
+}
+
+fn has_config(machine: &Machine, network: &Profile) -> bool {
+    machine.facts.cni_configs().any(|(path, _)| path.contains(network.name))
 }
 
 pub fn is_chart(spec: &Spec) -> bool {
@@ -170,9 +164,8 @@ pub fn unapplied(world: &World) -> Option<String> {
 
 /// Defines `clear_leftovers`, for the cluster's pod network and for any other whose configuration the host has.
 pub fn leftovers(world: &World, machine: &Machine) -> Script {
-    let is_here =
-        |name: &str| world.spec.cni == name || machine.facts.cni_configs().any(|(path, _)| path.contains(name));
-    let all: Vec<_> = ALL.iter().filter(|network| is_here(network.name())).map(|network| network.leftovers()).collect();
+    let is_here = |network: &Profile| world.spec.cni == network.name || has_config(machine, network);
+    let all: Vec<_> = profiles().filter(is_here).map(|network| network.leftovers).collect();
     let every = |part: fn(&Leftovers) -> &'static [&'static str]| all.iter().flat_map(part);
     let has_enforcer = world.spec.policies || policies::host::has_traces(machine.facts);
     script!("cluster/network/leftovers")
@@ -180,7 +173,7 @@ pub fn leftovers(world: &World, machine: &Machine) -> Script {
         .list("left_mounts", every(|left| left.mounts))
         .list("left_paths", every(|left| left.paths))
         .list("left_protocols", every(|left| left.route_protocols))
-        .var("left_words", crate::base::joined(every(|left| left.words), "|"))
+        .var("left_words", every(|left| left.words).join("|"))
         .var("policy_table", if has_enforcer { policies::objects::TABLE } else { "" })
 }
 
@@ -191,37 +184,34 @@ pub fn manifest(inventory: &Inventory) -> Option<Manifest> {
 }
 
 pub fn connect(plan: &mut Plan, world: &World, hosts: &[Placed], leaving: &[String], gone: Option<StepId>) {
-    named(&world.spec.cni).inspect(|network| network.between_nodes(plan, world, hosts, leaving, gone));
+    named(&world.spec.cni).inspect(|network| network.connect(plan, world, hosts, leaving, gone));
 }
 
 /// Of a pod network that the inventory brings as a chart, or that already runs.
 fn brought_ports(world: &World) -> Option<&'static [Port]> {
-    const KNOWN: [(&str, &dyn PodNetwork); 2] = [("cilium", &cilium::Cilium), ("tigera-operator", &calico::Calico)];
-    let has_chart = |name: &str| {
-        let mut sources = world.inventory.charts.iter().map(|chart| &chart.source);
-        sources
-            .any(|source| matches!(source, ChartSource::Remote { chart, .. } if chart.rsplit('/').next() == Some(name)))
-    };
-    let runs =
-        |name: &str| world.members().any(|machine| machine.facts.cni_configs().any(|(path, _)| path.contains(name)));
-    KNOWN
-        .into_iter()
-        .find(|(chart, network)| has_chart(chart) || runs(network.name()))
-        .map(|(_, network)| network.ports())
+    let charts = world.inventory.charts.iter().filter_map(|chart| match &chart.source {
+        ChartSource::Remote { chart, .. } => chart.rsplit('/').next(),
+        ChartSource::Local(_) => None,
+    });
+    let runs = |network: &Profile| world.members().any(|machine| has_config(machine, network));
+    let is_brought =
+        |network: &Profile| network.chart.is_some_and(|own| charts.clone().contains(&own) || runs(network));
+    profiles().find(is_brought).map(|network| network.ports)
 }
 
 /// For the nodes that there are once `joining` have joined and `leaving` have left.
 pub fn openings(world: &World, joining: &[&Machine], leaving: &[String]) -> Openings {
     let (mut openings, network) = (Openings::new(world, joining, leaving), named(&world.spec.cni));
-    openings.ports = network.map(|network| network.ports()).or_else(|| brought_ports(world)).unwrap_or_default();
-    openings.masquerade = network.is_some_and(|network| !network.runs_pods());
+    openings.ports =
+        network.map(|network| network.profile().ports).or_else(|| brought_ports(world)).unwrap_or_default();
+    openings.masquerade = network.is_some_and(|network| network.profile().is_only_files);
     openings
 }
 
 /// What stands in the pod network's way on a host that is about to join.
 pub fn findings(world: &World, machine: &Machine) -> Vec<Finding> {
     let found = match named(&world.spec.cni) {
-        Some(network) => preflight::taken_ports(machine, network.listens().iter().copied()),
+        Some(network) => preflight::taken_ports(machine, network.profile().listens.iter().copied()),
         None => firewall::unknown_ports(machine).filter(|_| brought_ports(world).is_none()).into_iter().collect(),
     };
     found.into_iter().map(|finding| preflight::excused(finding.on(&machine.host.host), machine)).collect()
@@ -239,9 +229,8 @@ pub struct Order {
 impl Order {
     /// Comes before other hosts' steps are added, since earlier steps get a place first.
     pub fn seed(&mut self, plan: &mut Plan, world: &World, seeder: &Machine, init: Option<StepId>) {
-        self.seeder = named(&world.spec.cni)
-            .and_then(|network| network.on_node(world, seeder, true, true))
-            .map(|step| plan.add(step.needs(init)));
+        let step = named(&world.spec.cni).and_then(|network| network.on_node(world, seeder, true, true));
+        self.seeder = plan.add_some(step, init);
     }
 
     pub fn add(&self, plan: &mut Plan, world: &World, machine: &Machine, joined: Option<StepId>) -> Option<StepId> {

@@ -1,7 +1,7 @@
 //! The iptables rules that pods and Services need, as the kernel has them.
 
 use crate::facts::{ClusterFacts, HostFacts};
-use crate::graph::{Context, Disturbs, Step, Work, retry};
+use crate::graph::{Context, Disturbs, Step, Work};
 use crate::kube::Component;
 use crate::model::{Machine, World};
 use crate::remote::{Script, script};
@@ -48,7 +48,6 @@ pub struct ReplacePod(pub String);
 
 impl Work for ReplacePod {
     async fn perform(&self, cx: &Context<'_>) -> Result<()> {
-        let arguments = ["-n", "kube-system", "delete", "pod", "--ignore-not-found", "--wait=false", "--", &self.0];
-        retry(cx.patience(), async || cx.kube().run(&arguments, "").await).await.map(drop)
+        cx.kubectl(&["-n", "kube-system", "delete", "pod", "--ignore-not-found", "--wait=false", "--", &self.0]).await
     }
 }

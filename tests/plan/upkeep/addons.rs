@@ -183,7 +183,7 @@ fn a_charts_crd_is_created_and_replaced_only_when_its_own_copy_changes() {
         "chart": {"metadata": {"name": "web", "version": "1.0.0"}, "files": [file, {"name": "README.md", "data": "Wzo="}]},
     });
     let release = Release::parse(&stored.to_string()).unwrap();
-    assert_eq!((&*release.chart.version, release.crds().unwrap()), ("1.0.0", vec![crd("v1")]));
+    assert_eq!((&*release.chart.metadata.version, release.crds().unwrap()), ("1.0.0", vec![crd("v1")]));
 
     let source = ChartSource::Local("web".into());
     let chart =

@@ -7,7 +7,7 @@ use super::{APPLIED, TURN_ON, has_another, is_declined, is_installed, is_wanted,
 use crate::artifacts::POLICY_ENFORCER;
 use crate::cluster::network::rules::ReplacePod;
 use crate::cluster::{Placed, notes};
-use crate::graph::converge::gap;
+use crate::graph::converge::converge;
 use crate::graph::{BRIEFLY, Context, Disturbs, Plan, Step, StepId, Work, retry};
 use crate::kube::Pod;
 use crate::kube::batch::Call;
@@ -43,7 +43,7 @@ pub fn add(
     }
     let asked = world.cluster.filter(|_| world.spec.policies && !joins_only);
     let note = asked.and_then(|cluster| notes::note(cluster, "note that policies are enforced", &[(POLICIES, "true")]));
-    note.map(|step| plan.add(step.needs(applied)));
+    plan.add_some(note, applied);
 }
 
 fn enforce(plan: &mut Plan, world: &World, covered: &[Placed], applied: Option<StepId>, ready: Option<StepId>) {
@@ -62,15 +62,11 @@ fn enforce(plan: &mut Plan, world: &World, covered: &[Placed], applied: Option<S
         world.inventory.network.policies.is_some() || world.cluster.is_some_and(|cluster| !cluster.policies.is_empty());
     for (machine, joined) in able {
         let (seen, pod) = (Seen::on(machine.facts), pod_on(world, &machine.name).filter(|_| joined.is_none()));
-        let modules = gap(host::part(machine.facts, true), machine.facts, true);
-        let modules = modules.map(|gap| plan.add(gap.step(machine).needs(*joined)));
+        let modules = plan.add_some(converge(host::part(machine.facts, true), machine), *joined);
         let replaced = pod.filter(|_| seen.has_lost_rules()).map(|pod| {
             let summary = "restart the enforcer of NetworkPolicies, whose rules are gone";
-            plan.add(
-                Step::new(machine.index, "policies", summary, ReplacePod(pod.name.clone()))
-                    .disturbing(Disturbs::Service)
-                    .needs(applied),
-            )
+            let step = Step::new(machine.index, "policies", summary, ReplacePod(pod.name.clone()));
+            plan.add(step.disturbing(Disturbs::Service).needs(applied))
         });
         if replaced.is_some() || findings::of_pod(pod, seen).is_some() {
             let work = AwaitEnforcer { node: machine.name.clone(), is_required };
@@ -94,14 +90,14 @@ fn withdraw(plan: &mut Plan, world: &World, covered: &[Placed], applied: Option<
     });
     let mut cleared = Vec::from_iter(removed);
     for (machine, _) in covered.iter().filter(|(machine, _)| machine.is_member()) {
-        gap(host::part(machine.facts, false), machine.facts, true).map(|gap| plan.add(gap.step(machine)));
+        plan.add_some(converge(host::part(machine.facts, false), machine), None);
         // The user's own copy writes the same table.
         let step = clearing(world, machine, has_traces).filter(|_| !has_another(world));
-        cleared.extend(step.map(|step| plan.add(step.disturbing(Disturbs::Stored).needs(removed))));
+        cleared.extend(plan.add_some(step.map(|step| step.disturbing(Disturbs::Stored)), removed));
     }
     // Last, since they tell a run that was cut off that there is more to do.
     let notes = [(POLICIES, ""), (APPLIED, "")];
-    notes::note(cluster, "note that policies are not enforced", &notes).map(|step| plan.add(step.needs(cleared)));
+    plan.add_some(notes::note(cluster, "note that policies are not enforced", &notes), cleared);
 }
 
 fn clearing(world: &World, machine: &Machine, has_run: bool) -> Option<Step> {
@@ -151,14 +147,14 @@ struct RemoveEnforcer(BTreeSet<String>);
 impl Work for RemoveEnforcer {
     async fn perform(&self, cx: &Context<'_>) -> Result<()> {
         let calls = objects::paths().map(|path| Call::delete(path, &json!({"propagationPolicy": "Background"})));
-        retry(cx.patience(), async || cx.kube().all(&calls).await).await?;
+        cx.retry(async || cx.kube().all(&calls).await).await?;
         let gone = async || {
             let pods: Vec<Pod> = cx.kube().list(&objects::pods()).await?;
             let left: Vec<_> = pods.iter().map(|pod| &pod.node).filter(|node| self.0.contains(*node)).collect();
             ensure!(left.is_empty(), "the enforcer still runs on {}", some_of(left));
             Ok(())
         };
-        retry(cx.patience(), gone).await
+        cx.retry(gone).await
     }
 }
 
