@@ -37,22 +37,25 @@ fn input(name: &str) -> String {
 
 struct Import {
     inventory: Value,
-    notes: String,
+    remarks: String,
 }
 
 impl Import {
     /// Of the first of `files`.
     fn of(tool: &str, files: &[(&str, &str)]) -> Self {
         let folder = folder(files);
-        let (code, text, notes) = kbs(folder.path(), &format!("new --from-{tool} {}", files[0].0));
-        assert_eq!(code, 0, "{notes}");
-        assert!(!text.contains("planted") && !notes.contains("planted"), "{text}");
+        let (code, text, remarks) = kbs(folder.path(), &format!("new --from-{tool} {}", files[0].0));
+        assert_eq!(code, 0, "{remarks}");
+        assert!(!text.contains("planted") && !remarks.contains("planted"), "{text}");
         let comments = text.replace(",\n#   ", ", ");
-        assert!(notes.lines().all(|note| comments.contains(note.trim_start_matches("warning: "))), "{notes}{text}");
+        assert!(
+            remarks.lines().all(|remark| comments.contains(remark.trim_start_matches("warning: "))),
+            "{remarks}{text}"
+        );
         fs::write(folder.path().join("inventory.yaml"), &text).unwrap();
         let (code, document, _) = kbs(folder.path(), "validate -o json");
         assert_eq!(code, 0, "{document}{text}");
-        Self { inventory: serde_json::from_str(&document).unwrap(), notes }
+        Self { inventory: serde_json::from_str(&document).unwrap(), remarks }
     }
 
     /// Each as `ROLE USER@HOST:PORT NAME ADDRESS via JUMP`, without what it lacks.
@@ -76,7 +79,7 @@ impl Import {
 
     #[track_caller]
     fn names(&self, words: &[&str]) {
-        words.iter().for_each(|word| assert!(self.notes.contains(word), "{word} is not in:\n{}", self.notes));
+        words.iter().for_each(|word| assert!(self.remarks.contains(word), "{word} is not in:\n{}", self.remarks));
     }
 }
 
@@ -306,10 +309,10 @@ fn only_an_address_that_can_be_logged_in_at_becomes_a_host() {
         (workers(json!([uuid, "ocid1.instance.oc1.abc", "192.0.2.21"])), &[master, one], "IDs"),
         (outputs(json!({"master_ip": "192.0.2.11", "worker_vms": ["vm-101"]})), &[master], "worker_vms"),
     ];
-    for (text, hosts, note) in cases {
+    for (text, hosts, remark) in cases {
         let import = Import::of("terraform", &[("outputs", &text)]);
         assert_eq!(import.hosts(), hosts, "{text}");
-        import.names(&[note]);
+        import.names(&[remark]);
     }
 }
 

@@ -69,7 +69,7 @@ impl Work for VetSurvivor {
         let refusal = |why: String| Problem::refused("RestoreSource", format!("{why}. Nothing was changed"));
         survivor_obstacle(own.as_ref(), &others).map_or(Ok(()), |why| Err(refusal(why)))?;
         let Some(own) = own else { return Ok(()) };
-        cx.activity.note(&format!("using revision {}, from {}", own.revision, own.folder));
+        cx.activity.say(&format!("using revision {}, from {}", own.revision, own.folder));
         let Some(script) = self.store_keys.as_ref().filter(|_| !own.has_keys) else { return Ok(()) };
         // Data that is still in etcd's folder is set aside by this master's reset, which keeps its keys with it.
         if own.folder == self.own_folder {

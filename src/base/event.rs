@@ -38,7 +38,7 @@ pub enum Event {
         waited_for: Vec<TaskId>,
     },
     /// What a running step is waiting for, which everyone sees.
-    Note {
+    Said {
         id: TaskId,
         text: String,
     },
@@ -110,8 +110,8 @@ impl Activity {
         self.id
     }
 
-    pub fn note(&self, text: &str) {
-        self.events.emit(Event::Note { id: self.id, text: text.into() });
+    pub fn say(&self, text: &str) {
+        self.events.emit(Event::Said { id: self.id, text: text.into() });
     }
 
     pub fn progress(&self) -> Progress {

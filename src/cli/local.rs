@@ -36,7 +36,7 @@ pub fn validate(app: &App, source: &InventoryArg) -> Result<(), Failure> {
 }
 
 pub async fn new(app: &App, args: &NewArgs) -> Result<(), Failure> {
-    let Imported { text, notes } = match (&args.from_ansible, &args.from_terraform, &args.from) {
+    let Imported { text, remarks } = match (&args.from_ansible, &args.from_terraform, &args.from) {
         (Some(path), ..) => {
             let source = Source::read(path)?;
             inventory::from_ansible(&source.text, path.parent().filter(|_| path.is_file()), KUBERNETES)
@@ -48,9 +48,9 @@ pub async fn new(app: &App, args: &NewArgs) -> Result<(), Failure> {
                 .map_err(|failure| inventory::misdirected(&source, Tool::Terraform).unwrap_or(failure))?
         }
         (.., Some(host)) => discover(app, host).await?,
-        _ => Imported { text: inventory::starter(), notes: Vec::new() },
+        _ => Imported { text: inventory::starter(), remarks: Vec::new() },
     };
-    notes.into_iter().for_each(|note| app.warn("Import", None, note));
+    remarks.into_iter().for_each(|remark| app.warn("Import", None, remark));
     app.print_verbatim("inventory", text);
     Ok(())
 }

@@ -72,10 +72,10 @@ impl Work for ReplaceDns {
 
 /// A kubelet probes a pod every 10 s, and also whenever it changes. This spares a pod that just missed its first probe the wait.
 pub async fn hasten_probes(cx: &Context<'_>) -> Infallible {
-    for turn in 0..15 {
+    for attempt in 0..15 {
         tokio::time::sleep(Duration::from_millis(500)).await;
-        let note = format!("kbs/probed={turn}");
-        let annotate = ["-n", "kube-system", "annotate", "--overwrite", "pods", "-l", "k8s-app=kube-dns", &note];
+        let mark = format!("kbs/probed={attempt}");
+        let annotate = ["-n", "kube-system", "annotate", "--overwrite", "pods", "-l", "k8s-app=kube-dns", &mark];
         // The wait that this serves reports what is wrong.
         let _ = cx.kube().run(&annotate, "").await;
     }

@@ -68,7 +68,7 @@ pub struct ApproveServing {
 }
 
 /// A Node's own addresses are its kubelet's word, so the masters' timers go by those that kbs saw.
-async fn note_addresses(cx: &Context<'_>, listed: &[(String, Vec<IpAddr>)]) -> Result<()> {
+async fn store_addresses(cx: &Context<'_>, listed: &[(String, Vec<IpAddr>)]) -> Result<()> {
     let map = json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "kbs-serving", "namespace": "kube-system"}});
     let data: BTreeMap<_, _> = listed.iter().map(|(node, addresses)| (node, joined(addresses, " "))).collect();
     let write = async || {
@@ -82,7 +82,7 @@ impl Work for ApproveServing {
     async fn perform(&self, cx: &Context<'_>) -> Result<()> {
         let Self { listed, expected, for_timers } = self;
         if *for_timers {
-            note_addresses(cx, listed).await?;
+            store_addresses(cx, listed).await?;
         }
         let began = cx.facts()?.time;
         let is_open = |request: &Request| request.status.as_ref().is_none_or(|status| status.conditions.is_none());

@@ -154,7 +154,7 @@ async fn settled(cx: &Context<'_>) -> Result<(Verdict, Vec<Pod>)> {
 }
 
 async fn move_from(cx: &Context<'_>, home: &str, pod: &str) -> Result<()> {
-    cx.activity.note(&format!("moving a pod of CoreDNS from {home}"));
+    cx.activity.say(&format!("moving a pod of CoreDNS from {home}"));
     let delete = ["-n", "kube-system", "delete", "pod", "--ignore-not-found", "--wait=false", "--", pod];
     cx.retry_briefly(async || cx.kube().run(&delete, "").await).await.map(drop)
 }
@@ -193,7 +193,7 @@ impl Work for Spread {
                 // The scheduler knows of more than kbs does, such as a node's free CPU.
                 let label = format!("{PASSED_OVER}={others}");
                 cx.kube().run(&["-n", "kube-system", "label", "--overwrite", "pod", &pod, &label], "").await?;
-                cx.activity.note(&format!("the scheduler keeps every pod of CoreDNS on {home}"));
+                cx.activity.say(&format!("the scheduler keeps every pod of CoreDNS on {home}"));
                 break;
             }
             move_from(cx, &home, &pod).await?;

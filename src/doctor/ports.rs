@@ -75,7 +75,7 @@ pub fn needed(inventory: &Inventory, facts: &Facts) -> Vec<Port> {
 
         let address = node.and_then(|node| node.addresses.first().copied()).or(listed.address);
         let callers = match index.checked_rem(masters.len()) {
-            Some(turn) if members.len() > FEW_NODES => &masters[turn..=turn],
+            Some(caller) if members.len() > FEW_NODES => &masters[caller..=caller],
             _ => &masters[..],
         };
         serves("the kubelet", address.map(|at| Endpoint { host: at.to_string(), port: KUBELET_PORT }), callers);

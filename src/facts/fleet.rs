@@ -95,7 +95,7 @@ impl Fleet {
             self.failed.borrow_mut().extend(index.map(|index| (index, problem)));
         };
         let mut lock = ClusterLock::default();
-        let taken = lock.take(masters, wait, |text| activity.note(text), on_unusable).await;
+        let taken = lock.take(masters, wait, |text| activity.say(text), on_unusable).await;
         activity.end(taken).map(|()| lock)
     }
 
@@ -163,12 +163,12 @@ impl Fleet {
         let look = async || probe::probe(remote, questions.clone()).await.in_step("probe");
         let mut facts = look().await?;
         if settle && facts.cloud_init && !facts.has_cluster_state() && !remote.host.settings.ignores("CloudInit") {
-            activity.note("waiting for cloud-init");
+            activity.say("waiting for cloud-init");
             self.await_cloud_init(remote).await?;
             facts = look().await?;
         }
         if settle && !facts.busy.is_empty() {
-            activity.note(&format!("waiting for {}, left running by an earlier run", facts.busy.join(", ")));
+            activity.say(&format!("waiting for {}, left running by an earlier run", facts.busy.join(", ")));
             let wait = script!("facts/await-steps").var("patience", self.timeouts.wait.as_secs());
             remote.read(&wait).await.in_step("probe")?;
             facts = look().await?;

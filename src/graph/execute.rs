@@ -141,14 +141,14 @@ impl Context<'_> {
     }
 
     pub async fn change(&self, script: &Script) -> Result<()> {
-        self.remote().change(script, &|note| self.activity.note(note)).await
+        self.remote().change(script, &|text| self.activity.say(text)).await
     }
 
     /// For a script that may run on any master, and may run again.
     pub async fn change_cluster(&self, script: &Script) -> Result<()> {
-        let (used, on_note) = (self.kube().master(), |note: &str| self.activity.note(note));
-        match used.change(script, &on_note).await {
-            Err(_) if self.kube().switch_from(used).await => self.kube().master().change(script, &on_note).await,
+        let (used, on_said) = (self.kube().master(), |text: &str| self.activity.say(text));
+        match used.change(script, &on_said).await {
+            Err(_) if self.kube().switch_from(used).await => self.kube().master().change(script, &on_said).await,
             result => result,
         }
     }

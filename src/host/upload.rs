@@ -40,7 +40,7 @@ impl Work for ImportImages {
 
 /// Streams `blob`, unless the host has it already. The host checks its checksum.
 pub async fn upload(cx: &Context<'_>, to: &Remote, blob: &Blob, path: &str) -> Result<()> {
-    let _turn = to.turn_to_change().await?;
+    let _permit = to.permit_to_change().await?;
     let work = async {
         let mut process =
             to.start(&script!("host/install/receive").var("path", path).var("sha256", &blob.sha256)).await?;

@@ -66,7 +66,7 @@ pub async fn bundle(app: &App, args: &BundleArgs) -> Result<(), Failure> {
     let store = Store::new(&inventory, None, Timeouts::new(app.global.timeout).step).in_step("bundle")?;
     let activity = Activity::start(&app.events, None, "bundle", "gather files and images", Vec::new());
     let watch = |name: &str| {
-        activity.note(name);
+        activity.say(name);
         activity.progress()
     };
     let written = write_bundle(&store, &inventory, &request, &watch).await;

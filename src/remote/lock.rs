@@ -75,7 +75,7 @@ impl ClusterLock {
             let held = |holder| format!("the cluster is locked by {holder}. Wait for that run, or pass --wait-lock 5m");
             let (process, _) =
                 outcome.map_err(|holder| Problem::refused("Locked", held(holder)).during("lock").on(master.name()))?;
-            note(&self.state, &master, true);
+            publish(&self.state, &master, true);
             self.taken.insert(seat(&master.host), login.machine_id);
             self.keepers.spawn(keep(process, master, self.state.clone()));
         }
@@ -109,7 +109,7 @@ impl ClusterLock {
     }
 }
 
-fn note(state: &watch::Sender<State>, master: &Remote, holds: bool) {
+fn publish(state: &watch::Sender<State>, master: &Remote, holds: bool) {
     state.send_modify(|State { held, earlier, .. }| {
         earlier.push(held.clone());
         _ = if holds { held.insert(seat(&master.host)) } else { held.remove(&seat(&master.host)) };
@@ -120,7 +120,7 @@ fn note(state: &watch::Sender<State>, master: &Remote, holds: bool) {
 async fn keep(mut process: Process, master: Arc<Remote>, state: watch::Sender<State>) {
     loop {
         beat(process).await;
-        note(&state, &master, false);
+        publish(&state, &master, false);
         process = loop {
             sleep(HEARTBEAT).await;
             if let Ok(Ok((process, previous))) = attempt(&master, Duration::ZERO).await {
@@ -128,7 +128,7 @@ async fn keep(mut process: Process, master: Arc<Remote>, state: watch::Sender<St
                 break process;
             }
         };
-        note(&state, &master, true);
+        publish(&state, &master, true);
     }
 }
 

@@ -199,20 +199,20 @@ impl Remote {
     }
 
     /// Waits for room under the limit on open files. The wait does not count against a step's time.
-    pub async fn turn_to_change(&self) -> Result<SemaphorePermit<'_>> {
+    pub async fn permit_to_change(&self) -> Result<SemaphorePermit<'_>> {
         Ok(self.dialer.changes.acquire().await?)
     }
 
     /// Runs a script that changes the host. It runs to its end even if the connection does not.
-    pub async fn change(&self, script: &Script, on_note: &(dyn Fn(&str) + Sync)) -> Result<()> {
-        let _turn = self.turn_to_change().await?;
+    pub async fn change(&self, script: &Script, on_said: &(dyn Fn(&str) + Sync)) -> Result<()> {
+        let _permit = self.permit_to_change().await?;
         let limit = self.dialer.timeouts.limit_of(script);
         let job = script!("remote/job")
             .var("job", script.text(&self.host))
             .var("step", script.name())
             .var("limit", limit.as_secs().max(1));
         let on_line = |line: &str| match line.strip_prefix("kbs-note: ") {
-            Some(note) => on_note(note),
+            Some(text) => on_said(text),
             None => self.trace(line.into()),
         };
         let work =

@@ -69,8 +69,8 @@ fn activity(steps: &[&Span]) -> String {
         Some((bytes, _)) => text += &format!(" {}", HumanBytes(bytes)),
         None => {}
     }
-    match steps.iter().filter_map(|step| step.note.as_ref()).max() {
-        Some((_, note)) => format!("{text}: {}", one_line(note)),
+    match steps.iter().filter_map(|step| step.said.as_ref()).max() {
+        Some((_, said)) => format!("{text}: {}", one_line(said)),
         None => text,
     }
 }
@@ -87,8 +87,8 @@ mod tests {
     fn a_host_has_one_line() {
         let mut board = Board { planned: 9, done: 2, failed: 1, ..Board::default() };
         board.running.insert(0, Span { transferred: Some((5, Some(10))), ..running(Some("a".into()), "upload") });
-        let note = Some((Duration::ZERO, "waiting\nfor apt".into()));
-        board.running.insert(1, Span { note, ..running(Some("a".into()), "install") });
+        let said = Some((Duration::ZERO, "waiting\nfor apt".into()));
+        board.running.insert(1, Span { said, ..running(Some("a".into()), "install") });
         board.running.insert(2, running(None, "ready"));
         assert_eq!(
             board.frame(Duration::from_secs(3), 24, 80),

@@ -49,7 +49,7 @@ impl Progress {
                 }
                 self.board.running.insert(id, span);
             }
-            Event::Note { id, text } => self.note(id, self.clean(&text), now),
+            Event::Said { id, text } => self.show_said(id, self.clean(&text), now),
             Event::Transferred { id, bytes, total } => {
                 if let Some(step) = self.board.running.get_mut(&id) {
                     step.transferred = Some((bytes, total));
@@ -96,12 +96,12 @@ impl Progress {
         self.screen.clear();
     }
 
-    fn note(&mut self, id: TaskId, text: String, now: Duration) {
+    fn show_said(&mut self, id: TaskId, text: String, now: Duration) {
         let Some(mut step) = self.board.running.remove(&id) else { return self.say(&text) };
-        if self.logs_steps() && step.note.as_ref().is_none_or(|(_, last)| *last != text) {
+        if self.logs_steps() && step.said.as_ref().is_none_or(|(_, last)| *last != text) {
             self.tell(&step, &text);
         }
-        step.note = Some((now, text));
+        step.said = Some((now, text));
         self.board.running.insert(id, step);
     }
 

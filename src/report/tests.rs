@@ -37,8 +37,8 @@ fn started(id: usize, step: &str) -> Event {
 
 fn log_at(verbosity: Verbosity) -> String {
     let (reporter, stdout, stderr) = reporter(Options { verbosity, ..Options::default() });
-    let note = || Event::Note { id: 0, text: "held by hun\x1b[1mter2\x07".into() };
-    for event in [started(0, "lock"), note(), note(), Event::Finished { id: 0, ok: true }, started(1, "join")] {
+    let said = || Event::Said { id: 0, text: "held by hun\x1b[1mter2\x07".into() };
+    for event in [started(0, "lock"), said(), said(), Event::Finished { id: 0, ok: true }, started(1, "join")] {
         reporter.emit(event);
     }
     for text in ["-----BEGIN PRIVATE KEY-----", "Ym9keQ==", "-----END PRIVATE KEY-----", "bye\r"] {
@@ -57,13 +57,13 @@ fn log_at(verbosity: Verbosity) -> String {
 fn verbosity_picks_the_lines() {
     let error = "error: a: join: no\n  retry\n";
     let end = format!("[a] join: failed after TIME\nwarning: careful\n{error}");
-    let note = "[a] lock: held by [redacted]\n";
+    let said = "[a] lock: held by [redacted]\n";
     let key = "[a] | [redacted]\n".repeat(3);
     assert_eq!(log_at(Verbosity::Quiet), error);
-    assert_eq!(log_at(Verbosity::Normal), format!("{note}[a] join: begin\n{end}"));
+    assert_eq!(log_at(Verbosity::Normal), format!("{said}[a] join: begin\n{end}"));
     assert_eq!(
         log_at(Verbosity::Verbose),
-        format!("[a] lock: begin\n{note}[a] lock: done in TIME\n[a] join: begin\n{key}[a] | bye\n{end}")
+        format!("[a] lock: begin\n{said}[a] lock: done in TIME\n[a] join: begin\n{key}[a] | bye\n{end}")
     );
 }
 

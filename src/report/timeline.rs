@@ -18,7 +18,7 @@ pub struct Span {
     pub ok: bool,
     pub waited_for: Vec<TaskId>,
     /// The last one, after its time.
-    pub note: Option<(Duration, String)>,
+    pub said: Option<(Duration, String)>,
     pub transferred: Option<(u64, Option<u64>)>,
 }
 

@@ -66,7 +66,7 @@ impl Work for Evict {
         let dead = webhooks::dead(kube).await.unwrap_or_default();
         let blocking = dead.iter().filter(|webhook| webhook.guards_pods);
         let blocking: Vec<_> = blocking.map(|one| format!("{}: {}", one.message(), one.fix())).collect();
-        blocking.iter().for_each(|message| cx.activity.note(message));
+        blocking.iter().for_each(|message| cx.activity.say(message));
         let patience = if blocking.is_empty() { cx.patience() } else { cx.patience().min(BESIDE_A_DEAD_WEBHOOK) };
         if let Err(error) = ensure_replaceable(cx, node, patience.min(BRIEFLY)).await {
             let causes: String = blocking.iter().map(|message| format!("{message}\n")).collect();

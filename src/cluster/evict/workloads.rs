@@ -233,7 +233,7 @@ impl Work for Settle {
                 let (waited, missing) = (humantime::format_duration(cx.patience()), missing.join("\n"));
                 return Err(anyhow!("after {waited}: {missing}\nFix that, and run the command again. {advice}"));
             }
-            cx.activity.note(&format!("waiting: {}", some_of(missing)));
+            cx.activity.say(&format!("waiting: {}", some_of(missing)));
             sleep(Duration::from_secs(2)).await;
         }
     }

@@ -238,7 +238,7 @@ pub async fn wait(cx: &Context<'_>, gate: &Gate) -> Result<()> {
         let waiting =
             some_of(pending.iter().map(|state| format!("{} {}", state.node, state.component.name()).trim().to_owned()));
         if waiting != told && !waiting.is_empty() && began.elapsed() >= SLOW_POLL {
-            cx.activity.note(&format!("waiting for {waiting}"));
+            cx.activity.say(&format!("waiting for {waiting}"));
             told = waiting;
         }
     }

@@ -34,7 +34,7 @@ fn unfinished<'w, 'a>(world: &'w World<'a>) -> Result<(Plan, Vec<Move<'w, 'a>>),
 
 pub fn objects(world: &World) -> Result<Plan, Failure> {
     let (cluster, (mut plan, moves), mut last) = (world.running().map_err(Failure)?, unfinished(world)?, None);
-    let is_repointed = moves.iter().any(|one| one.has_noted(REPOINTED));
+    let is_repointed = moves.iter().any(|one| one.has_mark(REPOINTED));
     if is_repointed {
         let summary = "put the API's address in the ConfigMaps of kubeadm and kube-proxy";
         plan.chain(&mut last, Step::new(None, "settings", summary, Repoint(Servers::new(world, &moves))));

@@ -64,7 +64,7 @@ pub fn refusal(one: &Move) -> Option<Problem> {
 /// `None` where all of that is in effect already.
 pub fn step(world: &World, one: &Move, servers: &Servers, peers: &BTreeMap<&str, Endpoint>) -> Option<Step> {
     let (machine, files, repointed) = (one.machine, rewritten(world, one, peers), repointing(one, servers));
-    if files.is_empty() && repointed.is_none() && !one.has_noted(WRITING) {
+    if files.is_empty() && repointed.is_none() && !one.has_mark(WRITING) {
         return None;
     }
     let port = machine.facts.api_endpoint().map(|own| own.port);

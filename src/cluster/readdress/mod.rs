@@ -47,7 +47,7 @@ fn begin(plan: &mut Plan, world: &World, masters: &[&Move], last: &mut Option<St
         script!("cluster/readdress/mark").list("marks", [peers::OWED.into()].into_iter().chain(marks(one)))
     };
     let saver = moving().min_by_key(|one| !one.machine.facts.etcd_healthy);
-    if let Some(one) = saver.filter(|_| masters.iter().all(|one| one.is_new() || !one.has_noted("begun"))) {
+    if let Some(one) = saver.filter(|_| masters.iter().all(|one| one.is_new() || !one.has_mark("begun"))) {
         plan.chain_all(last, before::steps(world, one.machine, Before::Readdress, "", Some(marking(one))));
     }
     let mark = |one: &&Move| {
@@ -118,7 +118,7 @@ pub fn plan(world: &World, named: &Scope, workers_at_once: usize) -> Result<Plan
     let step = |one: &Move| host::step(world, one, &servers, &members);
     let everyone: BTreeMap<_, _> = moves.iter().flat_map(|one| one.pairs.clone()).collect();
     let endpoint = masters.iter().find_map(|one| host::repointing(one, &servers)).map(|(_, new)| new);
-    if everyone.is_empty() && moves.iter().all(|one| step(one).is_none() && !one.has_noted("begun")) {
+    if everyone.is_empty() && moves.iter().all(|one| step(one).is_none() && !one.has_mark("begun")) {
         return Ok(plan);
     }
     let asks = |one: &Move| {
@@ -126,7 +126,7 @@ pub fn plan(world: &World, named: &Scope, workers_at_once: usize) -> Result<Plan
     };
     let consent: Vec<_> = moves.iter().filter_map(asks).collect();
     plan.side_by_side(&mut last, (!consent.is_empty()).then(|| Step::barrier().asking(consent)));
-    let is_broken = world.cluster.is_none() || moves.iter().any(|one| one.has_lost_one() || one.has_noted("begun"));
+    let is_broken = world.cluster.is_none() || moves.iter().any(|one| one.has_lost_one() || one.has_mark("begun"));
     gates::steps(world).filter(|_| !is_broken).for_each(|step| _ = plan.chain(&mut last, step));
     begin(&mut plan, world, &masters, &mut last);
     let name = endpoint.as_ref().map(|new| new.host.as_str());

@@ -68,7 +68,7 @@ impl<'w, 'a> Move<'w, 'a> {
         self.pairs.keys().any(|old| !self.machine.facts.record.former_addresses().contains(old))
     }
 
-    pub fn has_noted(&self, what: &str) -> bool {
+    pub fn has_mark(&self, what: &str) -> bool {
         self.machine.facts.record.has(Key::Readdress, what)
     }
 

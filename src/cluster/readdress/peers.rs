@@ -20,7 +20,7 @@ const CROSSED: &str = "crossed";
 const SPARE_PORT: u16 = 12380;
 
 fn is_owed(one: &&Move) -> bool {
-    one.peer().is_some() && (one.has_noted(OWED) || one.is_new())
+    one.peer().is_some() && (one.has_mark(OWED) || one.is_new())
 }
 
 fn urls<'m>(moving: impl IntoIterator<Item = &'m &'m Move<'m, 'm>>, port: Option<u16>) -> BTreeMap<String, String> {
@@ -42,7 +42,7 @@ pub fn announce(one: &Move) -> Option<Step> {
 
 pub fn needs_detours(masters: &[&Move]) -> bool {
     let has_quorum = masters.iter().any(|one| one.machine.facts.etcd_healthy);
-    masters.iter().any(is_owed) && (!has_quorum || masters.iter().any(|one| one.has_noted(DETOUR)))
+    masters.iter().any(is_owed) && (!has_quorum || masters.iter().any(|one| one.has_mark(DETOUR)))
 }
 
 /// With a quorum, a healthy member speaks for those that are `down`.
@@ -90,7 +90,7 @@ pub fn with_detours(plan: &mut Plan, masters: &[&Move], moves: Vec<Step>, mut la
     let tell = |plan: &mut Plan, last: &mut Option<StepId>, port| {
         masters.iter().for_each(|on| _ = plan.chain(last, update(on, urls(&owed, port))));
     };
-    let is_crossed = masters.iter().any(|one| one.has_noted(CROSSED));
+    let is_crossed = masters.iter().any(|one| one.has_mark(CROSSED));
     plan.side_by_side(&mut last, redirect(is_crossed));
     plan.side_by_side(&mut last, moves);
     if swaps && !is_crossed {
@@ -105,7 +105,7 @@ pub fn with_detours(plan: &mut Plan, masters: &[&Move], moves: Vec<Step>, mut la
 pub fn finish(plan: &mut Plan, masters: &[&Move], last: &mut Option<StepId>) {
     let known = |one: &Move| super::forget(one.machine, OWED, "note that etcd knows its new address");
     plan.side_by_side(last, masters.iter().copied().filter(is_owed).map(known));
-    let redirected = masters.iter().filter(|one| needs_detours(masters) || one.has_noted(DETOUR));
+    let redirected = masters.iter().filter(|one| needs_detours(masters) || one.has_mark(DETOUR));
     plan.side_by_side(last, redirected.map(|on| detour(on, "stop redirecting etcd's calls", Vec::new(), &[])));
 }
 

@@ -54,7 +54,7 @@ impl Reboot {
                     format!("not back after {waited}: {cause}\nLook at its console, and run the command again");
                 bail!(Problem::new(Exit::Unreachable, "", message));
             }
-            cx.activity.note(state);
+            cx.activity.say(state);
             is_going = true;
             sleep(Duration::from_secs(2)).await;
         }
@@ -64,12 +64,12 @@ impl Reboot {
 impl Work for Reboot {
     async fn perform(&self, cx: &Context<'_>) -> Result<()> {
         let Some(boot) = self.cycle(cx).await? else {
-            cx.activity.note("it needs no reboot");
+            cx.activity.say("it needs no reboot");
             return Ok(());
         };
         self.happened.set(true);
         // Until its kubelet has reported, the Node may still be Ready from before.
-        cx.activity.note("it is back; waiting for its kubelet");
+        cx.activity.say("it is back; waiting for its kubelet");
         let has_reported = async || {
             let node: Node = cx.kube().get(&format!("/api/v1/nodes/{}", self.node)).await?;
             ensure!(node.boot_id == boot, "its kubelet has not reported. `kbs logs {}` shows its log", self.node);

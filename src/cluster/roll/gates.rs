@@ -39,7 +39,7 @@ impl Work for Pass {
                 return Err(Problem { message, ..problem }.into());
             }
             let said: Vec<_> = problem.message.lines().rev().take(2).collect();
-            cx.activity.note(&format!("not yet: {}", said.last().unwrap_or(&"")));
+            cx.activity.say(&format!("not yet: {}", said.last().unwrap_or(&"")));
             sleep(PAUSE).await;
         }
     }

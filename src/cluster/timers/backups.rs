@@ -1,4 +1,4 @@
-//! Backups that the masters take themselves: one each period, by whichever gets the turn.
+//! Backups that the masters take themselves: one each period, by whichever claims it.
 
 mod attempt;
 pub mod before;
@@ -96,7 +96,7 @@ fn packing() -> Script {
     script!("cluster/backups/pack-lib").var("kubelet_file", KUBELET_CONFIG)
 }
 
-/// Takes a backup: at once, or if `scheduled`, when one is due and this master gets the turn.
+/// Takes a backup: at once, or if `scheduled`, when one is due and this master claims it.
 pub fn taking(world: &World, machine: &Machine, schedule: &Schedule, place: &Place, scheduled: bool) -> Script {
     let begin = script!("cluster/backups/begin")
         .var("schedule", if scheduled { schedule.note() } else { String::new() })

@@ -253,11 +253,11 @@ fn join_all<'w, 'a>(
         let step = Step::new(None, "controllers", "wait for the controller manager", AwaitControllers);
         plan.add(step.unchanging().needs([init]))
     });
-    let (mut etcd_turn, mut joins) = (None, Vec::new());
+    let (mut etcd_change, mut joins) = (None, Vec::new());
     let etcd_cleared = clearer.last;
     for (machine, mut needs) in ready_to_join {
         needs.extend([invite].into_iter().chain(if machine.is_master() { etcd_cleared } else { controllers }));
-        let joined = join(plan, world, machine, &invitation, needs, &mut etcd_turn);
+        let joined = join(plan, world, machine, &invitation, needs, &mut etcd_change);
         if machine.is_master() && world.spec.stacked() {
             clearer.members.push(Member { id: machine.name.clone(), healthy: true, ..Member::default() });
         }

@@ -17,7 +17,7 @@ const OTHER_RANGES: [(&str, &str); 3] =
 pub struct Imported {
     pub text: String,
     /// What was left out or guessed. The text holds them too.
-    pub notes: Vec<String>,
+    pub remarks: Vec<String>,
 }
 
 /// One host.
@@ -73,19 +73,19 @@ pub struct Draft {
     pub workers: Vec<Listing>,
     /// What a new cluster gets where `version` is left out.
     pub default_version: Option<Version>,
-    notes: Vec<String>,
+    remarks: Vec<String>,
     settings: Vec<Setting>,
 }
 
 impl Draft {
-    pub fn note(&mut self, text: impl AsRef<str>) {
-        self.notes.push(printable(text.as_ref()).replace(['\n', '\r'], " "));
+    pub fn remark(&mut self, text: impl AsRef<str>) {
+        self.remarks.push(printable(text.as_ref()).replace(['\n', '\r'], " "));
     }
 
     /// Says nothing where there are no `names`.
     pub fn list(&mut self, what: &str, names: impl IntoIterator<Item = impl ToString>) {
         let names = joined(names, ", ");
-        (!names.is_empty()).then(|| self.note(format!("{what}: {names}")));
+        (!names.is_empty()).then(|| self.remark(format!("{what}: {names}")));
     }
 
     /// `key` is dotted. A value that kbs does not take is left out, and `source` is named.
@@ -129,12 +129,12 @@ impl Draft {
                 kept = self.sifted(kept);
             }
         }
-        let Imported { text: body, notes } =
+        let Imported { text: body, remarks } =
             whole.or_else(|_| self.fitted(&kept)).map_err(|why| refusal(origin, &why))?;
-        notes.iter().for_each(|note| self.note(note));
-        let comments: String = self.notes.iter().map(|note| comment(note)).collect();
+        remarks.iter().for_each(|remark| self.remark(remark));
+        let comments: String = self.remarks.iter().map(|remark| comment(remark)).collect();
         let text = format!("# Made from {origin}. Read it over, then run `kbs plan`.\n{comments}{body}");
-        Ok(Imported { text, notes: self.notes })
+        Ok(Imported { text, remarks: self.remarks })
     }
 
     /// Those that the inventory takes. Each of the others gets a note.
@@ -146,7 +146,7 @@ impl Draft {
             if let Err(why) = self.fitted(&kept) {
                 kept.pop();
                 let instead = version.map_or("its default".into(), |version| format!("Kubernetes {version}"));
-                self.note(format!("{source} is not carried over, so kbs uses {instead}. {why}"));
+                self.remark(format!("{source} is not carried over, so kbs uses {instead}. {why}"));
             }
         }
         kept
@@ -159,11 +159,11 @@ impl Draft {
             let unset = ranges.iter().filter(|(key, _)| settings.iter().all(|setting| setting.key != *key));
             let text = self.text(&nested(own.chain(unset.map(|(key, range)| (*key, range)))));
             let home = |name: &str| std::env::var(name).ok().filter(|_| name == "HOME");
-            let mut notes = parse(&Source::from_text(&text), &home)?.warnings();
+            let mut remarks = parse(&Source::from_text(&text), &home)?.warnings();
             if !ranges.is_empty() {
-                notes.push("kbs's default ranges do not fit here, so `network` names others".into());
+                remarks.push("kbs's default ranges do not fit here, so `network` names others".into());
             }
-            Ok::<_, Failure>(Imported { text, notes })
+            Ok::<_, Failure>(Imported { text, remarks })
         };
         checked(&[]).or_else(|failure| {
             let other = |(pods, services): &(&str, &str)| {
@@ -192,7 +192,7 @@ impl Draft {
     }
 }
 
-fn comment(note: &str) -> String {
-    let words: Vec<_> = note.split_inclusive(", ").collect();
+fn comment(remark: &str) -> String {
+    let words: Vec<_> = remark.split_inclusive(", ").collect();
     format!("# {}\n", joined(words.chunks(5).map(|line| line.concat().trim_end().to_owned()), "\n#   "))
 }

@@ -67,7 +67,7 @@ fn hosts(world: &World) -> Draft {
     draft.list("these nodes have no address, and are left out", homeless);
     if world.nodes().nth(1).is_some() {
         let advice = if at_home { "" } else { ". That host is not at its Node's address, so theirs may need a change" };
-        draft.note(format!("the other hosts are their Nodes' addresses, with the login of {}{advice}", typed.host));
+        draft.remark(format!("the other hosts are their Nodes' addresses, with the login of {}{advice}", typed.host));
     }
     let (ssh, path) =
         (&typed.settings.ssh, |path: &Option<PathBuf>| path.as_ref().map(|path| path.display().to_string()));
@@ -103,6 +103,6 @@ fn cluster_settings(draft: &mut Draft, world: &World, cluster: &ClusterFacts) {
     draft.set("network.services", ranges(&spec.services), "serviceSubnet");
     draft.set("network.dns.domain", Some(spec.domain()), "dnsDomain");
     draft.set("network.kube_proxy", spec.proxy.is_null().then_some(false), "kube-proxy");
-    draft.note("the pod network, the components' flags, the kubelets' settings, labels, taints and add-ons are not listed. kbs keeps them as they are");
-    (!spec.stacked()).then(|| draft.note("the external etcd is not listed. kbs keeps it as it is"));
+    draft.remark("the pod network, the components' flags, the kubelets' settings, labels, taints and add-ons are not listed. kbs keeps them as they are");
+    (!spec.stacked()).then(|| draft.remark("the external etcd is not listed. kbs keeps it as it is"));
 }

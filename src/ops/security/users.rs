@@ -62,10 +62,10 @@ async fn revoke(
             Problem::usage("users", format!("`{name}` has no kubeconfig to revoke. The users are: {others}")).into()
         );
     }
-    let note = users::revoke(kube, name).await.in_step("users")?;
+    let recording = users::revoke(kube, name).await.in_step("users")?;
     let tell = async |index: usize| {
         let remote = &session.fleet.remotes[index];
-        if let Err(error) = remote.change(&note, &|_| {}).await {
+        if let Err(error) = remote.change(&recording, &|_| {}).await {
             app.warn(
                 "RevokedUser",
                 Some(remote.name()),

@@ -156,7 +156,7 @@ impl Host<'_> {
     fn kubesprays_defaults(&self, draft: &mut Draft) {
         if self.raw("kube_network_plugin").is_none() {
             draft.set("network.cni", Some("calico"), "kube_network_plugin");
-            draft.note("kube_network_plugin is not set, so `cni` is calico, which is Kubespray's default");
+            draft.remark("kube_network_plugin is not set, so `cni` is calico, which is Kubespray's default");
         }
         let differing = ["kube_version", "kube_pods_subnet", "kube_service_addresses", "kube_proxy_mode"];
         draft.list(
@@ -173,7 +173,7 @@ impl Host<'_> {
         }
         if let Some(plugin) = self.text(&["kube_network_plugin"]) {
             let known = POD_NETWORKS.contains(&&*plugin);
-            (!known).then(|| draft.note(format!("kbs does not install the pod network `{plugin}`, so `cni` is none. Add it in `manifests` or `charts`")));
+            (!known).then(|| draft.remark(format!("kbs does not install the pod network `{plugin}`, so `cni` is none. Add it in `manifests` or `charts`")));
             draft.set("network.cni", Some(if known { &*plugin } else { "none" }), "kube_network_plugin");
         }
         let mut switch = |name, key, value: bool| draft.set(key, self.is_on(name).then_some(value), name);
@@ -249,7 +249,7 @@ fn draft(ansible: &Ansible, version: Version) -> Result<Draft, String> {
     if !ansible.members(&MASTERS[..3]).is_empty() {
         host(first).kubesprays_defaults(&mut draft);
     } else if host(first).raw("kube_network_plugin").is_none() {
-        draft.note(format!("no pod network is named, so kbs installs its default, {}", POD_NETWORKS[0]));
+        draft.remark(format!("no pod network is named, so kbs installs its default, {}", POD_NETWORKS[0]));
     }
     budget.check()?;
     let differs = |variable: &&String| {
@@ -272,7 +272,7 @@ fn draft(ansible: &Ansible, version: Version) -> Result<Draft, String> {
     let etcd = ansible.members(&["etcd"]);
     if !etcd.is_empty() && etcd.iter().collect::<HashSet<_>>() != is_master {
         let (theirs, ours) = (etcd.len(), masters.len());
-        draft.note(format!(
+        draft.remark(format!(
             "the group etcd is not the masters. Unless `etcd` is set, kbs runs it on them, with {ours} members in place of {theirs}"
         ));
     }

@@ -168,7 +168,7 @@ fn claim(found: Machines, role: &str, outputs: &mut Outputs, draft: &mut Draft) 
         draft.list(&format!("these outputs are taken for the {role}"), &found.outputs);
     }
     draft.list(&format!("these parts of {} are not carried over", found.outputs.join(", ")), &found.unread);
-    found.guesses.iter().for_each(|guess| draft.note(format!("in {}, {guess}", found.outputs.join(", "))));
+    found.guesses.iter().for_each(|guess| draft.remark(format!("in {}, {guess}", found.outputs.join(", "))));
     found.hosts
 }
 
@@ -221,7 +221,7 @@ fn read_settings(outputs: &mut Outputs, draft: &mut Draft) {
     let is_the_apis = |words: &Words| is_balancer(words) && (words.has("api apiserver") || words.has(MASTER));
     match outputs.take_text(is_endpoint).or_else(|| outputs.take_text(is_the_apis)) {
         Some((name, text)) => {
-            draft.note(format!("{name} is taken for the address of the Kubernetes API, in `api.external`"));
+            draft.remark(format!("{name} is taken for the address of the Kubernetes API, in `api.external`"));
             draft.set("api.external", Some(addresses::address(&text).map_or(text, |address| address.to_string())), &name);
         }
         None => draft.list(
