@@ -179,3 +179,15 @@ pub fn replicas(deployment: &apps::v1::Deployment) -> (u32, u32) {
 pub fn pod_template(deployment: &apps::v1::Deployment) -> v1::PodSpec {
     deployment.spec.as_ref().and_then(|spec| spec.template.spec.clone()).unwrap_or_default()
 }
+
+/// Such as `10Gi` or `500m`.
+pub fn quantity(written: &str) -> Option<f64> {
+    let number = written.trim_end_matches(char::is_alphabetic);
+    let suffix = &written[number.len()..];
+    let (prefix, base) = suffix.strip_suffix('i').map_or((suffix, 1000_f64), |prefix| (prefix, 1024.0));
+    let (_, power) = ["m", "", "K", "M", "G", "T", "P", "E"]
+        .into_iter()
+        .zip(-1..)
+        .find(|(known, _)| *known == prefix.replace('k', "K"))?;
+    Some(number.parse::<f64>().ok()? * base.powi(power))
+}

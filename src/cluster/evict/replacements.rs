@@ -3,8 +3,8 @@
 use super::losses::{controller, is_alive, label};
 use crate::base::items;
 use crate::inventory::Inventory;
-use crate::kube::Kube;
 use crate::kube::batch::Call;
+use crate::kube::{Kube, quantity};
 use anyhow::Result;
 use itertools::Itertools;
 use k8s_openapi::api::core::v1::Pod;
@@ -70,14 +70,6 @@ pub fn replacement(pod: &Pod, workload: Option<&Value>) -> Value {
         "ownerReferences": old["metadata"]["ownerReferences"],
     });
     json!({"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": spec})
-}
-
-fn quantity(text: &str) -> Option<f64> {
-    let (digits, suffix) = text.split_at(text.find(char::is_alphabetic).unwrap_or(text.len()));
-    let unit = suffix.trim_end_matches('i').replace('k', "K");
-    let power = ["m", "", "K", "M", "G", "T"].iter().position(|known| *known == unit)?;
-    let base: f64 = if suffix.ends_with('i') { 1024.0 } else { 1000.0 };
-    Some(digits.parse::<f64>().ok()? * base.powi(power as i32 - 1))
 }
 
 /// The old pod still counts in a dry run, so a full quota has room for its replacement. One that is overdrawn has none.

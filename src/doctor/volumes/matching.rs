@@ -1,8 +1,8 @@
 //! Kubernetes' rules for whether a volume suits a claim or a node.
 
 use super::{annotation, items, name, text};
-use crate::kube::Node;
 use crate::kube::selector::{holds, selects};
+use crate::kube::{Node, quantity};
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
@@ -57,15 +57,4 @@ pub fn allows(spec: &Value, node: &Node) -> bool {
 
 fn typed<T: DeserializeOwned + Default>(value: &Value) -> T {
     T::deserialize(value).unwrap_or_default()
-}
-
-pub fn quantity(written: &str) -> Option<f64> {
-    let number = written.trim_end_matches(char::is_alphabetic);
-    let suffix = &written[number.len()..];
-    let (prefix, base) = suffix.strip_suffix('i').map_or((suffix, 1000_f64), |prefix| (prefix, 1024.0));
-    let (_, power) = ["m", "", "K", "M", "G", "T", "P", "E"]
-        .into_iter()
-        .zip(-1..)
-        .find(|(known, _)| *known == prefix.replace('k', "K"))?;
-    Some(number.parse::<f64>().ok()? * base.powi(power))
 }

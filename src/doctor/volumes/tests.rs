@@ -187,6 +187,6 @@ fn only_a_plain_address_becomes_a_target() {
 
 #[test]
 fn reads_quantities() {
-    let read = ["1Ki", "2k", "1.5M", "1e3", "500m", "7"].map(matching::quantity);
+    let read = ["1Ki", "2k", "1.5M", "1e3", "500m", "7"].map(crate::kube::quantity);
     assert_eq!(read, [1024.0, 2000.0, 1.5e6, 1000.0, 0.5, 7.0].map(Some));
 }
