@@ -2,7 +2,7 @@
 
 use super::Step;
 use crate::base::Problem;
-use crate::facts::{ETCD_MANIFEST, manifest_flag};
+use crate::facts::{Condition, ETCD_MANIFEST, manifest_flag};
 use crate::kube::Component;
 use crate::kube::etcd::Member;
 use crate::model::{Machine, World, quorum};
@@ -49,7 +49,9 @@ fn is_on(member: &Member, machine: &Machine) -> bool {
 pub fn guard_quorum(world: &World, steps: &[Step], mended: &[&Machine]) -> Result<(), Problem> {
     let mut members = world.etcd();
     let is_mended = |member: &Member| mended.iter().any(|machine| is_on(member, machine));
-    let costs_a_vote = |step: &Step| match step.host.and_then(|index| world.machine(index)) {
+    // A member that kbs could not ask only seems to be down.
+    let is_known = !matches!(world.facts.condition(), Condition::Unasked | Condition::Unreadable);
+    let costs_a_vote = |step: &Step| match step.host.and_then(|index| world.machine(index)).filter(|_| is_known) {
         Some(machine) => members.iter().any(|member| is_on(member, machine) && (member.healthy || !is_mended(member))),
         None => true,
     };
