@@ -106,7 +106,7 @@ impl Openings {
         let outsider = if self.external_balancer { Some(None) } else { operator.map(Some) };
         rules.extend(api.zip(outsider).map(|(port, from)| Rule::Port(port, from)));
         let declared = self.declared.iter().copied().filter(|port| !self.is_the_hosts_own(*port, machine));
-        let from_nodes: Vec<_> = chain!(self.ports.to_vec(), [KUBELET], api, declared.map(Port::from)).collect();
+        let from_nodes: Vec<_> = chain!(self.ports.iter().copied(), [KUBELET], api, declared.map(Port::from)).collect();
         for (&peer, &role) in self.nodes.iter().filter(|(address, _)| !machine.addresses.contains(address)) {
             rules.extend(from_nodes.iter().map(|port| Rule::Port(*port, Some(peer))));
             let reachable = self.pods.iter().filter(|range| range.addr().is_ipv4() == peer.is_ipv4());
