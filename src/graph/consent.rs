@@ -2,7 +2,7 @@
 
 use itertools::Itertools;
 
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct Consent {
     act: &'static str,
     /// A host, a node, a device or a pod.

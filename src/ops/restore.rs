@@ -13,7 +13,7 @@ use crate::cluster::security::users;
 use crate::facts::Facts;
 use crate::host::upkeep;
 use crate::model::spec::Spec;
-use crate::model::{Scope, some_of};
+use crate::model::{Scope, World, some_of};
 use crate::procedure::driver::Driver;
 use crate::procedure::restore::Restore;
 use clap::Args;
@@ -107,7 +107,10 @@ pub async fn restore(app: &App, args: &RestoreArgs) -> Result<(), Failure> {
     let forgets_revocations = backup.is_some() && facts.cluster.is_none();
     let command = command(args, shown);
     let restore = Restore { source: Some(source), shown: shown.map(dated), force: args.force, command };
-    let mut driver = Driver::new(&session, &restore, facts, &|_| Ok(Scope::default()));
+    // Hosts that are away now have not been checked, and are left for `up`.
+    let reached = Scope(Some(facts.reached().map(|(index, _)| index).collect()));
+    let limit = |_: &World| Ok(reached.clone());
+    let mut driver = Driver::new(&session, &restore, facts, &limit);
     session.drive(&mut driver).await?;
     if args.plan {
         return Ok(());

@@ -33,12 +33,15 @@ impl Procedure for Readdress {
         let has_moved = |machine: &Machine| machine.facts.lost_address().is_none() && !readdress::is_midway(machine);
         let stage = if world.members().all(has_moved) { "objects" } else { "hosts" };
         let entry = |machine: &Machine| {
-            // A restore has a way past a move that cannot be finished.
+            // A move may be stuck for lost data or an expired certificate.
             let entry = Entry::new(stage, upkeep::moving(machine)?.on(&machine.host.host));
             Some(match machine.is_master() {
                 // Every node depends on where the masters are.
-                true => entry.holding(Holds::EveryHost, &["restore"]),
-                false => entry.holding(Holds::Host(machine.index), &["restore", "secrets rotate"]),
+                true => entry.holding(Holds::EveryHost, &["replace", "restore", "certs renew", "certs renew --ca"]),
+                false => entry.holding(
+                    Holds::Host(machine.index),
+                    &["replace", "restore", "certs renew", "certs renew --ca", "secrets rotate"],
+                ),
             })
         };
         world.machines.iter().filter_map(entry).collect()

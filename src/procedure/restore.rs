@@ -52,10 +52,12 @@ impl Procedure for Restore<'_> {
     }
 }
 
-/// The restored cluster decides the version. Hosts that are away are left for `up`, and moved ones for `readdress`.
+/// The restored cluster decides the version. Hosts that have moved are left for `readdress`.
 fn rejoining(look: &Look) -> Result<Request, Problem> {
-    let in_place = look.world.machines.iter().filter(|machine| upkeep::moved(&look.world, machine).is_none());
-    let only = Some(in_place.map(|machine| machine.index).collect());
+    let has_moved =
+        |index: &usize| look.world.machine(*index).is_some_and(|one| upkeep::moved(&look.world, one).is_some());
+    let scope = look.scope()?;
+    let only = Some((0..look.facts.hosts.len()).filter(|index| scope.covers(*index) && !has_moved(index)).collect());
     Ok(Request { only, takes_any_version: true, ..Request::default() })
 }
 

@@ -43,9 +43,7 @@ impl Procedure for Up {
             let (stage, what) = match record.membership() {
                 _ if unsettled(machine).is_some() => ("revive", "a change of its settings was cut off"),
                 Some(Membership::Initialising | Membership::Joining) => ("converge", "its join is unfinished"),
-                _ if record.all(Key::Pending).any(|owed| owed != "restore") => {
-                    ("converge", "a change is not in effect")
-                }
+                _ if record.all(Key::Pending).any(is_a_part) => ("converge", "a change is not in effect"),
                 _ => return None,
             };
             Some(Entry::new(stage, Finding::warning("Unfinished", what, "run `kbs up`").on(&machine.host.host)))
@@ -54,6 +52,11 @@ impl Procedure for Up {
         let keys = encryption::findings(world).filter(|_| !rotate::has_begun(world));
         hosts.chain(keys.map(|finding| Entry::new("keys", finding))).collect()
     }
+}
+
+/// The inventory may no longer have the hook or the command that another mark waits for.
+fn is_a_part(pending: &str) -> bool {
+    !["restore", "after_join"].contains(&pending) && !pending.starts_with("on_change")
 }
 
 /// How a procedure gives its stages of `up` their request.

@@ -44,7 +44,8 @@ impl Procedure for Upgrade {
             let goes_further = world.inventory.version.is_some_and(|asked| !asked.allows(begun));
             let fix = format!("run `kbs upgrade{}`", if goes_further { " --through-minors" } else { "" });
             let finding = Finding::warning("Unfinished", "its upgrade is unfinished", fix).on(&machine.host.host);
-            let admits = &["up", "readdress", "restore", "secrets rotate"];
+            let admits =
+                &["up", "readdress", "replace", "restore", "secrets rotate", "certs renew", "certs renew --ca"];
             Some(Entry::new("upgrade", finding).holding(Holds::Host(machine.index), admits))
         };
         world.machines.iter().filter_map(entry).collect()

@@ -198,7 +198,8 @@ impl<'a> Session<'a> {
 
     /// Asks for what the operator has not yet agreed to in this command.
     pub async fn ask<'c>(&self, consent: impl IntoIterator<Item = &'c Consent>) -> Result<(), Problem> {
-        let new: Vec<_> = consent.into_iter().filter(|one| !self.agreed.borrow().contains(one)).cloned().collect();
+        let new: Vec<_> =
+            consent.into_iter().filter(|one| !self.agreed.borrow().contains(one)).unique().cloned().collect();
         self.app.consent(&Consent::lines(&new)).await?;
         self.agreed.borrow_mut().extend(new);
         Ok(())
