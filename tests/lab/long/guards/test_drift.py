@@ -221,6 +221,19 @@ def test_an_upstream_cures_every_pod_of_coredns(site):
         site.kbs("plan", "--check")
 
 
+def test_a_new_name_for_etcd_and_another_image_for_coredns_take_effect(site):
+    image, etcd = "registry.k8s.io/coredns/coredns", sh("m1", "pgrep -x etcd")
+    for name in ("m1", "w1"):
+        sh(name, f"ctr -n k8s.io images tag {image}:v1.8.4 {image}:v1.8.5")
+    site.edit(kubeadm={"cluster": {"etcd": {"local": {"serverCertSANs": ["etcd.example.com"]}}, "dns": {"imageTag": "v1.8.5"}}})
+    site.kbs("up")
+    login = "--cacert ca.crt --cert healthcheck-client.crt --key healthcheck-client.key --resolve etcd.example.com:2379:127.0.0.1"
+    sh("m1", f"cd /etc/kubernetes/pki/etcd; curl -sSf {login} https://etcd.example.com:2379/health")
+    assert sh("m1", "pgrep -x etcd") == etcd
+    until(lambda: {one["spec"]["containers"][0]["image"] for one in dns_pods(site)} == {f"{image}:v1.8.5"}, "CoreDNS's new pods")
+    site.kbs("plan", "--check")
+
+
 def test_a_renamed_node_keeps_its_settings_and_offers_its_data_only_after_consent(site):
     """Last, since the node keeps its new name."""
     sh("w1", f"echo precious >{PLAIN}/row")
