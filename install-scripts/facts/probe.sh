@@ -65,8 +65,14 @@ if [ -e "$RUN/steps.lock" ] && ! flock -n "$RUN/steps.lock" true; then
   for script in "$RUN"/*.sh; do script=${script##*/} && value busy "${script%%.*}"; done
 fi
 if [ -f /etc/kubernetes/kubelet.conf ]; then
-  value kubelet-server "$(sed -n 's/^ *server: //p' /etc/kubernetes/kubelet.conf)"
+  value kubelet-conf yes
+  sed -n 's/^ *server: /kubelet-server /p; s/^ *client-certificate-data: /kubelet-embedded /p
+    s|^ *client-certificate: /var/lib/kubelet/pki/kubelet-client-current.pem$|kubelet-stored yes|p' /etc/kubernetes/kubelet.conf
+  echo
 fi
+for name in ca front-proxy-ca etcd/ca; do
+  [ -f "$PKI/apiserver.crt" ] && [ -f "$PKI/$name.crt" ] && [ ! -f "$PKI/$name.key" ] && value no-key $name
+done
 [ -f /etc/kubernetes/admin.conf ] && value admin-server "$(sed -n 's/^ *server: //p' /etc/kubernetes/admin.conf)"
 [ -f /etc/kubernetes/bootstrap-kubelet.conf ] && value bootstrapping yes
 [ -s /opt/cni/bin/bridge ] && value cni-plugins /opt/cni/bin
@@ -189,7 +195,7 @@ section ports
 ss -Hltn
 section client-certificate
 [ -f /var/lib/kubelet/pki/kubelet-client-current.pem ] &&
-  sed -n '/BEGIN CERTIFICATE/,/END CERTIFICATE/p' /var/lib/kubelet/pki/kubelet-client-current.pem
+  sed -n '/BEGIN CERTIFICATE/,/END CERTIFICATE/p; /^-----END .*PRIVATE KEY-----$/p' /var/lib/kubelet/pki/kubelet-client-current.pem
 
 listed=$NL
 add_path() { case $listed in *"$NL$1$NL"*) ;; *) [ -f "$1" ] && listed=$listed$1$NL ;; esac }
@@ -201,6 +207,7 @@ over_listed() (
   [ "$listed" = "$NL" ] || exec "$@" $listed
 )
 for path in /etc/kbs/* "$STATE"/*.json "$STATE"/*.toml "$MANIFESTS"/*.yaml "$PKI"/*.crt "$PKI"/*etcd/*.crt \
+  "$PKI"/kbs-requests/*.c?? "$PKI"/kbs-requests/etcd/*.c?? /var/lib/kubelet/pki/kubelet.crt \
   /etc/kubernetes/kbs-held/*.yaml /etc/cni/net.d/*.conf* /etc/containerd/certs.d/*/hosts.toml /etc/systemd/system/kbs-*.service; do
   [ "$path" = $ROUTE_TABLE ] || add_path "$path"
 done

@@ -104,7 +104,7 @@ pub fn of_keys(world: &World, source: &Source, kept: Option<&Machine>) -> Vec<Pr
     problems.extend(backups::refusal(world));
     match source {
         Source::Backup(contents, _) => {
-            let ca = contents.files.get(CA_CERTIFICATE).filter(|_| world.members().next().is_none());
+            let ca = contents.files.get(CA_CERTIFICATE);
             let authority = ca.and_then(|ca| keys::of_authority(world.inventory, ca.expose()));
             problems.extend(authority.map(|why| Problem::refused("Unchangeable", why)));
             problems.extend(up::of_inventory(world, &described(contents), &stays));

@@ -4,7 +4,10 @@
 use super::etcd_data::{Found, InspectEtcd, RestoreEtcd, VetSurvivor, WithEtcdutl};
 use super::{Contents, refusals};
 use crate::artifacts::Blob;
+use crate::base::secret::Secret;
 use crate::base::{Failure, Problem};
+use crate::cluster::certs::authorities;
+use crate::cluster::certs::progress::Change;
 use crate::cluster::health::gate::Gate;
 use crate::cluster::health::ready::AwaitHeartbeats;
 use crate::cluster::membership::destroy::{Depth, reset};
@@ -20,11 +23,13 @@ use crate::facts::{
 use crate::graph::{Consent, Plan, Step, StepId};
 use crate::host::{balancer, kubeadm, upkeep};
 use crate::inventory::Endpoint;
+use crate::model::notes::KEY_BEFORE_ROTATION;
 use crate::model::spec::api_flag;
 use crate::model::standing::Standing;
 use crate::model::{Machine, World, restoring};
 use crate::remote::{Script, script};
 use itertools::Itertools;
+use std::collections::BTreeMap;
 use std::path::Path;
 
 pub enum Source<'a> {
@@ -77,6 +82,17 @@ pub fn described(contents: &Contents) -> ClusterFacts {
         settings: contents.settings.clone(),
         ..ClusterFacts::default()
     }
+}
+
+/// A backup from the middle of a rotation trusts two CAs, and has the key of the first.
+fn keys_of(contents: &Contents) -> BTreeMap<String, Secret> {
+    let is_midway = contents.settings.get(KEY_BEFORE_ROTATION).is_some_and(|note| !note.is_empty());
+    let alone =
+        |(path, text): (&String, &Secret)| match is_midway && (path.ends_with("ca.crt") || path.ends_with("sa.pub")) {
+            true => (path.clone(), Secret::new(Certificate::first_of(text.expose()))),
+            false => (path.clone(), text.clone()),
+        };
+    contents.files.iter().map(alone).collect()
 }
 
 fn is_intact(machine: &Machine) -> bool {
@@ -216,13 +232,21 @@ pub fn plan(world: &World, source: &Source, force: bool, command: &str) -> Resul
         }
         Source::Survivor(..) => true,
     };
-    let in_place = is_intact(seed) && has_same_keys;
+    let has_other_ca = |contents: &Contents| {
+        let ours = seed.facts.text(CA_CERTIFICATE).map(Certificate::fingerprints);
+        let theirs = contents.files.get(CA_CERTIFICATE).map(|pem| Certificate::fingerprints(pem.expose()));
+        ours.zip(theirs).is_some_and(|(ours, theirs)| ours != theirs)
+    };
+    // A master's own certificates are then of no use either.
+    let changes_ca =
+        matches!(source, Source::Backup(contents, _) if has_other_ca(contents) || Change::under_way(world).is_some());
+    let in_place = is_intact(seed) && has_same_keys && !changes_ca;
     let of_joins = refusals::of_joins(world, source, in_place.then_some(*seed));
     Failure::unless_empty([refusals::of_keys(world, source, in_place.then_some(*seed)), of_joins].concat())?;
     plan.via = seed.index;
 
     let (snapshot, files) = match source {
-        Source::Backup(contents, snapshot) => (Some((*snapshot).clone()), secret_lines(&contents.files)),
+        Source::Backup(contents, snapshot) => (Some((*snapshot).clone()), secret_lines(&keys_of(contents))),
         Source::Survivor(..) => (None, Vec::new()),
     };
     let peer = Endpoint { host: seed.address().map(|address| address.to_string()).unwrap_or_default(), port: 2380 };
@@ -246,6 +270,9 @@ pub fn plan(world: &World, source: &Source, force: bool, command: &str) -> Resul
     let earlier = masters.iter().filter(|other| other.index != seed.index && restoring::is_marked(other.facts));
     plan.side_by_side(&mut checked, earlier.map(|other| mark(world, other, source, "", false)));
 
+    if in_place {
+        plan.chain_all(&mut checked, authorities::abandoned(world, seed));
+    }
     let kept = in_place.then_some(seed.index);
     let used = masters.iter().filter(|machine| machine.standing != Standing::Fresh && kept != Some(machine.index));
     let stops =
@@ -261,7 +288,10 @@ pub fn plan(world: &World, source: &Source, force: bool, command: &str) -> Resul
     }
 
     let consent = Consent::new("replace the cluster's state on", &seed.host.host, "; the old data is set aside");
-    plan.chain(&mut last, Step::new(seed.index, "restore", "restore etcd's data", restore(false)).asking([consent]));
+    let old_keys = Consent::new("bring back", "the old keys", ", so that whoever held them has access again");
+    let is_rotated = identity(world, source).is_some_and(|old| seed.facts.ca.as_ref().is_some_and(|ca| *ca != old.ca));
+    let step = Step::new(seed.index, "restore", "restore etcd's data", restore(false));
+    plan.chain(&mut last, step.asking([consent]).asking(is_rotated.then_some(old_keys)));
     if !in_place {
         let script = init_script(world, seed, true);
         let occupied = format!("DirAvailable-{}", world.spec.etcd_folder().replace('/', "-"));

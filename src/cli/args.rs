@@ -7,7 +7,7 @@ use crate::ops::hosts::{exec, logs, readdress, reboot, ssh};
 use crate::ops::procedure::{self, ProcedureArgs};
 use crate::ops::security::users;
 use crate::ops::session::app::App;
-use crate::ops::session::flags::{Global, InventoryArg, KubeconfigPath};
+use crate::ops::session::flags::{Global, InventoryArg};
 use crate::ops::session::limit::Limit;
 use crate::ops::{add, backup, bundle, certs, doctor, drain, etcd, kubeconfig, replace, restore, status, up, upgrade};
 use crate::procedure::rotate;
@@ -41,15 +41,11 @@ pub struct NewArgs {
 #[derive(Subcommand)]
 pub enum Certs {
     /// Renew certificates, one master at a time
-    #[command(after_help = "Example:\n  kbs certs renew -f prod.yaml")]
-    Renew {
-        #[command(flatten)]
-        source: InventoryArg,
-        #[command(flatten)]
-        limit: Limit,
-        #[command(flatten)]
-        write: KubeconfigPath,
-    },
+    #[command(after_help = "Examples:\n  kbs certs renew -f prod.yaml\n  kbs certs renew --ca")]
+    Renew(certs::RenewArgs),
+    /// Replace the CAs and the service accounts' key, so that nothing signed by the old ones is accepted
+    #[command(after_help = "Examples:\n  kbs certs rotate-ca --plan\n  kbs certs rotate-ca -y")]
+    RotateCa(certs::RotateArgs),
 }
 
 #[derive(Subcommand)]
@@ -212,7 +208,8 @@ impl Command {
             Self::Readdress(args) => readdress::readdress(app, args).await,
             Self::Exec(args) => exec::exec(app, args).await,
             Self::Logs(args) => logs::logs(app, args).await,
-            Self::Certs(Certs::Renew { source, limit, write }) => certs::renew(app, source, limit, write).await,
+            Self::Certs(Certs::Renew(args)) => certs::renew(app, args).await,
+            Self::Certs(Certs::RotateCa(args)) => certs::rotate(app, args).await,
             Self::Etcd(Etcd::Defrag(source)) => etcd::defrag(app, source).await,
             Self::Secrets(Secrets::Rotate(args)) => procedure::run(app, args, &rotate::Rotate, rotate::DONE).await,
             Self::Users(args) => users::users(app, args).await,

@@ -28,10 +28,14 @@ pub fn step(world: &World, placed: &[Placed], reconfigured: &BTreeMap<usize, Ste
         let joined = joined.filter(|_| !machine.is_member());
         Some((joined.or(reconfigured.get(&machine.index).copied().filter(|_| newly))?, machine.name.clone()))
     };
+    approving(world, placed, placed.iter().filter_map(asks).collect())
+}
+
+/// `expected` has each node whose kubelet is about to ask, with the step that makes it.
+pub fn approving(world: &World, placed: &[Placed], expected: Vec<(StepId, String)>) -> Option<Step> {
     let names = |(machine, _): &Placed| {
         (machine.name.clone(), machine.facts.addresses.iter().map(|own| own.net.addr()).collect())
     };
-    let expected: Vec<_> = placed.iter().filter_map(asks).collect();
     let registered = placed.iter().filter(|(machine, _)| machine.is_member()).filter_map(|(_, step)| *step);
     let after: Vec<_> = expected.iter().map(|(step, _)| *step).chain(registered).collect();
     let for_timers = world.spec.auto_renew == Some(true);

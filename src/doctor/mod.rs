@@ -16,6 +16,7 @@ pub use archive::archive;
 pub use pods::DEFAULT_IMAGE;
 
 use crate::base::Activity;
+use crate::cluster::certs::kubelet;
 use crate::cluster::control_plane::{Renderings, anonymous};
 use crate::cluster::health::{Health, checkup};
 use crate::cluster::network::policies::findings as enforcement;
@@ -49,6 +50,7 @@ pub async fn checkup(fleet: &Fleet, world: &World<'_>, backup: backups::Newest) 
     let unfinished = journal::read(world).into_iter().map(|entry| entry.finding);
     found.extend(unfinished.filter(|finding| !found.contains(finding)).collect::<Vec<_>>());
     found.extend(checkup::findings(world.inventory, world.facts, now()));
+    found.extend(world.members().filter_map(|node| Some(kubelet::finding(world, node)?.on(&node.host.host))));
     found.extend(spread::finding(world));
     found.extend(timers::backups::findings(world, backup.time));
     found.extend(backup.unseen);

@@ -94,6 +94,11 @@ pub struct HostFacts {
     pub admin_server: Option<String>,
     pub bootstrapping: bool,
     pub kubelet_certificate: Option<Certificate>,
+    /// Whether that is written into `kubelet.conf`, where the kubelet never renews it.
+    pub kubelet_login_is_embedded: bool,
+    pub kubelet_login_is_damaged: bool,
+    /// On a master: the CAs that sign elsewhere, such as `etcd/ca`.
+    pub lacking_keys: BTreeSet<String>,
     pub etcd_data: bool,
     /// Whether it holds data that a reset or a restore set aside.
     pub etcd_aside: bool,
@@ -322,12 +327,17 @@ impl HostFacts {
         Endpoint::of_url(self.kubelet_server.as_deref()?)
     }
 
+    /// Unless the kubelet has one from the cluster.
+    pub fn self_signed_serving_certificate(&self) -> Option<Certificate> {
+        let asks = self.text(KUBELET_CONFIG).is_some_and(|config| config.contains("serverTLSBootstrap: true"));
+        Certificate::parse(self.text(KUBELET_SERVING).filter(|_| !asks)?)
+    }
+
     /// The control plane's certificates and the kubelet's, by name.
     pub fn certificates(&self) -> Vec<(String, Certificate)> {
         let on_disk = self.files.iter().filter_map(|(path, file)| {
-            let name = path.strip_prefix("/etc/kubernetes/pki/")?.strip_suffix(".crt");
-            // An external etcd's are not kbs's to renew.
-            let name = name.filter(|name| !name.starts_with("external-etcd/"))?;
+            let name = path.strip_prefix("/etc/kubernetes/pki/")?.strip_suffix(".crt")?;
+            let name = Some(name).filter(|_| !path.starts_with(REQUESTS))?;
             Some((name.to_owned(), Certificate::parse(file.text.as_deref()?)?))
         });
         on_disk.chain(self.kubelet_certificate.clone().map(|found| ("kubelet-client".into(), found))).collect()

@@ -8,7 +8,7 @@ pub fn is_same_authority(one: &str, other: &str) -> bool {
     one == other || key(one).is_some_and(|own| Some(own) == key(other))
 }
 
-/// Two clusters may share a CA, so the ID, the UID of `kube-system`, counts too where it is known.
+/// A cluster is its ID, the UID of `kube-system`. Its CA may be shared or replaced, and counts where an ID is not known.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Identity {
     pub ca: String,
@@ -22,7 +22,7 @@ impl Identity {
     }
 
     pub fn agrees_with(&self, other: &Self) -> bool {
-        self.ca == other.ca && self.id.as_ref().zip(other.id.as_ref()).is_none_or(|(a, b)| a == b)
+        self.id.as_ref().zip(other.id.as_ref()).map_or(self.ca == other.ca, |(a, b)| a == b)
     }
 
     pub fn is_that_of(&self, host: &HostFacts) -> bool {

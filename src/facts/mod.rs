@@ -113,7 +113,7 @@ impl Facts {
 
     /// By the word of the masters' own etcd, which needs no API. A member is healthy only inside a quorum.
     pub fn etcd_has_a_majority(&self) -> bool {
-        let is_ours = |host: &HostFacts| host.ca.as_ref() == self.identity.as_ref().map(|identity| &identity.ca);
+        let is_ours = |host: &HostFacts| self.identity.as_ref().is_some_and(|identity| identity.is_that_of(host));
         // A list that could not be read is empty, and does not show that the member is alone.
         self.all_reached().any(|host| is_ours(host) && host.etcd_healthy && host.etcd_members.len() != 1)
     }

@@ -3,6 +3,10 @@
 pub const CA_CERTIFICATE: &str = "/etc/kubernetes/pki/ca.crt";
 /// kubeadm makes this authority anew for each cluster, and every master and every backup has it.
 pub const FRONT_PROXY_CA: &str = "/etc/kubernetes/pki/front-proxy-ca.crt";
+/// Signing requests for a CA whose key is elsewhere, and its answers.
+pub const REQUESTS: &str = "/etc/kubernetes/pki/kbs-requests";
+/// The one that a kubelet signs for itself.
+pub const KUBELET_SERVING: &str = "/var/lib/kubelet/pki/kubelet.crt";
 pub const API_CERTIFICATE: &str = "/etc/kubernetes/pki/apiserver.crt";
 pub const API_MANIFEST: &str = "/etc/kubernetes/manifests/kube-apiserver.yaml";
 pub const ETCD_MANIFEST: &str = "/etc/kubernetes/manifests/etcd.yaml";

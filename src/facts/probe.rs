@@ -6,6 +6,7 @@ use crate::base::Version;
 use crate::kube::etcd;
 use crate::remote::{Remote, Script, script, sections};
 use anyhow::{Result, ensure};
+use base64::prelude::*;
 use itertools::{Itertools, chain};
 use std::collections::BTreeMap;
 use std::time::{SystemTime, UNIX_EPOCH};
@@ -74,6 +75,12 @@ fn parse(output: &str) -> Result<HostFacts> {
     let units = take("units").split("\n\n").filter_map(parse_unit).collect::<BTreeMap<_, _>>();
     let firewalld = units.get("firewalld.service").is_some_and(|unit| unit.active);
     let sysctls = take("sysctls").lines().filter_map(|line| line.split_once('\0'));
+    let embedded = values.get("kubelet-embedded").map(|text| BASE64_STANDARD.decode(text).unwrap_or_default());
+    let (stored, is_stored) = (take("client-certificate"), values.contains_key("kubelet-stored"));
+    let kubelet_certificate = Certificate::parse(&embedded.as_deref().map_or(stored.into(), String::from_utf8_lossy));
+    let is_damaged = (embedded.is_some() || is_stored) && kubelet_certificate.is_none()
+        || is_stored && !stored.contains("PRIVATE KEY")
+        || values.contains_key("kubelet-conf") && !values.contains_key("kubelet-server");
     let facts = HostFacts {
         hostname: text("hostname").into(),
         machine_id: text("machine-id").into(),
@@ -117,10 +124,13 @@ fn parse(output: &str) -> Result<HostFacts> {
         unrouted: take("unrouted").lines().filter_map(parse_hop).collect(),
         ports: take("ports").lines().filter_map(parse_port).collect(),
         ca: files.get(CA_CERTIFICATE).and_then(|file| Certificate::parse(file.text.as_deref()?)).map(|ca| ca.key_hash),
-        kubelet_server: all_values.lines().find_map(|line| line.strip_prefix("kubelet-server ")).map(Into::into),
+        kubelet_server: values.get("kubelet-conf").map(|_| text("kubelet-server").into()),
         admin_server: every("admin-server").next(),
         bootstrapping: values.contains_key("bootstrapping"),
-        kubelet_certificate: Certificate::parse(take("client-certificate")),
+        kubelet_login_is_embedded: embedded.is_some(),
+        kubelet_login_is_damaged: is_damaged,
+        kubelet_certificate,
+        lacking_keys: every("no-key").collect(),
         etcd_data: values.contains_key("etcd-data"),
         etcd_aside: values.contains_key("etcd-aside"),
         etcd_members: etcd::parse_members(text("etcd-members"), "").unwrap_or_default(),

@@ -37,6 +37,7 @@ pub enum Key {
     KubeadmUpgraded,
     Rebooted,
     Readdress,
+    Authorities,
     Restoring,
     Restored,
     SavedFirst,

@@ -2,6 +2,7 @@
 
 use crate::base::merge::merged;
 use crate::base::{Version, joined, sha256};
+use crate::facts::Certificate;
 use crate::facts::Key;
 use crate::inventory::{Hook, Inventory};
 use crate::kube::control_plane_taint;
@@ -151,7 +152,10 @@ pub fn skipping(config: &serde_json::Map<String, Value>, ours: &[&str]) -> Strin
 /// The CA and etcd client files that the inventory brings, by their path on a master.
 pub fn own_files(inventory: &Inventory) -> Vec<(&str, &str)> {
     let ca = inventory.certs.iter().flat_map(|ca| {
-        [("/etc/kubernetes/pki/ca.crt", ca.cert.as_str()), ("/etc/kubernetes/pki/ca.key", ca.key.expose())]
+        [
+            ("/etc/kubernetes/pki/ca.crt", Certificate::first_of(&ca.cert)),
+            ("/etc/kubernetes/pki/ca.key", ca.key.expose()),
+        ]
     });
     let etcd = (inventory.etcd.as_ref())
         .map(|etcd| [etcd.ca.as_deref(), etcd.cert.as_deref(), etcd.key.as_ref().map(|key| key.expose())]);

@@ -14,3 +14,9 @@ pub const REBOOT_COMMANDS: &str = "reboot-commands";
 pub const FIRST_KEY: &str = "kbs-1";
 /// The release of a pod network that is a chart, so that a newer kbs does not upgrade it unasked.
 pub const CNI_VERSION: &str = "cni-version";
+/// The fingerprints of the CAs that the cluster had before.
+pub const FORMER_CAS: &str = "former-cas";
+/// While the CAs are rotated: when that began, and the Secrets' key of that time.
+pub const KEY_BEFORE_ROTATION: &str = "rotating-ca";
+/// While the CAs change: when that began, and the time up to which a pod has only the old ones.
+pub const PODS_UNTIL: &str = "pods-until";

@@ -3,8 +3,9 @@
 pub mod kinship;
 pub mod name;
 
+use super::notes::FORMER_CAS;
 use super::spec::Spec;
-use crate::facts::{ClusterFacts, Facts, HostFacts, Identity, Key, Membership};
+use crate::facts::{CA_CERTIFICATE, Certificate, ClusterFacts, Facts, HostFacts, Identity, Key, Membership};
 use crate::inventory::{Inventory, Role};
 use crate::kube::Node;
 use crate::kube::etcd::Member;
@@ -32,7 +33,8 @@ const UNPROVEN: &str =
 pub fn standing(role: Role, host: &HostFacts, inventory: &Inventory, facts: &Facts, spec: &Spec) -> Standing {
     let state = host.record.membership();
     let own = Identity::of(host);
-    let ours = own.as_ref().zip(facts.identity.as_ref()).is_some_and(|(own, cluster)| own.agrees_with(cluster));
+    let ours = own.as_ref().zip(facts.identity.as_ref()).is_some_and(|(own, cluster)| own.agrees_with(cluster))
+        || host.record.cluster_id().is_none() && has_a_former_ca(host, facts);
     match state {
         Some(Membership::Leaving) if ours || own.is_none() || facts.identity.is_none() => return Standing::Unfinished,
         Some(Membership::Initialising) if !ours => return Standing::Unfinished,
@@ -79,7 +81,10 @@ fn in_running_cluster(host: &HostFacts, facts: &Facts, cluster: &ClusterFacts, s
     let is_known = || {
         node.map_or_else(|| in_etcd() && points_at(host, cluster, spec), |node| host.is_behind(node) || has_moved(node))
     };
-    if host.record.cluster_id().is_none() && !is_known() {
+    // A copy of the cluster, restored elsewhere and rotated there, has the same ID.
+    let has_other_ca = host.ca.is_some() && facts.host(cluster.via).is_some_and(|via| via.ca != host.ca);
+    let is_doubtful = has_other_ca && !kinship::looks_to(host, facts.host(cluster.via).into_iter(), spec);
+    if (host.record.cluster_id().is_none() || is_doubtful) && !is_known() {
         return Standing::Foreign(ANOTHER);
     }
     let in_majority = !host.is_control_plane() || !spec.stacked() || in_majority(host, facts, cluster);
@@ -117,4 +122,11 @@ fn in_majority(host: &HostFacts, facts: &Facts, cluster: &ClusterFacts) -> bool 
         is_untold || witness.is_none_or(|witness| host.etcd_members.iter().any(|known| known.id == witness.id));
     member_on(host, cluster).is_some_and(|member| !member.learner && (member.healthy || host.etcd_healthy))
         && knows_witness
+}
+
+/// As an adopted node has that was away while the CA was replaced.
+fn has_a_former_ca(host: &HostFacts, facts: &Facts) -> bool {
+    let own = || host.text(CA_CERTIFICATE).and_then(Certificate::parse);
+    let former = facts.cluster.as_ref().and_then(|cluster| cluster.noted(FORMER_CAS));
+    former.is_some_and(|all| own().is_some_and(|own| all.contains(&own.fingerprint)))
 }

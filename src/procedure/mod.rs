@@ -1,5 +1,6 @@
 //! Work that takes more than one round. A procedure is a list of stages, and one driver runs, resumes and prints any.
 
+pub mod authorities;
 pub mod driver;
 pub mod journal;
 mod look;
@@ -22,6 +23,8 @@ pub fn all() -> Vec<Box<dyn Procedure>> {
     vec![
         Box::<restore::Restore>::default(),
         Box::<readdress::Readdress>::default(),
+        Box::<authorities::RotateCa>::default(),
+        Box::<authorities::ExtendCa>::default(),
         Box::<upgrade::Upgrade>::default(),
         Box::<rotate::Rotate>::default(),
         Box::<reboot::Reboot>::default(),

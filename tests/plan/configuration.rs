@@ -1,5 +1,6 @@
 //! What kubeadm, the nodes and the pod network are told, release by release.
 
+mod authorities;
 mod encryption;
 mod security;
 

@@ -1,5 +1,4 @@
 #!/bin/sh
-# Prints a kubeconfig with which the kubelet of $node can ask for a new certificate.
+# Prints a kubeconfig for the kubelet of $node.
 write_config "$config" config
-set -- --config "$work/config" --org system:nodes --client-name "system:node:$node" --validity-period 1h
-kubeadm kubeconfig user "$@"
+kubeadm kubeconfig user --config "$work/config" --org system:nodes --client-name "system:node:$node"

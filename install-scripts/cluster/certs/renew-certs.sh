@@ -1,6 +1,7 @@
 #!/bin/sh
 # Renews this master's certificates and restarts what uses them. In a $rescue it waits for
 # nothing, since etcd cannot be healthy until most masters have been renewed.
+unpack_files "$etcd_login" ''
 if [ -n "$cluster_up" ]; then
   run_kubeadm certs renew all
 else
@@ -17,5 +18,6 @@ for component in etcd kube-apiserver kube-controller-manager kube-scheduler; do
     die "$component did not come back"
   fi
 done
+rm -rf "$PKI/kbs-requests"
 # A restart clears the back-off of pods that have been crashing.
 [ -z "$rescue" ] || systemctl restart kubelet

@@ -5,6 +5,9 @@ RESTING=$RUN/renew-after
 # Holds a file for each component that still has to restart, so that a run which is cut off is finished.
 OWED=$RUN/renew-owed
 
+# A change of the CAs issues each certificate at its own time.
+[ ! -d "$PKI/kbs-next" ] || exit 0
+
 # Prints the seconds until the first one ends. An authority is not renewed, nor is what someone else signs.
 time_left() {
   kubeadm certs check-expiration >"$work/table" 2>"$work/said" || die "kubeadm cannot read the certificates: $(tail -n 1 "$work/said")"

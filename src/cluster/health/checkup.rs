@@ -1,7 +1,7 @@
 //! A cluster's membership, services, certificates and versions, from the ordinary survey. `status` and `doctor` share it.
 
 use crate::base::Version;
-use crate::facts::{ClusterFacts, Facts, HostFacts};
+use crate::facts::{Certificate, ClusterFacts, Facts, HostFacts};
 use crate::host::clock;
 use crate::inventory::{Host, Inventory, Role};
 use crate::kube::etcd::Member;
@@ -12,7 +12,7 @@ use crate::model::{Finding, Owners, is_foreign, node_of, owners, restoring};
 pub const UNITS: [&str; 4] = ["kubelet.service", "containerd.service", "kbs-balancer.service", "kbs-vip.service"];
 
 const DAY: i64 = 24 * 60 * 60;
-const EXPIRY_NOTICE: i64 = 30 * DAY;
+pub const EXPIRY_NOTICE: i64 = 30 * DAY;
 /// How many minor releases a kubelet may be behind the API server.
 const KUBELET_LAG: u32 = 3;
 
@@ -83,23 +83,26 @@ fn services<'a>(host: &'a Host, probed: &'a HostFacts) -> impl Iterator<Item = F
 }
 
 fn certificates(probed: &HostFacts, now: i64) -> Vec<Finding> {
-    let all = if probed.has_cluster_state() { probed.certificates() } else { Vec::new() };
-    let judge = |(name, certificate): (String, crate::facts::Certificate)| {
+    const RENEW: &str = "run `kbs certs renew`";
+    let serving = probed.self_signed_serving_certificate().map(|found| ("kubelet-serving".into(), found));
+    let judge = |(name, certificate): (String, Certificate)| {
         let left = certificate.expires.saturating_sub(now);
-        let fix = match name == "ca" || name.ends_with("-ca") || name.ends_with("/ca") {
-            true => "`kbs certs renew` does not renew a CA. Issue it again with the same key, then run that command",
-            false => "run `kbs certs renew`",
+        let fix = match name.strip_prefix("external-etcd/") {
+            Some("ca") => "put the new one in `etcd.ca`, and run `kbs certs renew`",
+            Some(_) => "put a new one in `etcd.cert` and `etcd.key`, and run `kbs certs renew`",
+            None if name == "ca" || name.ends_with("-ca") || name.ends_with("/ca") => "run `kbs certs renew --ca`",
+            None => RENEW,
         };
         let days = left.saturating_abs() / DAY;
-        match left {
-            ..=0 => Some(Finding::error("Certificate", format!("the certificate {name} expired {days} days ago"), fix)),
-            1..=EXPIRY_NOTICE => {
-                Some(Finding::warning("Certificate", format!("the certificate {name} expires in {days} days"), fix))
-            }
-            _ => None,
-        }
+        let when = if left <= 0 { format!("expired {days} days ago") } else { format!("expires in {days} days") };
+        // Only a client that was told to trust that very certificate checks it.
+        let is_grave = left <= 0 && name != "kubelet-serving";
+        (left <= EXPIRY_NOTICE)
+            .then(|| Finding::error_if(is_grave, "Certificate", format!("the certificate {name} {when}"), fix))
     };
-    all.into_iter().filter_map(judge).collect()
+    let damaged = Finding::error("Certificate", "the kubelet's client certificate is damaged or missing", RENEW);
+    let all = probed.certificates().into_iter().chain(serving).filter_map(judge);
+    all.chain(probed.kubelet_login_is_damaged.then_some(damaged)).filter(|_| probed.has_cluster_state()).collect()
 }
 
 fn missing_nodes(inventory: &Inventory, facts: &Facts, cluster: &ClusterFacts) -> Vec<Finding> {

@@ -183,7 +183,7 @@ fn target(cluster: &ClusterFacts, known: &[Key], rotate: bool, fresh: &Secret) -
     }
 }
 
-fn rotation_obstacle(world: &World) -> Option<String> {
+pub fn rotation_obstacle(world: &World) -> Option<String> {
     let is_on = masters(world).any(|machine| machine.facts.api_flag(ENCRYPTION_FLAG).is_some());
     if has_own_keys(world.inventory) {
         return Some(format!(

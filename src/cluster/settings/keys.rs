@@ -24,42 +24,44 @@ pub fn of_version(inventory: &Inventory, facts: &Facts) -> Option<String> {
 /// Why the inventory's `certs` are not those of a cluster whose `ca.crt` holds `running`.
 pub fn of_authority(inventory: &Inventory, running: &str) -> Option<String> {
     let asked = inventory.certs.as_ref()?;
-    let (known, first) = (Certificate::fingerprints(running), Certificate::parse(&asked.cert));
-    let has_same_key =
-        first.as_ref().map(|ca| &ca.key_hash) == Certificate::parse(running).as_ref().map(|ca| &ca.key_hash);
-    // A chain's other certificates may have been left off the masters.
-    let own = asked.cert.split_inclusive("-----END CERTIFICATE-----").next().unwrap_or("");
-    if Certificate::fingerprints(own).is_disjoint(&known) {
-        let what = if has_same_key { "another certificate for the same key" } else { "another authority" };
-        return Some(format!(
-            "`certs.ca` cannot change in a running cluster: it names {what} than the cluster's {CA_CERTIFICATE}. {UNDO}"
-        ));
-    }
-    (first?.has_key(asked.key.expose()) == Some(false))
-        .then(|| format!("`certs.key` cannot change in a running cluster: it is not the key of `certs.ca`. {UNDO}"))
+    let (first, own) = (Certificate::parse(&asked.cert)?, Certificate::parse(running).unwrap_or_default());
+    let has_same_key = first.key_hash == own.key_hash;
+    // `certs renew --ca` extends a self-signed CA by itself, and leaves the inventory's file as it is.
+    let is_extended = has_same_key && first.is_self_signed && first.expires < own.expires;
+    let (what, command) = match () {
+        () if first.has_key(asked.key.expose()) == Some(false) => {
+            return Some(
+                "`certs.key` is not the key of `certs.ca`. Correct that. A new pair needs `kbs certs rotate-ca`".into(),
+            );
+        }
+        () if is_extended || Certificate::fingerprints(running).contains(&first.fingerprint) => return None,
+        () if has_same_key => ("another certificate for the same key", "renew --ca"),
+        () => ("another authority", "rotate-ca"),
+    };
+    Some(format!("`certs.ca` names {what} than the cluster's {CA_CERTIFICATE}. {UNDO}, or run `kbs certs {command}`"))
+}
+
+pub fn of_etcd_key(inventory: &Inventory) -> Option<String> {
+    let etcd = inventory.etcd.as_ref()?;
+    let fits = Certificate::parse(etcd.cert.as_deref()?)?.has_key(etcd.key.as_ref()?.expose())?;
+    (!fits).then(|| "`etcd.key` is not the key of `etcd.cert`. Correct that. A new pair needs `kbs certs renew`".into())
 }
 
 /// Why the inventory's login to an external etcd is not the one that a master has.
 fn of_etcd_login(inventory: &Inventory, master: &Machine) -> Vec<String> {
     let Some(etcd) = &inventory.etcd else { return Vec::new() };
-    let [ca_path, cert_path, key_path] = EXTERNAL_ETCD_FILES;
+    let [ca_path, cert_path, _] = EXTERNAL_ETCD_FILES;
     let differs = |path: &str, asked: &Option<String>| {
         let found = master.facts.text(path).map(Certificate::fingerprints);
         asked.as_deref().is_some_and(|asked| found != Some(Certificate::fingerprints(asked)))
     };
-    let copy = |key: &str, path: &str, also: &str| {
-        format!(
-            "`{key}` is not what this master has in {path}, and `up` does not replace it. {UNDO}; or copy it there{also} \
-             on every master, and run `kbs certs renew`, which restarts the API servers in turn"
-        )
+    let renew = |key: &str, path: &str| {
+        format!("`{key}` is not what this master has in {path}. {UNDO}, or run `kbs certs renew`, which puts it there")
     };
-    let pair = etcd.cert.as_deref().and_then(Certificate::parse).zip(etcd.key.as_ref());
     let reasons = [
-        differs(ca_path, &etcd.ca).then(|| copy("etcd.ca", ca_path, "")),
-        differs(cert_path, &etcd.cert)
-            .then(|| copy("etcd.cert", cert_path, &format!(" and `etcd.key` to {key_path},"))),
-        (pair.and_then(|(cert, key)| cert.has_key(key.expose())) == Some(false))
-            .then(|| format!("`etcd.key` is not the key of `etcd.cert`. {UNDO}")),
+        differs(ca_path, &etcd.ca).then(|| renew("etcd.ca", ca_path)),
+        differs(cert_path, &etcd.cert).then(|| renew("etcd.cert", cert_path)),
+        of_etcd_key(inventory),
     ];
     reasons.into_iter().flatten().collect()
 }
@@ -188,7 +190,8 @@ pub fn fixed(world: &World, cluster: &ClusterFacts, covers: &dyn Fn(usize) -> bo
 
 /// Those that the hosts alone can tell, with no word from the cluster.
 pub fn of_hosts(world: &World, covers: &dyn Fn(usize) -> bool) -> Vec<Problem> {
-    let authorities = world.members().filter(|one| one.is_master()).filter_map(|one| one.facts.text(CA_CERTIFICATE));
+    let masters = world.members().filter(|one| one.is_master() && covers(one.index));
+    let authorities = masters.filter_map(|one| one.facts.text(CA_CERTIFICATE));
     let authority = authorities.filter_map(|running| of_authority(world.inventory, running)).next();
     let mut problems = Vec::from_iter(authority.map(|why| Problem::refused("Unchangeable", why)));
     for machine in world.members().filter(|machine| covers(machine.index)) {

@@ -169,6 +169,17 @@ fn attempt(world: &World, machine: &Machine, schedule: &Schedule, place: &Place,
     Step::new(machine.index, "backup", format!("take a backup to {place}{}", schedule.retention()), work)
 }
 
+/// Where the scheduled ones go, or with no schedule to kbs's own folder.
+pub fn at_once(world: &World, master: &Machine) -> Option<Step> {
+    let schedule = Schedule::noted(world.cluster);
+    let scheduled =
+        schedule.place(&world.inventory.backup).filter(|_| schedule.every > 0).map(|place| (schedule, place));
+    let recipients = Schedule::wanted(world).recipients;
+    let (schedule, place) =
+        scheduled.unwrap_or((Schedule { recipients, ..Schedule::default() }, Place::Folder(FOLDER.into())));
+    world.spec.stacked().then(|| attempt(world, master, &schedule, &place, false))
+}
+
 /// Where one of the nodes that are `leaving` has the newest backup, a master that stays takes another.
 pub fn before_leaving(world: &World, leaving: &[String], staying: &[&Machine]) -> Option<Step> {
     let (schedule, holder) = (Schedule::noted(world.cluster), world.cluster?.noted(BY)?);

@@ -4,6 +4,7 @@ mod finish;
 mod refusals;
 
 use super::addons::{self, Addon, Review};
+use super::certs::kubelet;
 use super::control_plane::Renderings;
 use super::health::ready::AwaitControllers;
 use super::membership::invitation::{Invitation, Invite, Revoke};
@@ -13,7 +14,7 @@ use super::membership::remove::{self, Removal};
 use super::security::{oidc, pod_security};
 use super::spread;
 use super::timers::renewal;
-use super::{Placed, network, restored, settings};
+use super::{Placed, network, restored, serving, settings};
 use crate::base::{Exit, Failure, Problem, joined};
 use crate::graph::converge::converge;
 use crate::graph::{Context, Disturbs, Plan, Step, StepId, Work};
@@ -141,6 +142,7 @@ fn mend_members<'w, 'a>(
     preparer: &mut Preparer,
 ) -> (Vec<Placed<'w, 'a>>, BTreeMap<usize, StepId>) {
     let (mut placed, mut mended, mut reconfigured) = (Vec::new(), Vec::new(), BTreeMap::new());
+    let mut rekeyings = Vec::new();
     for machine in world.members() {
         let (index, facts) = (machine.index, machine.facts);
         if !request.covers(index) {
@@ -154,6 +156,9 @@ fn mend_members<'w, 'a>(
             continue;
         }
         let mut steps = preparer.prepare(plan, world, machine, false, None).steps;
+        let rekeyed = plan.add_some(kubelet::catch_up(world, machine).filter(|_| !request.joins_only), steps.clone());
+        steps.extend(rekeyed);
+        rekeyings.extend(rekeyed.map(|step| (step, machine.name.clone())));
         if facts.record.is_unfinished() {
             let script = script!("cluster/membership/mark-joined");
             plan.add(Step::script(index, "record", "note that its join finished", script).needs(steps.clone()));
@@ -166,6 +171,9 @@ fn mend_members<'w, 'a>(
         steps.extend(registered);
         mended.push((machine, plan.all_of(steps)));
         placed.push((machine, registered));
+    }
+    if !rekeyings.is_empty() {
+        plan.add_some(serving::approving(world, &placed, rekeyings), []);
     }
     if let Some(cluster) = world.cluster.filter(|_| !request.joins_only) {
         let mut masters = world.nodes().filter(|node| node.role() == Role::Master);

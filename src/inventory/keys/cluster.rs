@@ -16,7 +16,8 @@ pub const DEFAULT_PODS: &str = "10.244.0.0/16";
 pub const DEFAULT_SERVICES: &str = "10.96.0.0/12";
 
 const RANGES: Shape = List(&Text(is::any_range));
-const BY_HAND: super::Change = Refused("copy it to the masters, then run `kbs certs renew`");
+const RENEW: super::Change = Command("kbs certs renew");
+const ROTATE: super::Change = Command("kbs certs rotate-ca");
 
 keys! {
     pub struct TopKeys {
@@ -154,18 +155,18 @@ keys! {
         /// The members' client URLs.
         "endpoints": List(&Text(is::base_url)), Roll => endpoints: Vec<String>;
         /// A PEM file with etcd's authority.
-        "ca": PATH, BY_HAND => #[serde(skip)] ca: Option<String> = Builder::certificate;
+        "ca": PATH, RENEW => #[serde(skip)] ca: Option<String> = Builder::certificate;
         /// A PEM file with the client certificate.
-        "cert": PATH, BY_HAND => #[serde(skip)] cert: Option<String> = Builder::certificate;
+        "cert": PATH, RENEW => #[serde(skip)] cert: Option<String> = Builder::certificate;
         /// A PEM file with that certificate's key.
-        "key": PATH, BY_HAND => #[serde(skip)] key: Option<Secret> = Builder::private_key;
+        "key": PATH, RENEW => #[serde(skip)] key: Option<Secret> = Builder::private_key;
     } then checked;
 
     pub struct CertsKeys {
         /// A PEM file with the authority's certificate.
-        "ca": PATH, FOR_LIFE;
+        "ca": PATH, ROTATE;
         /// A PEM file with its unencrypted key.
-        "key": PATH, FOR_LIFE;
+        "key": PATH, ROTATE;
         /// A timer on each master renews what is within 60 days of its end. Default: `true` for a new cluster, and with `security.profile: cis`.
         "auto_renew": Bool, Live;
     };

@@ -36,10 +36,14 @@ fn the_authority_must_be_the_one_that_runs() {
         survey.inventory.certs = Some(Authority { cert: cert.into(), key: Secret::new(key) });
         survey
     };
-    both_refuse(&asking(TWO.0, TWO.1), "`certs.ca` cannot change in a running cluster: it names another authority");
-    both_refuse(&asking(ONE_AGAIN, ONE.1), "another certificate for the same key");
-    both_refuse(&asking(ONE.0, TWO.1), "`certs.key` cannot change");
-    for cert in [ONE.0.into(), format!("a comment\n{}", ONE.0.replace('\n', "\r\n")), [ONE.0, TWO.0].concat()] {
+    both_refuse(&asking(TWO.0, TWO.1), "or run `kbs certs rotate-ca`");
+    let mut ends_sooner = asking(ONE.0, ONE.1);
+    put(&mut ends_sooner, CA_CERTIFICATE, ONE_AGAIN);
+    both_refuse(&ends_sooner, "or run `kbs certs renew --ca`");
+    both_refuse(&asking(ONE.0, TWO.1), "`certs.key` is not the key");
+    for cert in
+        [ONE.0.into(), ONE_AGAIN.into(), format!("a comment\n{}", ONE.0.replace('\n', "\r\n")), [ONE.0, TWO.0].concat()]
+    {
         assert_eq!(asking(&cert, ONE.1).up().unwrap().changes().count(), 0);
     }
 }

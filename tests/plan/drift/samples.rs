@@ -236,7 +236,7 @@ fn access() -> Vec<Sample> {
         with_etcd_login(edited("etcd.ca", ETCD_LOGIN, "one.crt", "two.crt")),
         with_etcd_login(edited("etcd.cert", ETCD_LOGIN, "./one.crt", "one-again.crt")),
         with_etcd_login(edited("etcd.key", ETCD_LOGIN, "one.key", "two.key")),
-        edited("certs.ca", CERTS, "one.crt", "one-again.crt").with(|survey| put(survey, CA_CERTIFICATE, ONE)),
+        edited("certs.ca", CERTS, "one.", "two.").with(|survey| put(survey, CA_CERTIFICATE, ONE)),
         edited("certs.key", CERTS, "one.key", "two.key").with(|survey| put(survey, CA_CERTIFICATE, ONE)),
         added("certs.auto_renew", "certs: {auto_renew: false}"),
         added("cloud", "cloud: external"),

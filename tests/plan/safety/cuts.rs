@@ -115,7 +115,7 @@ fn run(name: &str, site: &Site, cut: Option<Cut>, snapshot: &Blob) -> Run {
 fn run_one_round((name, command, plan): OneRound, site: &Site) -> Run {
     let rehearsal = Rehearsal::new(site, command, None);
     let world = rehearsal.world(&rehearsal.start.facts);
-    let admitted = journal::admit(&world, name, &|_| name == "exec");
+    let admitted = journal::admit(&world, name, &|_| ["exec", "certs renew"].contains(&name));
     let result = admitted.and_then(|()| rehearsal.apply(&plan(&world)?));
     Run::of(rehearsal, result, Vec::new())
 }

@@ -74,6 +74,10 @@ pub fn leave(site: &mut Site, host: usize, step: &Step, is_done: bool) {
     }
     let record = &mut site.hosts[host].noted;
     record.extend(value("marks").lines().map(|mark| format!("readdress {mark}")));
+    if let Some(progress) = script.value("progress").filter(|_| is_done) {
+        drop_lines(record, "authorities ");
+        record.insert(format!("authorities {progress}"));
+    }
     match step.name {
         "readdress" if is_done => drop_lines(record, "readdress files"),
         "record" if script.value("mark").is_some() => drop_lines(record, &format!("readdress {}", value("mark"))),

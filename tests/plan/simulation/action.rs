@@ -1,6 +1,8 @@
 //! The kinds of work that the simulation knows, in a form that can be matched.
 
 use kbs::backup::etcd_data::{InspectEtcd, RestoreEtcd, VetSurvivor};
+use kbs::cluster::certs::kubelet::Credentials;
+use kbs::cluster::certs::next::Prepare;
 use kbs::cluster::membership::destroy::{DeleteNode, RemoveMember, Reset};
 use kbs::cluster::membership::invitation::{Invite, Join};
 use kbs::cluster::membership::join::Init;
@@ -30,6 +32,8 @@ pub fn action(step: &Step) -> Action<'_> {
     let kinds = [
         step.work.is_none().then_some(Action::Barrier),
         step.does().map(Action::Script),
+        step.does::<Prepare>().map(|prepare| Action::Script(&prepare.script)),
+        step.does::<Credentials>().map(|credentials| Action::Script(&credentials.install)),
         step.does::<Install>().map(|install| Action::Install(&install.script)),
         step.does::<Init>().map(|init| Action::Init(&init.0)),
         step.does::<Reset>().map(|reset| Action::Reset(&reset.0)),

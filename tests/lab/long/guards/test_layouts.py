@@ -107,7 +107,7 @@ def test_another_authority_or_endpoint_is_refused(site):
     openssl("req", "-x509", "-newkey", "rsa:2048", "-nodes", "-subj", "/CN=other", "-out", files["ca"], "-keyout", files["key"])
     with edited(site, certs=files):
         for command in ("plan", "up"):
-            assert "`certs.ca` cannot change" in site.kbs(command, code=4).text
+            assert "`kbs certs rotate-ca`" in site.kbs(command, code=4).text
         (site.folder / "ca.crt").write_text(sh("m1", "cat /etc/kubernetes/pki/ca.crt"))
         assert "`certs.key` cannot change" in site.kbs("plan", code=4).text
         (site.folder / "ca.key").write_text(sh("m1", "cat /etc/kubernetes/pki/ca.key"))
