@@ -13,6 +13,7 @@ from scenarios import (
     assert_healthy,
     assert_reads_secret,
     await_health,
+    await_no_pods,
     errors,
     keys_in_use,
     lasts,
@@ -184,6 +185,7 @@ class TestOneMaster:
 
     def test_with_no_ca_key_requests_are_written_and_their_answers_used(self, site):
         sh("m1", f"mv {PKI}/ca.key /root/ca.key")
+        await_no_pods(site)
         before = started_at("m1")
         assert "kbs-requests" in site.kbs("certs", "renew", code=4).text
         assert "apiserver.crt is missing" in site.kbs("certs", "renew", code=4).text
