@@ -31,7 +31,7 @@ impl Procedure for Readdress {
 
     fn unfinished(&self, world: &World) -> Vec<Entry> {
         let has_moved = |machine: &Machine| machine.facts.lost_address().is_none() && !readdress::is_midway(machine);
-        let stage = if world.members().all(has_moved) { "objects" } else { "hosts" };
+        let stage = if world.machines.iter().all(has_moved) { "objects" } else { "hosts" };
         let entry = |machine: &Machine| {
             // A move may be stuck for lost data or an expired certificate.
             let entry = Entry::new(stage, upkeep::moving(machine)?.on(&machine.host.host));

@@ -196,3 +196,12 @@ fn after_a_cut_in_any_stage_every_command_finishes_or_refuses_before_any_change(
     }
     assert!(faults.is_empty(), "{} faults:\n{}", faults.len(), faults.join("\n"));
 }
+
+#[test]
+fn the_journal_names_the_stage_in_which_a_master_that_is_down_was_cut() {
+    let mut site = Site::running(3, 1, "");
+    marks::renumber(&mut site, 1);
+    site.hosts[1].noted.insert("readdress begun".into());
+    let entries = journal::read(&marks::survey(&site).world());
+    assert_eq!(Vec::from_iter(entries.iter().map(|entry| (entry.procedure, entry.stage))), [("readdress", "hosts")]);
+}
