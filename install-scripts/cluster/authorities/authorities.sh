@@ -36,7 +36,8 @@ find /etc/kubernetes -maxdepth 3 -type f -exec sync -d {} +
 # Its signing certificate must be alone in its file.
 point_signer() {
   manifest=$MANIFESTS/kube-controller-manager.yaml
-  sed -E "s#(--cluster-signing-[a-z-]*file=)$PKI/(kbs-next/(old/)?)?ca\.#\1$PKI/${signer:+$signer/}ca.#" "$manifest" >"$work/manifest"
+  sed -E "s#(--cluster-signing-[a-z-]*file=)$PKI/(kbs-next/(old/)?)?ca\.#\1$PKI/${signer:+$signer/}ca.#" "$manifest" >"$work/manifest" ||
+    die "cannot read $manifest"
   if cmp -s "$work/manifest" "$manifest"; then return 1; fi
   put 600 "$manifest" <"$work/manifest" || die "cannot write $manifest"
 }

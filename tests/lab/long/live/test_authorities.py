@@ -3,13 +3,15 @@
 import base64
 import collections
 import os
+import shutil
 import subprocess
 
 import pytest
 import yaml
-from harness import HERE, VERSION, ip, lab, octet, pod_spec, reboot, resource, sh, started_at, succeeds, until
+from harness import HERE, STATE, VERSION, ip, lab, octet, pod_spec, reboot, resource, sh, started_at, succeeds, until
 from scenarios import (
     Run,
+    advised,
     assert_healthy,
     assert_reads_secret,
     await_health,
@@ -91,7 +93,7 @@ def assert_one_authority(site, *hosts):
 def make_authority(folder, name, *extra, days=900, is_ca=True):
     key, path = folder / f"{name}.key", folder / f"{name}.crt"
     constraints = f"basicConstraints=critical,CA:{str(is_ca).upper()}"
-    uses = "keyUsage=digitalSignature,keyCertSign"
+    uses = "keyUsage=digitalSignature," + ("keyCertSign" if is_ca else "keyEncipherment")
     request = ("req", "-x509", "-newkey", "rsa:2048", "-nodes", "-subj", f"/CN={name}", "-addext", constraints, "-addext", uses)
     openssl(*request, "-days", days, "-keyout", key, "-out", path, *extra)
     return path
@@ -100,7 +102,8 @@ def make_authority(folder, name, *extra, days=900, is_ca=True):
 @pytest.mark.small
 class TestOneMaster:
     @pytest.fixture(scope="class")
-    def site(self, new_site):
+    @classmethod
+    def site(cls, new_site):
         site = new_site(["m1"], ["w1"], schedulable=True)
         site.kbs("up")
         make_secret(site, "before")
@@ -217,12 +220,40 @@ def test_an_adopted_cluster_is_rotated_and_then_upgraded(new_site):
     assert_healthy(site, "m1", "w1")
 
 
+@pytest.mark.small
+def test_with_an_external_etcd_its_client_certificate_is_replaced_and_a_rotation_leaves_it_alone(new_site):
+    site = new_site(spare=["w9"])
+    server, disk = f"https://{ip('w9')}:2379", STATE / "hosts/w9/root"
+    signed = ("-CA", make_authority(site.folder, "etcd-ca"), "-CAkey", site.folder / "etcd-ca.key")
+    make_authority(site.folder, "etcd", *signed, "-addext", f"subjectAltName=IP:{ip('w9')}", is_ca=False)
+    make_authority(site.folder, "client", *signed, days=2, is_ca=False)
+    for file in (STATE / "base/usr/bin/etcd", *site.folder.glob("etcd*")):
+        shutil.copy(file, disk / "root")
+    tls = "--client-cert-auth --trusted-ca-file /root/etcd-ca.crt --cert-file /root/etcd.crt --key-file /root/etcd.key"
+    sh("w9", f"systemd-run -q /root/etcd --data-dir /var/lib/etcd --listen-client-urls {server} --advertise-client-urls {server} {tls}")
+    login = {"endpoints": [server], "ca": "etcd-ca.crt", "cert": "client.crt", "key": "client.key"}
+    site.edit(etcd=login, ignore_checks=["ExternalEtcdVersion"], kubeadm={"cluster": {"etcd": None}})
+    site.kbs("up")
+    make_secret(site, "before")
+    assert "`etcd.cert`" in warnings(site.kbs("status", "-o", "json"), "m1")
+
+    make_authority(site.folder, "client", *signed, is_ca=False)
+    site.kbs(*advised(site.kbs("up", code=4).text, "kbs certs")[1:])
+    assert "expires" not in warnings(site.kbs("status", "-o", "json"), "m1")
+    old = sh("m1", f"cat {PKI}/ca.crt")
+    assert "external etcd" in site.kbs("certs", "rotate-ca", "-y").text
+    assert assert_one_authority(site, "m1") != old
+    assert_reads_secret(site, "before", "m1")
+    site.kbs("plan", "--check")
+
+
 class TestThreeMasters:
     HOSTS = ("m1", "m2", "m3", "w1")
 
     @pytest.fixture(scope="class")
-    def site(self, new_site):
-        site = new_site(self.HOSTS[:3], ["w1"], spare=["m4"], schedulable=True, kubeadm={"kubelet": {"serverTLSBootstrap": True}})
+    @classmethod
+    def site(cls, new_site):
+        site = new_site(cls.HOSTS[:3], ["w1"], spare=["m4"], schedulable=True, kubeadm={"kubelet": {"serverTLSBootstrap": True}})
         site.kbs("up")
         make_secret(site, "before")
         return site
