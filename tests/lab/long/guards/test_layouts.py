@@ -109,7 +109,7 @@ def test_another_authority_or_endpoint_is_refused(site):
         for command in ("plan", "up"):
             assert "`kbs certs rotate-ca`" in site.kbs(command, code=4).text
         (site.folder / "ca.crt").write_text(sh("m1", "cat /etc/kubernetes/pki/ca.crt"))
-        assert "`certs.key` cannot change" in site.kbs("plan", code=4).text
+        assert "`certs.key` is not the key" in site.kbs("plan", code=4).text
         (site.folder / "ca.key").write_text(sh("m1", "cat /etc/kubernetes/pki/ca.key"))
         site.kbs("plan", "--check")
     with edited(site, api={"vip": "10.214.0.100"}):
