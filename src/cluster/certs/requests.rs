@@ -2,9 +2,10 @@
 
 use super::next::has_own_etcd;
 use crate::base::Problem;
-use crate::facts::{Certificate, REQUESTS};
+use crate::facts::{Certificate, REQUESTS, manifest_flag};
 use crate::graph::{Plan, Step};
 use crate::host::kubeadm;
+use crate::kube::Component;
 use crate::model::{Machine, World};
 use crate::remote::{Script, script};
 use itertools::Itertools;
@@ -57,6 +58,18 @@ pub fn still_due<'w, 'a>(mut masters: Vec<&'w Machine<'a>>) -> Vec<&'w Machine<'
     masters
 }
 
+/// It runs on with the key that it has read, and would not come back from its restart.
+fn signs_with_a_missing_key(master: &Machine) -> Option<Problem> {
+    let manifest = Component::ControllerManager.manifest();
+    let key = manifest_flag(master.facts.text(&manifest)?, "cluster-signing-key-file")?;
+    let message = format!(
+        "its controller manager cannot start again without {key}. Put that back, or give both --cluster-signing flags in \
+         {manifest} an empty value, as kubeadm does with an external CA"
+    );
+    let is_missing = key == "/etc/kubernetes/pki/ca.key" && master.facts.lacking_keys.contains("ca");
+    is_missing.then(|| master.refusal("Unsigned", message))
+}
+
 /// `None` once every one of `masters` has all its answers.
 pub fn open(world: &World, masters: &[&Machine]) -> Option<Plan> {
     let mut plan = Plan { without_majority: true, ..Plan::new(world) };
@@ -77,6 +90,7 @@ pub fn open(world: &World, masters: &[&Machine]) -> Option<Plan> {
         );
         plan.problems.extend((!flaws.is_empty()).then(|| Problem::refused("Unsigned", message).on(&master.host.host)));
     }
+    plan.problems.extend(masters.iter().filter_map(|master| signs_with_a_missing_key(master)));
     (!plan.problems.is_empty()).then_some(plan)
 }
 

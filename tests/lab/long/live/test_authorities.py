@@ -16,12 +16,14 @@ from scenarios import (
     assert_reads_secret,
     await_health,
     await_no_pods,
+    edit_manifest,
     errors,
     keys_in_use,
     lasts,
     make_secret,
     on_disk,
     openssl,
+    process,
     serve_web,
     warnings,
 )
@@ -195,9 +197,12 @@ class TestOneMaster:
         assert started_at("m1") == before
         sign = f"openssl x509 -req -in $one -copy_extensions copy -CA {PKI}/ca.crt -CAkey /root/ca.key -days 900 -out ${{one%csr}}crt"
         sh("m1", f"cd {PKI}/kbs-requests; for one in *.csr; do {sign}; done")
+        assert "--cluster-signing" in site.kbs("certs", "renew", code=4).text
+        sh("m1", edit_manifest("kube-controller-manager", "s/\\(--cluster-signing-.*-file=\\).*/\\1/"))
+        until(lambda: "signing-key-file= " in process("m1", "kube-controller-manager"), "the new controller manager")
+        await_health(site)
         site.kbs("certs", "renew")
         assert lasts("m1", f"{PKI}/apiserver.crt", 2 * YEAR) and not succeeds("m1", f"test -e {PKI}/kbs-requests")
-        sh("m1", f"mv /root/ca.key {PKI}/ca.key")
         assert_healthy(site, "m1", "w1")
 
 
