@@ -252,6 +252,19 @@ def test_with_an_external_etcd_its_client_certificate_is_replaced_and_a_rotation
     site.kbs("plan", "--check")
 
 
+@pytest.mark.small
+def test_killed_in_its_last_stage_it_finishes_and_makes_no_further_key(new_site):
+    site = new_site()
+    site.kbs("up")
+    make_secret(site, "before")
+    with Run(site, "certs", "rotate-ca", "-y", "-v") as run:
+        assert run.watch(lambda: "] backup: " in run.stderr, 900)
+    made = sh("m1", f"cat {PKI}/kbs-next/ca.crt")
+    site.kbs("certs", "rotate-ca", "--wait-lock", "1m")
+    assert assert_one_authority(site, "m1") == made and not succeeds("m1", f"test -e {PKI}/kbs-next")
+    assert keys_in_use("m1") == {"kbs-2"}
+
+
 class TestThreeMasters:
     HOSTS = ("m1", "m2", "m3", "w1")
 
