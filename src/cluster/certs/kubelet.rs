@@ -2,6 +2,7 @@
 
 use super::progress::Change;
 use crate::cluster::evict::losses::{is_alive, label};
+use crate::cluster::evict::workloads::has_condition;
 use crate::cluster::health::checkup::EXPIRY_NOTICE;
 use crate::facts::{CA_CERTIFICATE, Certificate, KUBELET_CONFIG};
 use crate::graph::{Context, Disturbs, Step, Work};
@@ -71,8 +72,7 @@ pub fn step(world: &World, issuer: &Machine, machine: &Machine, renews: Renews, 
 }
 
 pub fn is_ready(pod: &Pod) -> bool {
-    let mut conditions = pod.status.iter().flat_map(|status| status.conditions.iter().flatten());
-    conditions.any(|condition| condition.type_ == "Ready" && condition.status == "True")
+    has_condition(pod, "Ready", "True")
 }
 
 impl Work for Credentials {

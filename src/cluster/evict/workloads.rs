@@ -84,7 +84,7 @@ fn is_on(pod: &Pod, node: &str) -> bool {
     pod.spec.as_ref().is_some_and(|spec| spec.node_name.as_deref() == Some(node))
 }
 
-fn has_condition(pod: &Pod, name: &str, status: &str) -> bool {
+pub fn has_condition(pod: &Pod, name: &str, status: &str) -> bool {
     let mut conditions = pod.status.iter().flat_map(|status| status.conditions.iter().flatten());
     conditions.any(|one| one.type_ == name && one.status == status)
 }
