@@ -22,6 +22,8 @@ pub mod cluster;
 
 pub mod backup;
 
+pub mod migration;
+
 pub mod procedure;
 
 pub mod doctor;

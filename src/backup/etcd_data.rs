@@ -23,7 +23,7 @@ pub struct WithEtcdutl {
 }
 
 impl WithEtcdutl {
-    async fn run<T>(&self, cx: &Context<'_>, run: impl AsyncFn(Script) -> Result<T>) -> Result<T> {
+    pub async fn run<T>(&self, cx: &Context<'_>, run: impl AsyncFn(Script) -> Result<T>) -> Result<T> {
         let error = match run(self.script.clone().var("release", "")).await {
             Err(error) => error,
             done => return done,

@@ -3,7 +3,7 @@
 use super::local;
 use crate::base::{Exit, Failure};
 use crate::inventory::Role;
-use crate::ops::hosts::{exec, logs, readdress, reboot, ssh};
+use crate::ops::hosts::{exec, logs, migrate, readdress, reboot, ssh};
 use crate::ops::procedure::{self, ProcedureArgs};
 use crate::ops::security::users;
 use crate::ops::session::app::App;
@@ -130,6 +130,9 @@ pub enum Command {
     /// Drain, reboot, check and uncordon each node in turn
     #[command(after_help = "Examples:\n  kbs reboot --patch --if-needed\n  kbs reboot --limit workers --parallel 3")]
     Reboot(reboot::RebootArgs),
+    /// Apply the changes for which `up` exits 4: the endpoint, roles, names, ranges, the pod network and etcd's place
+    #[command(after_help = "Examples:\n  kbs migrate --plan\n  kbs migrate")]
+    Migrate(migrate::MigrateArgs),
     /// Move nodes to the addresses that the inventory now gives them
     #[command(after_help = "Examples:\n  kbs readdress --plan\n  kbs readdress worker3")]
     Readdress(readdress::ReaddressArgs),
@@ -205,6 +208,7 @@ impl Command {
             Self::Down { source, force, keep_backups } => drain::down(app, source, *force, *keep_backups).await,
             Self::Upgrade(args) => upgrade::upgrade(app, args).await,
             Self::Reboot(args) => reboot::reboot(app, args).await,
+            Self::Migrate(args) => migrate::migrate(app, args).await,
             Self::Readdress(args) => readdress::readdress(app, args).await,
             Self::Exec(args) => exec::exec(app, args).await,
             Self::Logs(args) => logs::logs(app, args).await,

@@ -48,7 +48,7 @@ pub fn replace<'m>(world: &World, mut machines: impl Iterator<Item = &'m Machine
 }
 
 /// The Deployment rolls, so with resolvers that do not work an old pod goes on serving.
-struct ReplaceDns;
+pub struct ReplaceDns;
 
 impl Work for ReplaceDns {
     async fn perform(&self, cx: &Context<'_>) -> Result<()> {

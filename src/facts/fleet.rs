@@ -20,6 +20,8 @@ pub struct Fleet {
     pub events: Events,
     pub timeouts: Timeouts,
     pub parallel: usize,
+    /// Listed workers that still run a control plane, and so hold the lock and speak for the cluster.
+    pub demoted: Vec<usize>,
     dialer: Arc<Dialer>,
     /// What every probe asks.
     usual_questions: fn(&Host) -> Questions,
@@ -37,7 +39,8 @@ impl Fleet {
         usual_questions: fn(&Host) -> Questions,
     ) -> Self {
         let remotes = inventory.hosts.iter().map(|host| dialer.remote(host)).collect();
-        Self { inventory, remotes, events, timeouts, parallel, dialer, usual_questions, failed: RefCell::default() }
+        let (demoted, failed) = Default::default();
+        Self { inventory, remotes, events, timeouts, parallel, demoted, dialer, usual_questions, failed }
     }
 
     /// Adds a host that the inventory does not list, and returns its index.
@@ -58,7 +61,7 @@ impl Fleet {
     }
 
     fn is_master(&self, index: usize) -> bool {
-        self.inventory.hosts[index].role == Role::Master
+        self.inventory.hosts[index].role == Role::Master || self.demoted.contains(&index)
     }
 
     /// Runs `work` for each index, `--parallel` at a time, and returns the results in order.

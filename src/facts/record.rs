@@ -38,6 +38,8 @@ pub enum Key {
     Rebooted,
     Readdress,
     Authorities,
+    Migrate,
+    MigrateNetwork,
     Restoring,
     Restored,
     SavedFirst,

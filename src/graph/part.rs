@@ -2,7 +2,7 @@
 
 use crate::base::sha256;
 use crate::facts::HostFacts;
-use crate::remote::Script;
+use crate::remote::{Script, script};
 use std::sync::Arc;
 
 /// The text of a file in `install-scripts/`, under kbs's header and with each `{name}` filled in.
@@ -72,4 +72,11 @@ pub struct Part {
     pub restarts_for_fault: bool,
     /// The devices that `before` formats, which its step asks consent for.
     pub formats: Vec<String>,
+}
+
+impl Part {
+    /// Stops `unit`, and removes the files that the host has under `name`.
+    pub fn removing(name: &'static str, unit: &str) -> Self {
+        Self { name, before: Some(script!("graph/stop-unit").var("unit", unit)), ..Self::default() }
+    }
 }

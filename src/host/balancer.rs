@@ -79,12 +79,23 @@ pub fn has_vip(host: &HostFacts) -> bool {
 
 /// Multicast, so that no master's file changes when another joins or leaves. `api` is the master's own API server,
 /// since SELinux lets keepalived's check read none of Kubernetes' files.
-pub fn vip_part(vip: IpAddr, interface: &str, api: SocketAddr, host: &HostFacts) -> Part {
-    let router = match vip {
-        IpAddr::V4(address) => address.octets()[3].max(1),
-        IpAddr::V6(address) => address.octets()[15].max(1),
+pub fn vip_part(vips: &[IpAddr], interface: &str, api: SocketAddr, host: &HostFacts) -> Part {
+    let instance = |(at, vip): (usize, &IpAddr)| {
+        let router = match vip {
+            IpAddr::V4(address) => address.octets()[3].max(1),
+            IpAddr::V6(address) => address.octets()[15].max(1),
+        };
+        let name = if at == 0 { "api".into() } else { format!("former{at}") };
+        format!(
+            include_str!("../../install-scripts/host/balancer/vrrp.conf"),
+            name = name,
+            interface = interface,
+            router = router,
+            vip = vip
+        )
     };
-    let text = template!("host/balancer/keepalived.conf", interface, router, vip);
+    let instances: String = vips.iter().enumerate().map(instance).collect();
+    let text = template!("host/balancer/keepalived.conf", instances);
     let check = include_str!("../../install-scripts/host/balancer/vip-check.sh").replace("@API@", &api.to_string());
     let body = format!(
         "ExecStart={} --dont-fork --vrrp --use-file /etc/kbs/keepalived.conf --pid /run/kbs-vip.pid --vrrp_pid /run/kbs-vrrp.pid\n",
@@ -96,4 +107,9 @@ pub fn vip_part(vip: IpAddr, interface: &str, api: SocketAddr, host: &HostFacts)
     let restarts = !rewritten(&part, host).eq([VIP_CHECK]) || host.record.is_pending(part.name);
     let activate = script!("host/balancer/vip").var("verb", if restarts { "restart" } else { "start" });
     Part { restarts: restarts.then_some("keepalived"), ..service(part.name, VIP_UNIT, part.files, activate, host) }
+}
+
+/// The parts that take the balancer and the floating address off a host.
+pub fn removed() -> [Part; 2] {
+    [("balancer", UNIT), ("vip", VIP_UNIT)].map(|(name, unit)| Part::removing(name, unit))
 }

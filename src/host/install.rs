@@ -222,7 +222,12 @@ pub fn missing_base_packages(world: &World, machine: &Machine) -> Vec<&'static s
     let (host, vip) = (machine.facts, world.spec.vip.is_some() && machine.is_master());
     let haproxy = world.spec.uses_balancer() && !balancer::uses_relay(host);
     let wanted = base_packages((os::family(host), host.os_major), world.spec.version, haproxy, vip);
-    let missing = wanted.into_iter().filter(|(command, _)| machine.is_own() && !host.has(command));
+    let is_kbss = |command: &str| match command {
+        "haproxy" => world.keeps_balancer_on(machine),
+        "keepalived" => true,
+        _ => machine.is_own(),
+    };
+    let missing = wanted.into_iter().filter(|(command, _)| is_kbss(command) && !host.has(command));
     missing.map(|(_, package)| package).collect()
 }
 

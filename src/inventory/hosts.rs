@@ -42,7 +42,7 @@ pub struct Host {
     pub settings: Arc<Settings>,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub struct Endpoint {
     /// With no brackets.
     pub host: String,

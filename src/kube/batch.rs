@@ -42,9 +42,13 @@ impl Call {
         Self { path: call.path + "&dryRun=All", ..call }
     }
 
+    pub fn create(collection: &str, object: &Value) -> Self {
+        Self { method: "POST", path: collection.into(), media: JSON, body: Some(object.to_string()) }
+    }
+
     /// A dry run of a creation, through admission.
     pub fn try_creating(collection: &str, object: &Value) -> Self {
-        Self { method: "POST", path: format!("{collection}?dryRun=All"), media: JSON, body: Some(object.to_string()) }
+        Self::create(&format!("{collection}?dryRun=All"), object)
     }
 
     /// Under a manager of its own, so that no later apply takes it back.

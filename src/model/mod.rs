@@ -1,6 +1,7 @@
 //! Pure: the inventory and the facts joined into a world, and what follows from it.
 
 pub mod address;
+pub mod choices;
 mod finding;
 mod health;
 mod nodes;

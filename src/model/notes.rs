@@ -20,3 +20,7 @@ pub const FORMER_CAS: &str = "former-cas";
 pub const KEY_BEFORE_ROTATION: &str = "rotating-ca";
 /// While the CAs change: when that began, and the time up to which a pod has only the old ones.
 pub const PODS_UNTIL: &str = "pods-until";
+/// The migration that is under way.
+pub const MIGRATING: &str = "migrating";
+/// For each node that was renamed, the name that its local volumes are called after.
+pub const VOLUME_OWNERS: &str = "volume-owners";

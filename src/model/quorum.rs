@@ -87,7 +87,8 @@ impl Electorate {
     /// The cluster's own list, since two inventories may name different masters. Empty while it is down.
     pub fn of(world: &World) -> Self {
         let voter = |name: &str, address: Option<IpAddr>| {
-            let masters = || world.machines.iter().filter(|machine| machine.is_master());
+            let masters =
+                || world.machines.iter().filter(|machine| machine.is_master() || machine.facts.is_control_plane());
             let holders = || masters().filter(|machine| address.is_some_and(|address| machine.facts.holds(address)));
             let namesake = masters().find(|machine| machine.name == name).filter(|_| holders().next().is_none());
             Voter { name: name.into(), seats: holders().chain(namesake).map(|machine| seat(machine.host)).collect() }

@@ -1,5 +1,6 @@
 //! The cluster's settings: the inventory's, laid over what runs or over the defaults.
 
+use super::choices::Choices;
 use super::notes::{AUTO_RENEW, CNI_VERSION, ENCRYPTED_WITH, FIRST_KEY, POLICIES, PROFILE};
 use super::standing::name::Name;
 use super::world::World;
@@ -9,6 +10,7 @@ use crate::facts::{ClusterFacts, ENCRYPTION_CONFIG, ENCRYPTION_FLAG, Facts, Host
 use crate::inventory::security::{AUDIT_LOG_FOLDER, AUDIT_LOG_VOLUME};
 use crate::inventory::{DEFAULT_PODS, DEFAULT_SERVICES, Endpoint, Inventory, POD_NETWORKS};
 use ipnet::IpNet;
+use itertools::Itertools;
 use serde_json::{Map, Value, json};
 use std::collections::BTreeMap;
 use std::net::IpAddr;
@@ -49,13 +51,15 @@ pub struct Spec {
     pub cis: bool,
     /// `None` in a cluster that was never told, whose masters stay as they are.
     pub auto_renew: Option<bool>,
+    /// What has to go on working until a migration ends. Empty at any other time.
+    pub leaving: Vec<Choices>,
 }
 
-fn ranges(config: &Value, key: &str) -> Vec<IpNet> {
+pub(super) fn ranges(config: &Value, key: &str) -> Vec<IpNet> {
     config["networking"][key].as_str().unwrap_or("").split(',').filter_map(|range| range.trim().parse().ok()).collect()
 }
 
-fn endpoint(config: &Value) -> Option<Endpoint> {
+pub(super) fn endpoint(config: &Value) -> Option<Endpoint> {
     config["controlPlaneEndpoint"].as_str()?.parse().ok()
 }
 
@@ -75,16 +79,17 @@ pub fn bind_port(inventory: &Inventory) -> u16 {
 }
 
 /// The part of `ClusterConfiguration` that the inventory's own keys set.
-fn cluster_overlay(inventory: &Inventory) -> Map<String, Value> {
+pub(super) fn cluster_overlay(inventory: &Inventory) -> Map<String, Value> {
     let network = &inventory.network;
     let listed = |ranges: &[IpNet]| (!ranges.is_empty()).then(|| joined(ranges, ","));
     let vip = inventory.api.vip.map(|vip| Endpoint { host: vip.to_string(), port: bind_port(inventory) });
+    let chosen = inventory.api.external.clone().or(vip).or(inventory.api_is_off.then(balancer_endpoint));
     let external_etcd = inventory.etcd.as_ref().map(|etcd| {
         let [ca, cert, key] = EXTERNAL_ETCD_FILES;
         json!({"endpoints": etcd.endpoints, "caFile": etcd.ca.as_ref().map(|_| ca), "certFile": etcd.cert.as_ref().map(|_| cert), "keyFile": etcd.key.as_ref().map(|_| key)})
     });
     let overlay = json!({
-        "controlPlaneEndpoint": inventory.api.external.as_ref().or(vip.as_ref()).map(ToString::to_string),
+        "controlPlaneEndpoint": chosen.map(|endpoint| endpoint.to_string()),
         "imageRepository": inventory.registry.repository,
         "networking": {"podSubnet": listed(&network.pods), "serviceSubnet": listed(&network.services), "dnsDomain": network.dns.domain},
         "apiServer": {"certSANs": (!inventory.api.alt_names.is_empty()).then_some(&inventory.api.alt_names)},
@@ -193,6 +198,10 @@ impl Spec {
             config["clusterName"] = name.into();
         }
         merge(&mut config, &inventory.kubeadm.cluster);
+        // kubeadm refuses both, and `local` is for after the migration.
+        if inventory.etcd_is_off && config["etcd"]["external"].is_object() {
+            config["etcd"] = json!({"external": config["etcd"]["external"].take()});
+        }
         // An `apiServer:` with nothing under it removes every flag, and without this one no Secret can be read.
         let keys = api_flag(&base.config, ENCRYPTION_FLAG);
         if keys.is_some() && inventory.kubeadm.cluster.get("apiServer").is_some_and(Value::is_null) {
@@ -228,8 +237,19 @@ impl Spec {
             external_cloud: inventory.external_cloud || noted("cloud").is_some(),
             cis: inventory.security.cis.unwrap_or(noted(PROFILE).is_some_and(|name| name == "cis")),
             auto_renew: auto_renew.or(running.is_none().then_some(true)),
+            leaving: Vec::new(),
             config,
         }
+    }
+
+    /// The pods' ranges, and then those that they are leaving.
+    pub fn all_pods(&self) -> Vec<IpNet> {
+        self.pods.iter().chain(self.leaving.iter().flat_map(|old| &old.pods)).copied().unique().collect()
+    }
+
+    /// The floating address, and then those that nodes are leaving.
+    pub fn all_vips(&self) -> Vec<IpAddr> {
+        self.vip.into_iter().chain(self.leaving.iter().filter_map(|old| old.vip)).unique().collect()
     }
 
     /// Whether kbs's own file holds the keys for Secrets.
@@ -285,38 +305,36 @@ impl Spec {
         notes
     }
 
-    /// What the inventory would change that a running cluster cannot take.
+    /// What the inventory would change that `up` cannot.
     pub fn refusals(&self, inventory: &Inventory, cluster: &ClusterFacts) -> Vec<Problem> {
-        let text = |config: &Value, at| config.pointer(at).and_then(Value::as_str).unwrap_or("none").to_owned();
-        let field = |what, at| (what, text(&cluster.config, at), text(&self.config, at));
-        let shown = |endpoint: Option<Endpoint>| endpoint.map_or("none".into(), |endpoint| endpoint.to_string());
-        let folder = |config: &Value| config["certificatesDir"].as_str().unwrap_or("/etc/kubernetes/pki").to_owned();
-        let place = |stacked| if stacked { "stacked" } else { "external" }.to_owned();
-        let has_proxy = !cluster.proxy_config.is_null();
-        let asked_proxy = inventory.network.kube_proxy.unwrap_or(has_proxy);
-        let asked_cni =
-            inventory.network.cni.as_ref().filter(|name| cluster.settings.contains_key("cni") || *name != "none");
-        let fixed = [
-            ("network.pods", joined(ranges(&cluster.config, "podSubnet"), ","), joined(&self.pods, ",")),
-            ("network.services", joined(ranges(&cluster.config, "serviceSubnet"), ","), joined(&self.services, ",")),
-            field("network.dns.domain", "/networking/dnsDomain"),
-            ("network.cni", self.cni.clone(), asked_cni.unwrap_or(&self.cni).clone()),
-            ("network.kube_proxy", has_proxy.to_string(), asked_proxy.to_string()),
-            ("the API endpoint", shown(endpoint(&cluster.config)), shown(self.endpoint.clone())),
-            ("etcd", place(cluster.config["etcd"]["external"].is_null()), place(self.stacked())),
-            field("etcd's dataDir", "/etcd/local/dataDir"),
-            ("kubeadm's certificatesDir", folder(&cluster.config), folder(&self.config)),
+        let running = Choices::of(cluster, &self.cni);
+        let asked = running.under(inventory, cluster);
+        let mut reasons = Vec::new();
+        for change in running.changes_to(&asked) {
+            let advice = if change.key == "etcd" && running.stacked { OFF_THE_MASTERS } else { MIGRATE };
+            reasons.push(format!("{} is {}, and the inventory says {}. {advice}", change.key, change.from, change.to));
+        }
+        let folders = [
+            ("etcd's dataDir", "/etcd/local/dataDir", "/var/lib/etcd"),
+            ("kubeadm's certificatesDir", "/certificatesDir", "/etc/kubernetes/pki"),
         ];
-        let refusal = |(what, running, wanted)| {
-            let has_an_address = endpoint(&cluster.config).is_some_and(|at| at != balancer_endpoint());
-            let can_move = what == "the API endpoint" && has_an_address && !self.uses_balancer();
-            let or = if can_move { ", or move it with `kbs readdress`" } else { "" };
-            let change = format!("it is {running}, and the inventory says {wanted}. Put it back or leave it out{or}");
-            Problem::refused("Unchangeable", format!("{what} cannot change in a running cluster: {change}"))
-        };
-        fixed.into_iter().filter(|(_, running, wanted)| running != wanted).map(refusal).collect()
+        for (what, at, usual) in folders {
+            let [old, new] = [&cluster.config, &self.config].map(|all| all.pointer(at).and_then(Value::as_str));
+            let [old, new] = [old, new].map(|folder| folder.unwrap_or(usual));
+            reasons.extend((old != new).then(|| {
+                format!(
+                    "{what} cannot change: it is {old}, and the inventory says {new}. Put it back or leave it out. For \
+                     another disk, drain one master at a time, and have `storage.mounts` put the disk at {old}"
+                )
+            }));
+        }
+        reasons.into_iter().map(|why| Problem::refused("Unchangeable", why)).collect()
     }
 }
+
+pub const MIGRATE: &str = "Run `kbs migrate` to change it, or put it back";
+pub const OFF_THE_MASTERS: &str = "kbs moves etcd only onto the masters. Put it back or leave it out. To give etcd hosts \
+    of its own, make those the masters, with `schedulable: false`";
 
 /// Of the settings that pass through kubeadm.
 pub fn settings_hash(inventory: &Inventory) -> String {

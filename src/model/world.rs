@@ -184,6 +184,12 @@ impl<'a> World<'a> {
         *self.api_port.get_or_init(|| running().unwrap_or_else(|| super::spec::bind_port(self.inventory)))
     }
 
+    /// An adopted node gets a balancer only from a migration.
+    pub fn keeps_balancer_on(&self, machine: &Machine) -> bool {
+        let is_new = self.spec.leaving.iter().any(|old| old.endpoint != self.spec.endpoint);
+        machine.is_own() || is_new || machine.facts.record.files("balancer").next().is_some()
+    }
+
     /// The API servers that balancers list once `joining` have joined and `leaving` have left.
     pub fn api_servers(&self, joining: &[&Machine], leaving: &[String]) -> BTreeSet<SocketAddr> {
         let listed = self.members().chain(joining.iter().copied());

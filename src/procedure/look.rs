@@ -51,7 +51,13 @@ pub struct Look<'a> {
 
 impl<'a> Look<'a> {
     pub fn world_at(&self, version: Version) -> World<'a> {
-        World::new(self.reader.inventory(), self.facts, self.reader.setting(version))
+        World::new(self.world.inventory, self.facts, self.reader.setting(version))
+    }
+
+    /// The same facts, as if the inventory were another with the same hosts.
+    pub fn under<'i>(&'i self, inventory: &'i Inventory) -> Look<'i> {
+        let world = World::new(inventory, self.facts, self.world.setting);
+        Look { reader: self.reader, facts: self.facts, world, limit: self.limit }
     }
 
     /// The hosts that may change. A Node's label picks them only once the cluster answers.

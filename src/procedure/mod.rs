@@ -4,6 +4,7 @@ pub mod authorities;
 pub mod driver;
 pub mod journal;
 mod look;
+pub mod migrate;
 pub mod readdress;
 pub mod reboot;
 pub mod restore;
@@ -25,6 +26,7 @@ pub fn all() -> Vec<Box<dyn Procedure>> {
         Box::<readdress::Readdress>::default(),
         Box::<authorities::RotateCa>::default(),
         Box::<authorities::ExtendCa>::default(),
+        Box::<migrate::Migrate>::default(),
         Box::<upgrade::Upgrade>::default(),
         Box::<rotate::Rotate>::default(),
         Box::<reboot::Reboot>::default(),

@@ -2,13 +2,39 @@
 
 use super::journal::{Entry, Holds};
 use super::{Procedure, Stage};
+use crate::base::Failure;
 use crate::cluster::readdress::{self, finish};
 use crate::cluster::roll::Pace;
+use crate::graph::Plan;
 use crate::host::upkeep;
-use crate::model::{Machine, World};
+use crate::migration::view;
+use crate::model::{Machine, Scope, World};
 
 #[derive(Default)]
-pub struct Readdress(pub Pace);
+pub struct Readdress {
+    pub pace: Pace,
+    /// The hosts that move. The migration's later stages then change the endpoint, and all else.
+    pub within_a_migration: Option<Scope>,
+}
+
+impl Readdress {
+    fn stage<'p>(
+        &'p self,
+        name: &'static str,
+        summary: &str,
+        plan: impl Fn(&World, Scope) -> Result<Plan, Failure> + 'p,
+    ) -> Stage<'p> {
+        Stage::new(name, summary, async move |look| {
+            let Some(moving) = &self.within_a_migration else { return plan(&look.world, look.scope()?) };
+            let mut inventory = view::as_it_runs(&look.world);
+            // An endpoint of a site that was renumbered has gone with its old addresses.
+            if look.world.cluster.is_none() || look.world.machines.iter().any(readdress::is_repointed) {
+                inventory.api = look.world.inventory.api.clone();
+            }
+            plan(&look.under(&inventory).world, moving.clone())
+        })
+    }
+}
 
 impl Procedure for Readdress {
     fn name(&self) -> &'static str {
@@ -17,15 +43,15 @@ impl Procedure for Readdress {
 
     fn stages(&self) -> Vec<Stage<'_>> {
         vec![
-            Stage::new("hosts", "move each host's certificates, files and etcd member", async |look| {
-                readdress::plan(&look.world, &look.scope()?, self.0.workers_at_once)
+            self.stage("hosts", "move each host's certificates, files and etcd member", |world, scope| {
+                readdress::plan(world, &scope, self.pace.workers_at_once)
             }),
-            Stage::new("objects", "put the new addresses in the cluster's objects", async |look| {
-                finish::objects(&look.world)
-            }),
-            Stage::new("network", "update routes, balancers and firewalls, and drop the old addresses", async |look| {
-                finish::network(&look.world, look.scope()?.0.is_none())
-            }),
+            self.stage("objects", "put the new addresses in the cluster's objects", |world, _| finish::objects(world)),
+            self.stage(
+                "network",
+                "update routes, balancers and firewalls, and drop the old addresses",
+                |world, scope| finish::network(world, scope.0.is_none()),
+            ),
         ]
     }
 
@@ -37,10 +63,11 @@ impl Procedure for Readdress {
             let entry = Entry::new(stage, upkeep::moving(machine)?.on(&machine.host.host));
             Some(match machine.is_master() {
                 // Every node depends on where the masters are.
-                true => entry.holding(Holds::EveryHost, &["replace", "restore", "certs renew", "certs renew --ca"]),
+                true => entry
+                    .holding(Holds::EveryHost, &["migrate", "replace", "restore", "certs renew", "certs renew --ca"]),
                 false => entry.holding(
                     Holds::Host(machine.index),
-                    &["replace", "restore", "certs renew", "certs renew --ca", "secrets rotate"],
+                    &["migrate", "replace", "restore", "certs renew", "certs renew --ca", "secrets rotate"],
                 ),
             })
         };

@@ -83,13 +83,16 @@ pub fn revive(mends: bool) -> Stage<'static> {
     let summary = if mends { "bring back masters that are down" } else { "wait for masters that are starting" };
     let stage = Stage::new("revive", summary, async move |look| {
         let scope = if mends { Some(look.scope()?) } else { None };
-        let plan = revive::plan(&look.world, &|index| scope.as_ref().is_some_and(|scope| scope.covers(index)));
-        // A cluster that only kbs cannot read or ask is not down, and keeps its guards.
-        let condition = look.facts.condition();
-        let plan = plan.filter(|_| condition != Condition::Unreadable).unwrap_or_default();
-        Ok(Plan { without_majority: plan.without_majority && condition != Condition::Unasked, ..plan })
+        Ok(reviving(&look.world, &|index| scope.as_ref().is_some_and(|scope| scope.covers(index))))
     });
     stage.awaiting(|before, now| now.cluster.is_none() && now.api_works && !before.api_works)
+}
+
+pub fn reviving(world: &World, may_change: &dyn Fn(usize) -> bool) -> Plan {
+    // A cluster that only kbs cannot read or ask is not down, and keeps its guards.
+    let condition = world.facts.condition();
+    let plan = revive::plan(world, may_change).filter(|_| condition != Condition::Unreadable).unwrap_or_default();
+    Plan { without_majority: plan.without_majority && condition != Condition::Unasked, ..plan }
 }
 
 /// Its API server would miss a change of the keys.
@@ -122,12 +125,15 @@ fn late_keys<'p>(request: impl Asking<'p>) -> Stage<'p> {
 
 pub fn converge<'p>(request: impl Asking<'p>) -> Stage<'p> {
     Stage::new("converge", "make the hosts and the cluster match the inventory", async move |look| {
-        let request = request(look)?;
-        let (version, warnings) = version_to_install(look, &request).await?;
-        let mut plan = reviewed_plan(look, &look.world_at(version), request).await?;
-        plan.warnings.splice(0..0, warnings.warnings);
-        Ok(plan)
+        converging(look, request(look)?).await
     })
+}
+
+pub async fn converging(look: &Look<'_>, request: Request) -> Result<Plan, Failure> {
+    let (version, warnings) = version_to_install(look, &request).await?;
+    let mut plan = reviewed_plan(look, &look.world_at(version), request).await?;
+    plan.warnings.splice(0..0, warnings.warnings);
+    Ok(plan)
 }
 
 pub fn open_ports<'p>(request: impl Asking<'p>) -> Stage<'p> {

@@ -414,3 +414,16 @@ def write_chart(folder, **templates):
     for name, template in templates.items():
         text = template if isinstance(template, str) else yaml.safe_dump_all(template, width=1000)
         (folder / f"templates/{name}.yaml").write_text(text)
+
+
+def certificate(folder, name, issuer=None, address=None):
+    """Writes NAME.crt and NAME.key. With no issuer it is a CA."""
+    command = ["openssl", "req", "-x509", "-config", "/dev/null", "-newkey", "rsa:2048", "-nodes", "-days", "3650"]
+    command += ["-subj", f"/CN={name}", "-keyout", f"{name}.key", "-out", f"{name}.crt"]
+    if issuer:
+        command += ["-CA", f"{issuer}.crt", "-CAkey", f"{issuer}.key", "-addext", "extendedKeyUsage=serverAuth,clientAuth"]
+    else:
+        command += ["-addext", "basicConstraints=critical,CA:TRUE", "-addext", "keyUsage=critical,digitalSignature,keyCertSign"]
+    if address:
+        command += ["-addext", f"subjectAltName=IP:{address}"]
+    subprocess.run(command, cwd=folder, capture_output=True, check=True)

@@ -74,7 +74,7 @@ for config in /etc/cni/net.d/*.conflist; do
 done
 
 if [ -z "$uninstall" ]; then
-  for key in cluster-ca cluster-id nodename role etcd-data erase upgrading kubeadm-upgraded kubelet-declared readdress unsettled authorities; do record_drop $key; done
+  for key in cluster-ca cluster-id nodename role etcd-data erase upgrading kubeadm-upgraded kubelet-declared readdress unsettled authorities migrate migrate-network; do record_drop $key; done
   record_drop hook before_join
   record_drop state
   exit

@@ -12,16 +12,18 @@ use crate::host::upload::upload;
 use crate::inventory::{Chart, ChartSource};
 use crate::kube::batch::Call;
 use crate::kube::{Kube, SETTINGS_MAP, documents};
-use crate::model::notes::CNI_VERSION;
+use crate::model::notes::{CNI_VERSION, MIGRATING};
 use crate::remote::script;
 use anyhow::{Context as _, Result};
 use itertools::Itertools;
 use serde_json::json;
 use std::collections::{BTreeMap, BTreeSet};
 
-/// The wait for health would take a pod that has yet to be replaced for a good one. With a dead node they would never all be.
+/// The wait for health would take a pod that has yet to be replaced for a good one. They would never all be
+/// with a dead node, or with one that has yet to take its turn in a migration.
 fn awaits_pods(cx: &Context, is_network: bool) -> bool {
-    is_network && cx.cluster().is_some_and(|cluster| cluster.nodes.values().all(|node| node.ready))
+    let settled = cx.cluster().filter(|cluster| cluster.noted(MIGRATING).is_none());
+    is_network && settled.is_some_and(|cluster| cluster.nodes.values().all(|node| node.ready))
 }
 
 /// A server-side apply, of a whole manifest or of some of an add-on's objects.

@@ -75,7 +75,7 @@ impl Id {
     }
 
     /// Holds the revision of a release that kbs last made.
-    fn revision_key(&self) -> String {
+    pub fn revision_key(&self) -> String {
         self.key().replace("applied-", "revision-")
     }
 

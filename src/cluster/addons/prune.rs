@@ -119,6 +119,16 @@ impl Retired {
         retired
     }
 
+    /// Removes these releases, apart from what holds data.
+    pub async fn uninstall(cx: &Context<'_>, releases: &[String]) -> Result<()> {
+        let mut live = Live::outline(cx.kube(), releases.iter().map(String::as_str)).await?;
+        let names = live.releases.values().flat_map(|release| release.names(&live.catalog));
+        let names = names.filter(|name| !holds_data(name)).map(|name| (name, None)).collect();
+        live.add(cx.kube(), names).await?;
+        let found = live.objects.keys().filter_map(|name| Some((name.clone(), Doomed::new(&live, name, true)?)));
+        Self { objects: found.collect(), releases: releases.into(), ..Self::default() }.perform(cx).await
+    }
+
     fn sort(&mut self, live: &Live, name: &Name, reasons: impl IntoIterator<Item = (bool, Stays)>, in_release: bool) {
         if let Some((_, why)) = reasons.into_iter().find(|(holds, _)| *holds) {
             self.staying.insert(name.clone(), why);

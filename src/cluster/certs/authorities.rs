@@ -181,7 +181,13 @@ pub fn pods(world: &World, change: &Change, pace: Pace) -> Result<Plan, Failure>
     );
     let away = world.nodes().filter(|node| !node.ready && nodes(world).all(|one| one.name != node.name));
     let away = away.map(|node| node.name.clone()).collect();
-    let work = Replace { until, away, keeps_data: change.kind == Kind::Extend, ignore_budgets: pace.ignore_budgets };
+    let work = Replace {
+        until,
+        away,
+        keeps_data: change.kind == Kind::Extend,
+        ignore_budgets: pace.ignore_budgets,
+        takes_all: false,
+    };
     let step = Step::new(None, "pods", "replace each pod that has a service account's token, within its budget", work);
     plan.chain(&mut last, step.disturbing(Disturbs::Pods));
     let all = nodes(world).map(|node| (node, None)).collect_vec();

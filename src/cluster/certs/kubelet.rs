@@ -84,17 +84,31 @@ impl Work for Credentials {
             Some(issue) => issuer.master().read(issue).await?,
             None => String::new(),
         };
+        let key = Certificate::parse(ca).context("the CA certificate cannot be read")?.key_hash;
+        let script = self.install.clone().var("ca", ca).var("cluster_ca", key).var("kubeconfig", kubeconfig);
+        Restart { script, awaited: self.awaited.clone() }.perform(cx).await
+    }
+}
+
+/// A script that may restart a kubelet.
+pub struct Restart {
+    pub script: Script,
+    /// The node, where its pods are waited for.
+    pub awaited: Option<String>,
+}
+
+impl Work for Restart {
+    async fn perform(&self, cx: &Context<'_>) -> Result<()> {
+        let Some(node) = &self.awaited else { return cx.change(&self.script).await };
         let unready = async || -> Result<Vec<String>> {
-            let Some(node) = &self.awaited else { return Ok(Vec::new()) };
             let pods: Vec<Pod> = cx.kube().list(&format!("/api/v1/pods?fieldSelector=spec.nodeName={node}")).await?;
             Ok(pods.iter().filter(|pod| is_alive(pod) && !is_ready(pod)).map(label).collect())
         };
         let before = cx.retry(unready).await?;
-        let key = Certificate::parse(ca).context("the CA certificate cannot be read")?.key_hash;
-        cx.change(&self.install.clone().var("ca", ca).var("cluster_ca", key).var("kubeconfig", kubeconfig)).await?;
+        cx.change(&self.script).await?;
 
         // The next node may have the same Services' other pods.
-        tokio::time::sleep(if self.awaited.is_some() { FIRST_REPORT } else { Duration::ZERO }).await;
+        tokio::time::sleep(FIRST_REPORT).await;
         let are_back = async || {
             let late = unready().await?.into_iter().find(|pod| !before.contains(pod));
             ensure!(late.is_none(), "the pod {} is not ready again", late.unwrap_or_default());

@@ -25,6 +25,8 @@ pub struct Replace {
     pub away: BTreeSet<String>,
     pub keeps_data: bool,
     pub ignore_budgets: bool,
+    /// Whether pods that have no token count too. The caller then sees to those that are spared.
+    pub takes_all: bool,
 }
 
 /// How many pods each workload had in the last round, and how many of its old ones were not ready in the first.
@@ -42,7 +44,9 @@ impl Replace {
         let volumes = pod.spec.iter().flat_map(|spec| spec.volumes.iter().flatten());
         let mut sources = volumes.flat_map(|volume| &volume.projected).flat_map(|all| all.sources.iter().flatten());
         let is_old = pod.metadata.creation_timestamp.iter().any(|at| at.0.as_second() <= self.until.get());
-        is_old && is_alive(pod) && sources.any(|source| source.service_account_token.is_some())
+        let is_static = controller(pod).is_some_and(|owner| owner.kind == "Node");
+        let counts = self.takes_all && !is_static || sources.any(|source| source.service_account_token.is_some());
+        is_old && is_alive(pod) && counts
     }
 
     fn is_spared(&self, pod: &Pod) -> bool {
@@ -121,7 +125,7 @@ impl Work for Replace {
         for pod in away.into_iter().filter(|pod| controller(pod).is_some_and(|owner| owner.kind == "DaemonSet")) {
             self.end(cx, pod, true).await?;
         }
-        if !spared.is_empty() {
+        if !spared.is_empty() && !self.takes_all {
             let names = some_of(spared.into_iter().map(label));
             let message = format!(
                 "these pods would lose work or data, and keep running: {names}. Restart those that call the API"

@@ -52,7 +52,13 @@ pub struct Expected {
 
 impl Expected {
     pub fn of(spec: &Spec) -> Self {
-        Self { network: network::named(&spec.cni), pods: spec.pods.clone(), stacked: spec.stacked() }
+        // Between two pod networks or ranges, a host's files are right for neither.
+        let is_settled = spec.leaving.iter().all(|old| (&old.cni, &old.pods) == (&spec.cni, &spec.pods));
+        Self {
+            network: network::named(&spec.cni).filter(|_| is_settled),
+            pods: spec.pods.clone(),
+            stacked: spec.stacked(),
+        }
     }
 }
 

@@ -4,7 +4,7 @@ pub mod remains;
 
 use crate::base::Problem;
 use crate::cluster::evict::Evict;
-use crate::facts::CA_CERTIFICATE;
+use crate::facts::{CA_CERTIFICATE, KUBELET_SETTINGS};
 use crate::graph::{Consent, Context, Disturbs, Plan, Step, Work, retry};
 use crate::host::firewall;
 use crate::kube::Node;
@@ -22,14 +22,17 @@ pub enum Depth {
     Membership,
     /// Removes all that kbs put there, and all of the cluster's data and keys.
     Everything,
+    /// The same, for a host that joins again as a worker. It keeps its kubelet's settings.
+    Mastery,
 }
 
 /// Only an attempt of kbs's own that never finished is cleared unasked, and its data is kept.
 pub fn reset(world: &World, machine: &Machine, depth: Depth, summary: &str) -> Step {
     let ca = machine.facts.files.get(CA_CERTIFICATE).map_or("", |file| &file.sha256);
     let knows_socket = machine.uses_containerd() || machine.remembered.socket.is_some();
-    let mut places = remains::places(world, machine);
-    places.retain(|place| depth == Depth::Everything || place.is_the_kubelets());
+    let (mut places, erases) = (remains::places(world, machine), depth != Depth::Membership);
+    places.retain(|place| erases || place.is_the_kubelets());
+    let settings = (depth == Depth::Mastery).then(|| KUBELET_SETTINGS.into());
     let script = firewall::library()
         .then(script!("cluster/membership/aside-lib"))
         .then(crate::cluster::network::leftovers(world, machine))
@@ -38,19 +41,19 @@ pub fn reset(world: &World, machine: &Machine, depth: Depth, summary: &str) -> S
         .then(script!("cluster/remains/proxy-lib"))
         .then(script!("cluster/membership/reset"))
         .list("places", places.iter().map(remains::Place::line))
-        .list("spared", remains::spared(world, machine))
+        .list("spared", remains::spared(world, machine).into_iter().chain(settings))
         .var("etcd_folder", world.spec.etcd_folder())
         .var("expected_ca", ca)
         .list("pod_range", machine.node.and_then(|node| node.pod_ranges.first()).map(ToString::to_string))
         .var("socket", if knows_socket { machine.socket() } else { "" })
         .flag("keep_firewall", firewall::is_declined(machine))
         .flag("stacked", world.spec.stacked())
-        .flag("erase", depth == Depth::Everything)
-        .flag("uninstall", depth == Depth::Everything);
+        .flag("erase", erases)
+        .flag("uninstall", erases);
     let script = super::record::rebuilding(world, machine).into_iter().fold(script, |reset, first| first.then(reset));
     let outcome = match depth {
-        Depth::Everything if machine.is_master() => Some(", and erase etcd's data there"),
-        Depth::Everything => Some(""),
+        Depth::Everything if !machine.is_master() => Some(""),
+        Depth::Everything | Depth::Mastery => Some(", and erase etcd's data there"),
         Depth::Membership if machine.standing == Standing::Unfinished => None,
         Depth::Membership => Some(" to join again; any etcd data there is set aside"),
     };
@@ -61,7 +64,7 @@ pub fn reset(world: &World, machine: &Machine, depth: Depth, summary: &str) -> S
     Step::new(machine.index, "reset", summary, Reset(script.named("reset")))
         .disturbing(Disturbs::all_of(machine))
         .asking(outcome.map(|outcome| Consent::new("reset", host, outcome)))
-        .asking([usual].into_iter().chain(named).filter(|_| depth == Depth::Everything))
+        .asking([usual].into_iter().chain(named).filter(|_| erases))
 }
 
 /// Names the secrets that stay on a host which leaves.

@@ -299,10 +299,11 @@ impl Preparer {
         let pull = joining.then(|| images(world, machine, "", self.head_start.is_none()).after(self.head_start));
         let images = host.add(pull, &[containerd, registry, kubernetes]);
 
-        let balancer = host
-            .converge(self.balancer.as_ref().map(|config| balancer::part(config, facts)).filter(|_| own), &[packages]);
-        let vip = world.spec.vip.filter(|_| machine.is_master()).and_then(|vip| {
-            Some(balancer::vip_part(vip, machine.interface()?, (machine.address()?, world.api_port()).into(), facts))
+        let balancer = self.balancer.as_ref().filter(|_| world.keeps_balancer_on(machine));
+        let balancer = host.converge(balancer.map(|config| balancer::part(config, facts)), &[packages]);
+        let vip = world.spec.vip.filter(|_| machine.is_master()).and_then(|_| {
+            let api = (machine.address()?, world.api_port()).into();
+            Some(balancer::vip_part(&world.spec.all_vips(), machine.interface()?, api, facts))
         });
         host.converge(vip.map(|part| forced(part, cleared.is_some(), "start kbs-vip.service")), &[packages]);
 

@@ -26,7 +26,7 @@ fn parts(world: &World, machine: &Machine) -> Vec<Part> {
     ]);
     parts.extend(defences::fapolicyd_part(machine, false));
     parts.extend(network::ALL.iter().flat_map(|network| network.parts(facts)));
-    parts.extend(world.spec.vip.map(|vip| balancer::vip_part(vip, "", (vip, 0).into(), facts)));
+    parts.extend(world.spec.vip.map(|vip| balancer::vip_part(&[vip], "", (vip, 0).into(), facts)));
     parts.extend(prepare::containerd_part(world, machine, false, false));
     parts.extend(containerd::registry_part(&world.inventory.registry, facts));
     parts

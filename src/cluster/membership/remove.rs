@@ -293,7 +293,7 @@ pub fn plan(world: &World, targets: &[Target], removal: Removal, keep: bool) -> 
     // Balancers drop a master once it is gone; until then their checks keep clients away from it.
     let config = balancer::config(&world.api_servers(&[], &leaving));
     let loses_master = world.spec.uses_balancer() && targets.iter().any(Target::is_master);
-    for machine in staying.iter().filter(|machine| loses_master && machine.is_own()) {
+    for machine in staying.iter().filter(|machine| loses_master && world.keeps_balancer_on(machine)) {
         plan.add_some(converge(balancer::part(&config, machine.facts), machine), last);
     }
     if !leaving.is_empty() {

@@ -17,14 +17,15 @@ use std::net::IpAddr;
 use std::rc::Rc;
 use tokio::sync::OnceCell;
 
-const BRIDGE_CONFIG: &str = "/etc/cni/net.d/10-kbs.conflist";
+pub const BRIDGE_CONFIG: &str = "/etc/cni/net.d/10-kbs.conflist";
+pub const UNIT: &str = "kbs-pod-routes.service";
 
 #[derive(Debug)]
 pub struct Bridged;
 
 impl PodNetwork for Bridged {
     fn profile(&self) -> Profile {
-        Profile { name: "bridge", is_only_files: true, ..Profile::default() }
+        Profile { name: "bridge", is_only_files: true, is_bridged: true, ..Profile::default() }
     }
 
     fn on_node(&self, world: &World, machine: &Machine, joining: bool, takes_dns: bool) -> Option<Step> {
@@ -185,7 +186,6 @@ impl Routes {
     }
 
     pub fn part(&self, host: &HostFacts) -> Part {
-        const UNIT: &str = "kbs-pod-routes.service";
         let unit = template!("cluster/network/pod-routes.service",);
         let text = include_str!("../../../install-scripts/cluster/network/apply-routes.sh");
         let apply = File::new("/etc/kbs/apply-routes.sh", text);

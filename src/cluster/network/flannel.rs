@@ -1,6 +1,6 @@
 //! `cni: flannel`: upstream's manifest, fitted to the inventory.
 
-use super::{PodNetwork, Profile};
+use super::{Leftovers, PodNetwork, Profile};
 use crate::base::merge::merged;
 use crate::host::firewall::Port;
 use crate::inventory::Manifest;
@@ -13,13 +13,35 @@ use serde_json::{Map, Value, json};
 const RELEASE: &str = "v0.28.9";
 const SHA256: &str = "e875824be2f552b45711dbda91af81b17eb961d00025d914d9fef18fad8f09c0";
 
+const LEFTOVERS: Leftovers = Leftovers {
+    links: &["flannel.1", "flannel-v6.1"],
+    mounts: &[],
+    paths: &["/etc/cni/net.d/10-flannel.conflist", "/opt/cni/bin/flannel", "/run/flannel", "/var/lib/cni/flannel"],
+    words: &["FLANNEL", "flannel"],
+    route_protocols: &[],
+};
+const OBJECTS: [&str; 4] = [
+    "/apis/apps/v1/namespaces/kube-flannel/daemonsets/kube-flannel-ds",
+    "/apis/rbac.authorization.k8s.io/v1/clusterrolebindings/flannel",
+    "/apis/rbac.authorization.k8s.io/v1/clusterroles/flannel",
+    "/api/v1/namespaces/kube-flannel",
+];
+
 #[derive(Debug)]
 pub struct Flannel;
 
 impl PodNetwork for Flannel {
     fn profile(&self) -> Profile {
         let (vxlan, for_probes) = (const { &[Port::udp(8472)] }, &[(8081, "Port-8081")]);
-        Profile { name: "flannel", ports: vxlan, listens: for_probes, ..Profile::default() }
+        Profile {
+            name: "flannel",
+            ports: vxlan,
+            listens: for_probes,
+            leftovers: LEFTOVERS,
+            objects: &OBJECTS,
+            is_bridged: true,
+            ..Profile::default()
+        }
     }
 
     fn manifest(&self) -> Option<Manifest> {

@@ -59,6 +59,10 @@ pub struct Profile {
     /// The TCP ports that its pod takes on each host, each with the name of its check.
     pub listens: &'static [(u16, &'static str)],
     pub leftovers: Leftovers,
+    /// The API's paths of its manifest's objects, which go when another pod network takes its place.
+    pub objects: &'static [&'static str],
+    /// Whether its pods sit on the bridge cni0, and so reach those of another such network.
+    pub is_bridged: bool,
 }
 
 /// What a pod network needs of kbs. What it leaves out, it does not need.
@@ -165,9 +169,13 @@ pub fn unapplied(world: &World) -> Option<String> {
 /// Defines `clear_leftovers`, for the cluster's pod network and for any other whose configuration the host has.
 pub fn leftovers(world: &World, machine: &Machine) -> Script {
     let is_here = |network: &Profile| world.spec.cni == network.name || has_config(machine, network);
-    let all: Vec<_> = profiles().filter(is_here).map(|network| network.leftovers).collect();
+    clearing(is_here, world.spec.policies || policies::host::has_traces(machine.facts))
+}
+
+/// The same, for the pod networks that `is_chosen` picks.
+pub fn clearing(is_chosen: impl Fn(&Profile) -> bool, has_enforcer: bool) -> Script {
+    let all: Vec<_> = profiles().filter(is_chosen).map(|network| network.leftovers).collect();
     let every = |part: fn(&Leftovers) -> &'static [&'static str]| all.iter().flat_map(part);
-    let has_enforcer = world.spec.policies || policies::host::has_traces(machine.facts);
     script!("cluster/network/leftovers")
         .list("left_links", every(|left| left.links))
         .list("left_mounts", every(|left| left.mounts))
@@ -202,9 +210,11 @@ fn brought_ports(world: &World) -> Option<&'static [Port]> {
 /// For the nodes that there are once `joining` have joined and `leaving` have left.
 pub fn openings(world: &World, joining: &[&Machine], leaving: &[String]) -> Openings {
     let (mut openings, network) = (Openings::new(world, joining, leaving), named(&world.spec.cni));
-    openings.ports =
-        network.map(|network| network.profile().ports).or_else(|| brought_ports(world)).unwrap_or_default();
-    openings.masquerade = network.is_some_and(|network| network.profile().is_only_files);
+    let former = world.spec.leaving.iter().filter_map(|old| named(&old.cni));
+    let all: Vec<_> = network.into_iter().chain(former).map(|network| network.profile()).collect();
+    let brought = brought_ports(world).filter(|_| network.is_none());
+    openings.ports = all.iter().map(|network| network.ports).chain(brought).flatten().copied().collect();
+    openings.masquerade = all.iter().any(|network| network.is_only_files);
     openings
 }
 

@@ -2,7 +2,7 @@
 
 use crate::facts::{ClusterFacts, HostFacts};
 use crate::graph::{Context, Disturbs, Step, Work};
-use crate::kube::Component;
+use crate::kube::{Component, Pod};
 use crate::model::{Machine, World};
 use crate::remote::{Script, script};
 use anyhow::Result;
@@ -49,5 +49,27 @@ pub struct ReplacePod(pub String);
 impl Work for ReplacePod {
     async fn perform(&self, cx: &Context<'_>) -> Result<()> {
         cx.kubectl(&["-n", "kube-system", "delete", "pod", "--ignore-not-found", "--wait=false", "--", &self.0]).await
+    }
+}
+
+/// kube-proxy and the pod network read their node's addresses, and the API's, only when they start.
+pub fn restart_pods(cluster: &ClusterFacts, machine: &Machine) -> Option<Step> {
+    let pods = cluster.host_pods.get(&machine.name)?.iter();
+    let pods: Vec<_> = pods.filter(|pod| cluster.daemon_sets.iter().any(|set| set.owns(pod))).cloned().collect();
+    let summary = "start kube-proxy and the pod network again";
+    (!pods.is_empty())
+        .then(|| Step::new(machine.index, "network-pods", summary, ReplacePods(pods)).disturbing(Disturbs::Service))
+}
+
+/// Deletes pods that their DaemonSets make again.
+struct ReplacePods(Vec<Pod>);
+
+impl Work for ReplacePods {
+    async fn perform(&self, cx: &Context<'_>) -> Result<()> {
+        for Pod { namespace, name, .. } in &self.0 {
+            let arguments = ["-n", namespace, "delete", "pod", "--wait=false", "--ignore-not-found", "--", name];
+            cx.retry_briefly(async || cx.kube().run(&arguments, "").await).await?;
+        }
+        Ok(())
     }
 }

@@ -6,8 +6,9 @@ use crate::base::{items, joined};
 use crate::facts::Certificate;
 use crate::graph::Step;
 use crate::host::kubeadm;
+use crate::inventory::Endpoint;
 use crate::kube::documents::{document, stream};
-use crate::model::World;
+use crate::model::{Machine, World};
 use crate::remote::script;
 use serde_json::{Value, json};
 use std::collections::BTreeSet;
@@ -39,11 +40,19 @@ fn calling_from(one: &Move, masters: &[&Move]) -> Vec<IpAddr> {
     others.flat_map(|other| other.addresses.iter().take(1).chain(other.pairs.keys())).flat_map(sources).collect()
 }
 
-fn step(world: &World, one: &Move, edit: impl Fn(&str, &str, &mut BTreeSet<String>)) -> Option<Step> {
-    let (machine, facts) = (one.machine, one.machine.facts);
+/// `edit` gets each certificate's file, the place of its names in kubeadm's settings, and those names.
+/// kubeadm adds the master's name, `api`, and the first address of `services`.
+pub fn reissue(
+    world: &World,
+    machine: &Machine,
+    api: Endpoint,
+    services: Option<&str>,
+    edit: impl Fn(&str, &str, &mut BTreeSet<String>),
+) -> Option<Step> {
+    let facts = machine.facts;
     let mut config = json!({
         "certificatesDir": "@WORK@/pki",
-        "networking": {"serviceSubnet": facts.api_flag("service-cluster-ip-range")},
+        "networking": {"serviceSubnet": services},
         "apiServer": {"certSANs": []},
         "etcd": {"local": {"serverCertSANs": [], "peerCertSANs": []}},
     });
@@ -68,7 +77,7 @@ fn step(world: &World, one: &Move, edit: impl Fn(&str, &str, &mut BTreeSet<Strin
     let version = facts.version_of("kubeadm").unwrap_or(world.spec.version);
     config["kubernetesVersion"] = format!("v{version}").into();
     let init = json!({
-        "localAPIEndpoint": {"advertiseAddress": one.api()?.host},
+        "localAPIEndpoint": {"advertiseAddress": api.host},
         "nodeRegistration": {"name": machine.name, "criSocket": machine.socket()},
     });
     let config =
@@ -76,6 +85,10 @@ fn step(world: &World, one: &Move, edit: impl Fn(&str, &str, &mut BTreeSet<Strin
     let script = script!("cluster/readdress/certificates").var("config", config).list("certificates", &due);
     let summary = format!("reissue the certificates {}", joined(&due, ", "));
     (!due.is_empty()).then(|| Step::script(machine.index, "certs", summary, kubeadm::running(world, machine, script)))
+}
+
+fn step(world: &World, one: &Move, edit: impl Fn(&str, &str, &mut BTreeSet<String>)) -> Option<Step> {
+    reissue(world, one.machine, one.api()?, one.machine.facts.api_flag("service-cluster-ip-range"), edit)
 }
 
 /// `endpoint` is the API's new name or address, where that changes.

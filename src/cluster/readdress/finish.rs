@@ -1,6 +1,5 @@
 //! The rounds of `readdress` that need the API: the cluster's own objects, then all that follows from the Nodes.
 
-use super::host::REPOINTED;
 use super::moves::{self, Move, Servers};
 use super::{certificates, text};
 use crate::base::Failure;
@@ -10,9 +9,9 @@ use crate::cluster::roll::Roll;
 use crate::cluster::{network, notes, serving};
 use crate::facts::Key;
 use crate::graph::converge::converge;
-use crate::graph::{Context, Disturbs, Plan, Step, Work};
+use crate::graph::{Context, Plan, Step, Work};
 use crate::host::{balancer, firewall};
-use crate::kube::Pod;
+use crate::inventory::Endpoint;
 use crate::model::{Scope, World};
 use anyhow::Result;
 use k8s_openapi::api::core::v1::ConfigMap;
@@ -34,10 +33,10 @@ fn unfinished<'w, 'a>(world: &'w World<'a>) -> Result<(Plan, Vec<Move<'w, 'a>>),
 
 pub fn objects(world: &World) -> Result<Plan, Failure> {
     let (cluster, (mut plan, moves), mut last) = (world.running().map_err(Failure)?, unfinished(world)?, None);
-    let is_repointed = moves.iter().any(|one| one.has_mark(REPOINTED));
+    let is_repointed = moves.iter().any(|one| super::is_repointed(one.machine));
     if is_repointed {
         let summary = "put the API's address in the ConfigMaps of kubeadm and kube-proxy";
-        plan.chain(&mut last, Step::new(None, "settings", summary, Repoint(Servers::new(world, &moves))));
+        plan.chain(&mut last, Step::new(None, "settings", summary, Repoint::to(Servers::new(world, &moves))));
         let vip = world.inventory.api.vip.filter(|_| cluster.noted("vip").is_some()).map(|vip| vip.to_string());
         vip.and_then(|vip| notes::note(cluster, "note the floating address", &[("vip", &vip)]))
             .map(|step| plan.chain(&mut last, step));
@@ -47,16 +46,7 @@ pub fn objects(world: &World) -> Result<Plan, Failure> {
         let registered = AwaitAddress { node: node.clone(), old: one.pairs.keys().copied().collect() };
         let wait = Step::new(index, "register", "wait until its Node has the new address", registered);
         plan.chain(&mut last, wait.unchanging());
-        // They read their node's address, and the API's, only when they start.
-        let pods = cluster.host_pods.get(node).into_iter().flatten();
-        let pods: Vec<_> = pods.filter(|pod| cluster.daemon_sets.iter().any(|set| set.owns(pod))).cloned().collect();
-        if !pods.is_empty() {
-            let summary = "start kube-proxy and the pod network again";
-            plan.chain(
-                &mut last,
-                Step::new(index, "network-pods", summary, Replace(pods)).disturbing(Disturbs::Service),
-            );
-        }
+        plan.chain_all(&mut last, network::rules::restart_pods(cluster, one.machine));
     }
     Ok(plan)
 }
@@ -93,7 +83,16 @@ pub fn network(world: &World, all: bool) -> Result<Plan, Failure> {
     Ok(plan)
 }
 
-struct Repoint(Servers);
+/// Gives each ConfigMap that names the API the address that follows from the one it has.
+pub struct Repoint(pub Box<Successor>);
+
+type Successor = dyn Fn(&Endpoint) -> Option<Endpoint>;
+
+impl Repoint {
+    fn to(servers: Servers) -> Self {
+        Self(Box::new(move |old| servers.after(old)))
+    }
+}
 
 impl Work for Repoint {
     async fn perform(&self, cx: &Context<'_>) -> Result<()> {
@@ -124,18 +123,5 @@ impl Work for AwaitAddress {
             stale.map_or(Ok(()), |at| Err(format!("{node} still has {at}. `kbs logs {node}` shows its kubelet's log")))
         });
         has_moved.await
-    }
-}
-
-/// Deletes pods that their DaemonSets make again.
-struct Replace(Vec<Pod>);
-
-impl Work for Replace {
-    async fn perform(&self, cx: &Context<'_>) -> Result<()> {
-        for Pod { namespace, name, .. } in &self.0 {
-            let arguments = ["-n", namespace, "delete", "pod", "--wait=false", "--ignore-not-found", "--", name];
-            cx.retry_briefly(async || cx.kube().run(&arguments, "").await).await?;
-        }
-        Ok(())
     }
 }

@@ -111,7 +111,7 @@ pub fn ways(world: &World, one: &Move, everyone: &BTreeMap<IpAddr, IpAddr>, mast
     let balancer = facts.balancer_config().map(|_| balancer::part(masters, facts));
     let vip = world.inventory.api.vip.or(world.spec.vip).filter(|_| balancer::has_vip(facts)).and_then(|vip| {
         let own = *one.addresses.first()?;
-        Some(balancer::vip_part(vip, interface_of(facts, own)?, (own, world.api_port()).into(), facts))
+        Some(balancer::vip_part(&[vip], interface_of(facts, own)?, (own, world.api_port()).into(), facts))
     });
     [rules, balancer, vip].into_iter().filter_map(|part| converge(part, machine)).collect()
 }

@@ -1,6 +1,6 @@
 //! The plans of `readdress`. The first round changes the hosts, and needs no API. `finish` has the two that follow.
 
-mod certificates;
+pub mod certificates;
 pub mod finish;
 mod host;
 pub mod moves;
@@ -10,7 +10,6 @@ pub mod text;
 use super::health::gate::Gate;
 use super::revive;
 use super::roll::{Roll, gates};
-use super::settings::keys;
 use super::timers::backups::{Before, before};
 use crate::base::{Failure, Problem};
 use crate::facts::{Condition, Key};
@@ -18,7 +17,8 @@ use crate::graph::{Consent, Plan, Step, StepId, guard_quorum};
 use crate::host::balancer;
 use crate::inventory::{Endpoint, Role};
 use crate::kube::Component;
-use crate::model::spec::balancer_endpoint;
+use crate::model::choices::Choices;
+use crate::model::spec::{MIGRATE, balancer_endpoint};
 use crate::model::{Machine, Scope, World};
 use crate::remote::script;
 use moves::{Move, Servers};
@@ -33,6 +33,11 @@ fn marks(one: &Move) -> impl Iterator<Item = String> {
 /// Whether its own files, or etcd's word of it, have yet to change.
 pub fn is_midway(machine: &Machine) -> bool {
     [host::WRITING, peers::OWED, peers::DETOUR].iter().any(|mark| machine.facts.record.has(Key::Readdress, mark))
+}
+
+/// Whether it reaches the API at a new address, which the cluster's objects have yet to learn.
+pub fn is_repointed(machine: &Machine) -> bool {
+    machine.facts.record.has(Key::Readdress, host::REPOINTED)
 }
 
 /// Drops one mark from the record, or with none all.
@@ -80,15 +85,20 @@ fn out_of_reach(world: &World, masters: &[&Move], servers: &Servers) -> Option<P
         None => "it has no controlPlaneEndpoint".into(),
     };
     let key = if world.inventory.api.vip.is_some() { "api.vip" } else { "api.external" };
-    let message = format!("`{key}` cannot move this cluster to {asked}: {why}. Put it back or leave it out");
+    let message = format!("`{key}` cannot move this cluster to {asked}: {why}. {MIGRATE}");
     Some(Problem::refused("Unchangeable", message))
 }
 
 fn refusals(world: &World, moves: &[Move], masters: &[&Move], servers: &Servers) -> Vec<Problem> {
     let mut problems = world.unreadable();
     problems.extend(moves.iter().filter_map(host::refusal).chain(out_of_reach(world, masters, servers)));
-    let of_api = world.cluster.and_then(|cluster| keys::of_api(world, cluster));
-    problems.extend(of_api.map(|why| Problem::refused("Unchangeable", why)));
+    if let Some(cluster) = world.cluster {
+        let running = Choices::of(cluster, &world.spec.cni);
+        let asked = running.under(world.inventory, cluster);
+        let why = format!("the API's address is to have another holder. {MIGRATE}");
+        let is_handed_over = asked.endpoint == running.endpoint && asked.vip.is_some() != running.vip.is_some();
+        problems.extend(is_handed_over.then(|| Problem::refused("Unchangeable", why)));
+    }
     for one in masters {
         let facts = one.machine.facts;
         if peers::needs_detours(masters) && one.pairs.is_empty() && facts.lost_address().is_some() {

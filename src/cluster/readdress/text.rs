@@ -1,6 +1,5 @@
 //! Addresses inside files. Each function gives the same on its own result, since a second run meets that.
 
-use super::moves::Servers;
 use crate::base::secret::pattern;
 use crate::inventory::Endpoint;
 use regex::{Captures, regex};
@@ -32,9 +31,9 @@ pub fn with_peers(manifest: &str, peers: &BTreeMap<&str, Endpoint>) -> String {
 }
 
 /// A kubeconfig or a `ClusterConfiguration`, with the API's new address.
-pub fn repointed(text: &str, servers: &Servers) -> String {
+pub fn repointed(text: &str, after: impl Fn(&Endpoint) -> Option<Endpoint>) -> String {
     let line = regex!(r#"(?m)^(\s*(?:server|controlPlaneEndpoint): )["']?(https://)?([^\s"']+)["']?"#);
-    let new = |found: &Captures| match found[3].parse().ok().and_then(|old| servers.after(&old)) {
+    let new = |found: &Captures| match found[3].parse().ok().and_then(|old| after(&old)) {
         Some(new) if found.get(2).is_some() => format!("{}https://{new}", &found[1]),
         Some(new) => format!("{}'{new}'", &found[1]),
         None => found[0].into(),

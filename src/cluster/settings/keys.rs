@@ -7,7 +7,7 @@ use crate::facts::{CA_CERTIFICATE, Certificate, ClusterFacts, Facts, KUBELET_CON
 use crate::host::{containerd, install, kubelet, upkeep};
 use crate::inventory::{Inventory, Role};
 use crate::kube::Component;
-use crate::model::spec::{EXTERNAL_ETCD_FILES, INIT, init_hash, settings_hash};
+use crate::model::spec::{EXTERNAL_ETCD_FILES, INIT, MIGRATE, init_hash, settings_hash};
 use crate::model::{Machine, World};
 
 const UNDO: &str = "Put it back or leave it out";
@@ -99,8 +99,12 @@ fn of_init(world: &World, cluster: &ClusterFacts) -> Option<String> {
     let port = init.get("localAPIEndpoint").and_then(|endpoint| endpoint["bindPort"].as_u64());
     let differs = cluster.noted(INIT).is_some_and(|noted| noted != init_hash(world.inventory))
         || port.is_some_and(|port| port != u64::from(world.api_port()));
-    (differs && !init.is_empty())
-        .then(|| format!("`kubeadm.init` cannot change in a running cluster, since only its start reads it. {UNDO}"))
+    (differs && !init.is_empty()).then(|| {
+        format!(
+            "`kubeadm.init` cannot change, since only a cluster's start reads it. {UNDO}, and set what you need in \
+             `kubeadm.cluster`, `kubelet_args` or `taints`"
+        )
+    })
 }
 
 /// kubeadm installs these two at the start, and never removes them.
@@ -115,17 +119,6 @@ fn of_addons(world: &World, cluster: &ClusterFacts) -> Option<String> {
         "`kubeadm.cluster.{name}.disabled` neither installs nor removes anything in a running cluster. {UNDO}; or do \
          that yourself first"
     ))
-}
-
-/// Why `api` asks for another holder of the address that the API has.
-pub fn of_api(world: &World, cluster: &ClusterFacts) -> Option<String> {
-    let (api, noted) = (&world.inventory.api, cluster.noted("vip"));
-    let keeps_its_address = cluster.config["controlPlaneEndpoint"].as_str()?.parse().ok() == world.spec.endpoint;
-    // In an adopted cluster something else holds the address.
-    let starts_one = api.vip.is_some() && noted.is_none() && cluster.noted("cni").is_some();
-    let ends_one = api.external.as_ref().is_some_and(|external| noted == Some(external.host.as_str()));
-    (keeps_its_address && (starts_one || ends_one))
-        .then(|| format!("a running cluster cannot change between `api.vip` and `api.external` at one address. {UNDO}"))
 }
 
 fn of_network(world: &World, cluster: &ClusterFacts) -> Vec<String> {
@@ -158,7 +151,7 @@ fn way_out(world: &World, machine: &Machine) -> String {
     }
 }
 
-fn fixed_for_life(world: &World, machine: &Machine) -> Vec<Problem> {
+fn of_place(world: &World, machine: &Machine) -> Vec<Problem> {
     let host = machine.host;
     let role = if machine.facts.is_control_plane() { Role::Master } else { Role::Worker };
     let changes = [
@@ -169,7 +162,7 @@ fn fixed_for_life(world: &World, machine: &Machine) -> Vec<Problem> {
             .filter(|name| **name != machine.name)
             .map(|name| format!("is named {}, not {name}", machine.name)),
     ];
-    let advice = |change| format!("this node {change}. {}", way_out(world, machine));
+    let advice = |change| format!("this node {change}. {MIGRATE}");
     let moved = upkeep::misaddressed(world, machine).map(|finding| format!("{}. {}", finding.message, finding.fix));
     changes
         .into_iter()
@@ -184,7 +177,7 @@ fn fixed_for_life(world: &World, machine: &Machine) -> Vec<Problem> {
 pub fn fixed(world: &World, cluster: &ClusterFacts, covers: &dyn Fn(usize) -> bool) -> Vec<Problem> {
     let covered = world.members().filter(|machine| covers(machine.index));
     let mut problems = world.spec.refusals(world.inventory, cluster);
-    problems.extend(covered.flat_map(|machine| fixed_for_life(world, machine)));
+    problems.extend(covered.flat_map(|machine| of_place(world, machine)));
     problems
 }
 
@@ -198,9 +191,8 @@ pub fn of_hosts(world: &World, covers: &dyn Fn(usize) -> bool) -> Vec<Problem> {
         let login = if machine.is_master() { of_etcd_login(world.inventory, machine) } else { Vec::new() };
         let own = login.into_iter().chain(of_socket(world, machine)).chain(kubelet::obstacle(world, machine));
         let own = own.chain(containerd::unmanaged::refusal(world, machine));
-        problems.extend(
-            fixed_for_life(world, machine).into_iter().chain(own.map(|why| machine.refusal("Unchangeable", why))),
-        );
+        problems
+            .extend(of_place(world, machine).into_iter().chain(own.map(|why| machine.refusal("Unchangeable", why))));
         problems.extend(containerd::refusals(world, machine));
     }
     problems
@@ -208,7 +200,7 @@ pub fn of_hosts(world: &World, covers: &dyn Fn(usize) -> bool) -> Vec<Problem> {
 
 /// All that neither `up` nor `upgrade` applies.
 pub fn unchangeable(world: &World, cluster: &ClusterFacts, covers: &dyn Fn(usize) -> bool) -> Vec<Problem> {
-    let whole = [of_init(world, cluster), of_addons(world, cluster), of_api(world, cluster)].into_iter().flatten();
+    let whole = [of_init(world, cluster), of_addons(world, cluster)].into_iter().flatten();
     let mut problems = [world.spec.refusals(world.inventory, cluster), of_hosts(world, covers)].concat();
     problems.extend(whole.chain(of_network(world, cluster)).map(|why| Problem::refused("Unchangeable", why)));
     let covered = world.members().filter(|machine| covers(machine.index));

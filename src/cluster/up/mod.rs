@@ -25,8 +25,8 @@ use crate::model::{Machine, World};
 use crate::remote::script;
 use anyhow::Result;
 use finish::{finish, follow_up};
-pub use refusals::of_inventory;
 use refusals::refusals;
+pub use refusals::{NO_ENDPOINT, of_inventory};
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
@@ -149,7 +149,7 @@ fn mend_members<'w, 'a>(
             if request.joins_only {
                 let rules = converge(firewall::part(preparer.openings.as_ref(), machine), machine);
                 preparer.opened.extend(plan.add_some(rules, []));
-                let config = preparer.balancer.as_ref().filter(|_| machine.is_own());
+                let config = preparer.balancer.as_ref().filter(|_| world.keeps_balancer_on(machine));
                 plan.add_some(converge(config.map(|config| balancer::part(config, facts)), machine), []);
                 placed.push((machine, None));
             }

@@ -149,6 +149,5 @@ fn closed_by_limit(world: &World, request: &Request, joining: &[&Machine]) -> Ve
     left_out.filter(is_closed).map(|machine| machine.refusal("Firewall", message)).collect()
 }
 
-const NO_ENDPOINT: &str = "this cluster has no controlPlaneEndpoint, so it cannot take another master. To give it one: put a name or \
-    balancer in front of the master, set controlPlaneEndpoint in the ConfigMap kube-system/kubeadm-config, reissue the API \
-    certificate, and point cluster-info, kube-proxy and every kubelet.conf at it";
+pub const NO_ENDPOINT: &str = "this cluster has no controlPlaneEndpoint, so it cannot take another master. To give it \
+    one, write `api: off`, `api.vip` or `api.external`, and run `kbs migrate`";

@@ -2,6 +2,7 @@
 
 use crate::inventory::Role;
 use crate::kube::HostPort;
+use crate::model::choices::Choices;
 use crate::model::{Machine, World};
 use ipnet::IpNet;
 use itertools::chain;
@@ -66,7 +67,7 @@ pub struct Openings {
     stacked: bool,
     vip: Option<IpAddr>,
     /// The pod network's, between nodes.
-    pub ports: &'static [Port],
+    pub ports: Vec<Port>,
     /// Those of DaemonSets on the hosts' network, such as MetalLB's speakers, between nodes.
     pub declared: Vec<HostPort>,
     /// Whether the pod network has no agent that would put its masquerading back after a firewall has flushed it.
@@ -82,11 +83,12 @@ impl Openings {
         let staying = all.filter(|(name, ..)| !leaving.contains(name));
         Self {
             nodes: staying.flat_map(|(_, addresses, role)| addresses.iter().map(move |at| (*at, role))).collect(),
-            pods: world.spec.pods.clone(),
+            pods: world.spec.all_pods(),
             api_port: world.api_port(),
-            external_balancer: world.spec.shared_endpoint().is_some() && world.spec.vip.is_none(),
-            stacked: world.spec.stacked(),
-            vip: world.spec.vip,
+            external_balancer: world.spec.shared_endpoint().is_some() && world.spec.vip.is_none()
+                || world.spec.leaving.iter().any(Choices::has_external_balancer),
+            stacked: world.spec.stacked() || world.inventory.etcd_is_off,
+            vip: world.spec.all_vips().first().copied(),
             declared: world.cluster.map(|cluster| cluster.host_ports.clone()).unwrap_or_default(),
             ..Self::default()
         }

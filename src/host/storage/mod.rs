@@ -12,7 +12,7 @@ pub(crate) mod unit;
 pub(crate) mod volumes;
 
 pub use found::Content;
-pub use objects::{objects, volume_name};
+pub use objects::{Owners, objects, volume_name};
 
 use super::{files, os};
 use crate::facts::{HostFacts, Questions};

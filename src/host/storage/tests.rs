@@ -222,7 +222,7 @@ fn a_folder_is_made_but_never_recorded() {
 fn volumes_have_distinct_valid_names_and_share_a_class() {
     let long = format!("/{}", "a_".repeat(90));
     let wanted = settings(&[], &[], &[volume("/mnt/A-b", None), volume("/mnt/a/b", None), volume(&long, None)]);
-    let all = objects(&[("w1", &wanted), ("w2.example.com", &wanted)], Some("local"));
+    let all = objects(&[("w1", &wanted), ("w2.example.com", &wanted)], Some("local"), &Owners::default());
     assert_eq!(all[0]["metadata"]["annotations"]["storageclass.kubernetes.io/is-default-class"], "true");
     let names: std::collections::BTreeSet<_> =
         all.iter().map(|one| one["metadata"]["name"].as_str().unwrap()).collect();
@@ -239,7 +239,7 @@ fn derived_names_never_change() {
     let facts = host("device|/dev/sdb|blank||");
     let before = part(volumes::PART, &wanted, &facts).before.unwrap();
     assert_eq!(before.value("formatting"), Some("ext4 kbs-95a77f81 c9f18519-1af8-89e2-8764-6c5ee844b44b /dev/sdb"));
-    assert_eq!(objects(&[("w1", &wanted)], None)[1]["metadata"]["name"], "w1-mnt-a-99519f9037");
+    assert_eq!(objects(&[("w1", &wanted)], None, &Owners::default())[1]["metadata"]["name"], "w1-mnt-a-99519f9037");
     let initiator = text(&part(clients::PART, &wanted, &facts), clients::INITIATOR_FILE).unwrap();
     assert!(initiator.ends_with(":94ea4e676d536b8e\n"));
 }

@@ -40,7 +40,7 @@ keys! {
         /// ClusterConfiguration. `extraArgs` is a map or a list, and null removes a flag.
         "cluster": FreeForm, Roll => cluster: Fields = free_form::kubeadm;
         /// InitConfiguration.
-        "init": FreeForm, FOR_LIFE => init: Fields = free_form::kubeadm;
+        "init": FreeForm, Refused("use `kubeadm.cluster` or `kubelet_args`") => init: Fields = free_form::kubeadm;
         /// JoinConfiguration.
         "join": FreeForm, Next("join") => join: Fields = free_form::kubeadm;
         /// KubeletConfiguration.

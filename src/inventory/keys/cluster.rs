@@ -34,16 +34,16 @@ keys! {
     /// A validated inventory. Paths are absolute, and the files that it names are already read.
     /// `None` means that a key was left out, which on a running cluster means "what runs now".
     pub struct Inventory {
-        /// How the API is reached. By default each node runs a balancer of its own.
-        "api": Api::TABLE, ByKey => api: Api;
+        /// How the API is reached. With `off`, and by default, each node runs a balancer of its own.
+        "api": Or(&OFF, &Api::TABLE), MIGRATE => api: Api;
         /// The pod network, address ranges and DNS.
         "network": Network::TABLE, ByKey => network: Network;
         /// Where images come from.
         "registry": Registry::TABLE, ByKey => registry: Registry;
         /// An HTTP proxy for the hosts.
         "proxy": Proxy::TABLE, ByKey => proxy: Option<Proxy>;
-        /// An external etcd. Default: etcd runs on the masters.
-        "etcd": ExternalEtcd::TABLE, ByKey => etcd: Option<ExternalEtcd>;
+        /// An external etcd. With `off`, and by default, etcd runs on the masters.
+        "etcd": Or(&OFF, &ExternalEtcd::TABLE), MIGRATE => etcd: Option<ExternalEtcd>;
         /// Renewal, and your own certificate authority. Default: kubeadm makes one.
         "certs": CertsKeys::TABLE, ByKey => #[serde(skip)] certs: Option<Authority>;
         /// Hardening. `off` turns all of it off.
@@ -78,22 +78,25 @@ keys! {
         /// A key that is left out retires nothing, and an empty list retires all.
         pub has_manifests_key: bool,
         pub has_charts_key: bool,
+        /// `api: off` and `etcd: off`, which unlike a key that is left out also hold for a running cluster.
+        pub api_is_off: bool,
+        pub etcd_is_off: bool,
         /// Values that output must never show: passwords, keys, and credentials in URLs.
         pub secrets: Vec<Secret>,
     } then completed;
 
     pub struct Api {
         /// Your load balancer, as `host[:port]`. The default port is 6443.
-        "external": Text(is::endpoint), Command("kbs readdress") => #[serde(skip)] external: Option<Endpoint>;
+        "external": Text(is::endpoint), MIGRATE => #[serde(skip)] external: Option<Endpoint>;
         /// In place of `external`: a floating address that the masters hold.
-        "vip": Text(is::address), Command("kbs readdress") => vip: Option<IpAddr>;
+        "vip": Text(is::address), MIGRATE => vip: Option<IpAddr>;
         /// More names and addresses for the API's certificate.
         "alt_names": List(&Text(is::alt_name)), Roll => alt_names: Vec<String>;
     };
 
     pub struct Network {
         /// The pod network. `bridge` needs one L2 segment; with `none`, bring your own. Default: `flannel`.
-        "cni": Choice(POD_NETWORKS), FOR_LIFE => cni: Option<String>;
+        "cni": Choice(POD_NETWORKS), MIGRATE => cni: Option<String>;
         /// A file or URL that replaces the pinned manifest.
         "manifest": Either(is::path_or_url, &ManifestKeys::TABLE), Live => manifest: Option<Manifest>;
         /// With `cilium` or `calico`: Helm values, merged over those that kbs sets.
@@ -101,9 +104,9 @@ keys! {
         /// With `cilium` or `calico`: its release, such as `1.20.1`. Default: the one that runs, else the pinned one.
         "version": Text(is::full_version), Live => version: Option<String>;
         /// The pods' range, or two for dual stack. Default: `10.244.0.0/16`, or `fd00:10:244::/56` where no host has IPv4.
-        "pods": RANGES, FOR_LIFE => pods: Vec<IpNet>;
+        "pods": RANGES, MIGRATE => pods: Vec<IpNet>;
         /// The Services' range, or two for dual stack. Default: `10.96.0.0/12`, or `fd00:10:96::/112` where no host has IPv4.
-        "services": RANGES, FOR_LIFE => services: Vec<IpNet>;
+        "services": RANGES, MIGRATE => services: Vec<IpNet>;
         /// Picks the node's address on hosts that have several.
         "nodes": RANGES, Command("kbs readdress") => nodes: Vec<IpNet>;
         /// The pod network's MTU.
@@ -111,14 +114,14 @@ keys! {
         /// Enforce NetworkPolicies. `cilium` and `calico` always do. Default: what runs, and `true` in a new cluster with `flannel`.
         "policies": Bool, Live => policies: Option<bool>;
         /// Run kube-proxy. Default: `true`.
-        "kube_proxy": Bool, FOR_LIFE => kube_proxy: Option<bool>;
+        "kube_proxy": Bool, MIGRATE => kube_proxy: Option<bool>;
         /// Cluster DNS.
         "dns": Dns::TABLE, ByKey => dns: Dns;
     } then checked;
 
     pub struct Dns {
         /// The cluster's domain. Default: `cluster.local`.
-        "domain": Text(is::dns_name), FOR_LIFE => domain: Option<String>;
+        "domain": Text(is::dns_name), MIGRATE => domain: Option<String>;
         /// Name servers for all other names. Default: the host's.
         "upstream": List(&Text(is::address)), Roll => upstream: Vec<IpAddr>;
     };
@@ -191,6 +194,8 @@ impl Inventory {
             gates: if self.gates == ["off"] { Vec::new() } else { self.gates },
             has_manifests_key: root.get("manifests").is_some(),
             has_charts_key: root.get("charts").is_some(),
+            api_is_off: root.string("api").is_some(),
+            etcd_is_off: root.string("etcd").is_some(),
             ..self
         })
     }
@@ -222,7 +227,7 @@ impl Proxy {
 
 impl ExternalEtcd {
     fn checked(self, builder: &mut Builder, node: &Node) -> Option<Self> {
-        if node.get("endpoints").is_none() {
+        if node.get("endpoints").is_none() && node.text().is_none() {
             builder
                 .diagnostics
                 .at_mark(node.start, "`etcd` needs `endpoints`. Leave it out to run etcd on the masters");

@@ -22,7 +22,7 @@ keys! {
         /// `[user@]host[:port]`, an alias from ssh_config, or a range such as `node[01:12]`.
         "host": Text(is::anything), Live;
         /// The node's name. Default: the host's name, in lower case.
-        "nodename": Text(is::nodename), Rejoin;
+        "nodename": Text(is::nodename), MIGRATE;
         /// The IP address that other nodes use. Default: the one in `network.nodes`, else `host`, else the default route's.
         "address": Text(is::address), Command("kbs readdress");
         /// The API address to join through, as `host[:port]`. Default: a healthy master.

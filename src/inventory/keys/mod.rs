@@ -154,7 +154,7 @@ macro_rules! keys {
 pub(super) mod prelude {
     pub use super::Change::*;
     pub use super::Shape::*;
-    pub use super::{COMMANDS, FOR_LIFE, Key, OFF, PATH, Shape};
+    pub use super::{COMMANDS, Key, MIGRATE, OFF, PATH, Shape};
     pub(crate) use crate::inventory::build::{Builder, Value, or};
     pub use crate::inventory::free_form::Fields;
     pub(crate) use crate::inventory::{syntax as is, tree::Node};
@@ -166,4 +166,4 @@ pub static ROOT: Shape = Table(&[TopKeys::KEYS, Settings::KEYS, Inventory::KEYS]
 pub const PATH: Shape = Text(is::line);
 pub const OFF: Shape = Choice(&["off"]);
 pub const COMMANDS: Shape = List(&Verbatim(is::script));
-pub const FOR_LIFE: Change = Change::Refused("it takes a new cluster");
+pub const MIGRATE: Change = Change::Command("kbs migrate");

@@ -3,6 +3,7 @@
 pub mod discover;
 pub mod exec;
 pub mod logs;
+pub mod migrate;
 pub mod readdress;
 pub mod reboot;
 pub mod ssh;

@@ -42,7 +42,8 @@ fn named(session: &Session, world: &World, args: &ReaddressArgs) -> Result<Scope
 pub async fn readdress(app: &App, args: &ReaddressArgs) -> Result<(), Failure> {
     let session = Session::for_a_roll(app, &InventoryArg::default())?.previewing(args.plan);
     let path = kubeconfig::destination(session.inventory(), &args.write)?;
-    let procedure = Readdress(Pace { workers_at_once: app.global.parallel.map_or(1, usize::from), ..Pace::default() });
+    let pace = Pace { workers_at_once: app.global.parallel.map_or(1, usize::from), ..Pace::default() };
+    let procedure = Readdress { pace, ..Readdress::default() };
     let limit = |world: &World| named(&session, world, args);
     let mut driver = Driver::new(&session, &procedure, session.survey(&|_| false).await?, &limit);
     let result = session.drive(&mut driver).await;

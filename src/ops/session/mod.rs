@@ -66,8 +66,12 @@ impl<'a> Session<'a> {
 
     /// Its facts also say what a reset for good has to erase.
     pub fn for_removals(app: &'a App, inventory: Inventory, keeps_backups: bool) -> Result<Self, Failure> {
-        let extra_probe = Some(remains::probe(&inventory, keeps_backups));
-        Ok(Self { extra_probe, ..Self::new(app, inventory)? })
+        Ok(Self::new(app, inventory)?.erasing(keeps_backups))
+    }
+
+    /// The same, for any session.
+    pub fn erasing(self, keeps_backups: bool) -> Self {
+        Self { extra_probe: Some(remains::probe(self.inventory(), keeps_backups)), ..self }
     }
 
     fn open(app: &'a App, inventory: Inventory, parallel: Option<usize>, traffic: Traffic) -> Result<Self, Failure> {

@@ -11,7 +11,7 @@ import pytest
 import yaml
 from bench.measure import PeakMemory
 from harness import BUSYBOX, GATEWAY, HERE, KBS, SERVE, STATE, VERSION, ip, lab, pod, resource, service, sh, succeeds, until
-from scenarios import write_chart
+from scenarios import certificate, write_chart
 
 BUNDLE = "site.bundle"
 REGISTRY = f"{GATEWAY}:5443"
@@ -84,19 +84,6 @@ class TestAirGap:
         with capsys.disabled():
             print(f"\npeak memory in MB, with a bundle of {(site.folder / BUNDLE).stat().st_size // 10**6} MB: {megabytes}")
         assert 0 < megabytes["bundle"] < 100 and 0 < megabytes["up"] < 100
-
-
-def certificate(folder, name, issuer=None, address=None):
-    """Writes NAME.crt and NAME.key. With no issuer it is a CA."""
-    command = ["openssl", "req", "-x509", "-config", "/dev/null", "-newkey", "rsa:2048", "-nodes", "-days", "3650"]
-    command += ["-subj", f"/CN={name}", "-keyout", f"{name}.key", "-out", f"{name}.crt"]
-    if issuer:
-        command += ["-CA", f"{issuer}.crt", "-CAkey", f"{issuer}.key", "-addext", "extendedKeyUsage=serverAuth,clientAuth"]
-    else:
-        command += ["-addext", "basicConstraints=critical,CA:TRUE", "-addext", "keyUsage=critical,digitalSignature,keyCertSign"]
-    if address:
-        command += ["-addext", f"subjectAltName=IP:{address}"]
-    subprocess.run(command, cwd=folder, capture_output=True, check=True)
 
 
 def listens(port):

@@ -96,6 +96,7 @@ fn pod(name: &str, state: &str) -> Pod {
 /// Whom each round evicts, and with `?` whom it waits for.
 fn rounds(all: &[&[(&str, &str)]]) -> Vec<String> {
     let replace = Replace {
+        takes_all: false,
         until: std::rc::Rc::new(9.into()),
         away: ["away".into()].into(),
         keeps_data: false,

@@ -44,7 +44,7 @@ fn addons(survey: &mut Survey) -> Vec<Addon> {
     if world.spec.cni == "flannel" {
         // Only a live cluster can be compared with the local volumes, so here they are a manifest.
         let nodes: Vec<_> = world.machines.iter().map(|machine| (&*machine.name, machine.settings)).collect();
-        let volumes = kbs::host::storage::objects(&nodes, None);
+        let volumes = kbs::host::storage::objects(&nodes, None, &Default::default());
         return vec![Addon::of_manifest(Id::Manifest("volumes".into()), kbs::kube::documents::stream(&volumes))];
     }
     let store = Store::new(world.inventory, None, Duration::ZERO).unwrap();

@@ -152,6 +152,6 @@ fn clients_follow_a_master_or_the_declared_endpoint_and_leave_a_local_balancer()
         ("  server: https://10.0.0.2:6443\n", "  server: https://10.0.0.2:6443\n"),
         ("  server: https://127.0.0.1:7445\n", "  server: https://127.0.0.1:7445\n"),
     ] {
-        assert_eq!([old, new].map(|text| text::repointed(text, &servers)), [new, new]);
+        assert_eq!([old, new].map(|text| text::repointed(text, |at| servers.after(at))), [new, new]);
     }
 }

@@ -76,7 +76,7 @@ fn enforce(plan: &mut Plan, world: &World, covered: &[Placed], applied: Option<S
     }
 }
 
-fn withdraw(plan: &mut Plan, world: &World, covered: &[Placed], applied: Option<StepId>) {
+pub fn withdraw(plan: &mut Plan, world: &World, covered: &[Placed], applied: Option<StepId>) {
     let Some(cluster) = world.cluster else { return };
     let has_traces = is_installed(world) || cluster.noted(APPLIED).is_some();
     let removed = has_traces.then(|| {

@@ -11,6 +11,7 @@ pub enum Before {
     Upgrade,
     Readdress,
     Restore,
+    Migrate,
 }
 
 impl Before {

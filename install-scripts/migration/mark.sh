@@ -1,0 +1,2 @@
+#!/bin/sh
+record_set "$key" "$value"

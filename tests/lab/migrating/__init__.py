@@ -1,0 +1,75 @@
+"""What the tests of `kbs migrate` share."""
+
+import collections
+import contextlib
+
+from harness import ip, sh, until
+from scenarios import Run, in_background, on_disk, serve_web
+
+NODE_PORT = 30080
+
+
+def serve(site):
+    """The two-replica Service, at a node port, which is the one address that no migration changes."""
+    serve_web(site)
+    ports = f'{{"spec": {{"type": "NodePort", "ports": [{{"port": 80, "targetPort": 8080, "nodePort": {NODE_PORT}}}]}}}}'
+    site.kubectl("patch", "service", "web", "--type=merge", "-p", ports)
+
+
+@contextlib.contextmanager
+def calling(capsys, what, name="m1"):
+    """Calls the Service from a host, twice a second. The counts are there once the block has ended."""
+    call = f"curl -sf -m 2 -o /dev/null http://{ip(name)}:{NODE_PORT}"
+    until(lambda: sh(name, f"{call} && echo ok", check=False), "the Service")
+    counts = collections.Counter()
+    with in_background(name, "client", f"while sleep 0.5; do {call} && echo ok || echo failed; done >/root/calls"):
+        yield counts
+    counts.update(on_disk(name, "root/calls").split())
+    with capsys.disabled():
+        print(f"\n{what}: {counts['failed']} of {counts.total()} calls failed")
+    assert counts["ok"]
+
+
+def unfinished(site):
+    return {entry["procedure"]: entry["stage"] for entry in site.kbs("status", "-o", "json", code=None).json["unfinished"]}
+
+
+def kill_at(site, step, *flags, then=None):
+    """Kills `migrate` just after a step of that name has begun. `then` may cut a host's power at that moment."""
+    with Run(site, "migrate", "-y", "--wait-lock", "1m", *flags) as run:
+        is_there = run.watch(lambda: any(name == step and age > 0.05 for (_, name), age in run.running().items()), 600)
+        assert is_there, f"kbs ended before {step}"
+        run.kill()
+        if then:
+            then()
+
+
+def migrate(site, *flags, kills=()):
+    """Each of `kills` is `STAGE/STEP`. `status` must name that stage afterwards, and `up` must wait for its end."""
+    for kill in kills:
+        stage, step = kill.split("/")
+        kill_at(site, step, *flags)
+        if stage:
+            assert unfinished(site) == {"migrate": stage}
+    result = site.kbs("migrate", "-y", "--wait-lock", "1m", *flags)
+    assert unfinished(site) == {}
+    site.kbs("plan", "--check")
+    return result
+
+
+def assert_refused(site, words, code=4):
+    assert words in site.kbs("migrate", "-y", code=code).text
+    assert not site.get("-n", "kube-system", "configmap", "kbs")["data"].get("migrating")
+
+
+def assert_gone(site, pattern, *names):
+    """Nothing in the cluster's objects, or in a host's network and settings, matches."""
+    kinds = "nodes,pods,services,endpointslices,configmaps,servicecidrs,ipaddresses"
+    stored = lambda: sh("m1", f"kubectl --kubeconfig /etc/kubernetes/admin.conf get {kinds} -A -o yaml | grep -E '{pattern}' || true")  # noqa: E731
+    with contextlib.suppress(AssertionError):
+        until(lambda: not stored(), "the old pods to go", 45)
+    assert stored() == ""
+    live = "ip address; ip route; ip -6 route; iptables-save; ip6tables-save; openssl x509 -text -in /etc/kubernetes/pki/apiserver.crt"
+    places = "/etc/kubernetes /etc/kbs /etc/cni /var/lib/kubelet/*.yaml /var/lib/kubelet/*.env /var/lib/cni /run/flannel"
+    for name in names:
+        assert sh(name, f"{{ {live}; ls /etc/cni/net.d /opt/cni/bin; }} 2>&1 | grep -E '{pattern}'; grep -rsE '{pattern}' {places}; true", check=False) == "", name
