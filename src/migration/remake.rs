@@ -39,6 +39,15 @@ impl Remake {
         Call::create(&self.collection, &self.successor())
     }
 
+    /// A dry run knows only one of the Services' ranges, so it is not given the address.
+    fn trial(&self) -> Call {
+        let mut new = self.successor();
+        if let Some(spec) = new.get_mut("spec").and_then(Value::as_object_mut) {
+            spec.retain(|key, _| !key.starts_with("clusterIP"));
+        }
+        Call::try_creating(&self.collection, &new)
+    }
+
     fn calls(&self) -> Vec<Call> {
         let (path, uid) = (self.path(), &self.object["metadata"]["uid"]);
         let deletion = [
@@ -52,7 +61,7 @@ impl Remake {
 
 /// Nothing is deleted unless the cluster would admit all of it again. `after` may fail, and shares the round trip.
 pub async fn remake(cx: &Context<'_>, all: &[Remake], after: &[Remake]) -> Result<()> {
-    let trials: Vec<_> = all.iter().map(|one| Call::try_creating(&one.collection, &one.successor())).collect();
+    let trials: Vec<_> = all.iter().map(|one| one.trial()).collect();
     for (one, answer) in all.iter().zip(cx.retry(async || cx.kube().batch(&trials).await).await?) {
         let is_only_in_the_way = |why: &String| why.contains("already exists") || why.contains("already allocated");
         if let Some(why) = answer.err().filter(|why| !is_only_in_the_way(why)) {
