@@ -636,3 +636,37 @@ fn the_main_outputs_and_errors() {
         });
     }
 }
+
+#[test]
+fn an_inventory_on_standard_input_includes_from_the_working_folder() {
+    let desk = Desk::new();
+    let secret = "registry: {auth: {r.io: {username: u, password: hunter2}}}\nlabels: {a: hunter2}";
+    desk.write("common.yaml", format!("{secret}\nworkers: {{pool: db, hosts: 192.0.2.31}}"));
+    let ran = run(&mut desk.kbs("validate -o json -f -"), "include: common.yaml\nmasters: 192.0.2.11").exits(0);
+    assert_eq!(ran.json()["include"], json!(["common.yaml"]));
+    assert_eq!(hosts(&ran.json(), &["host", "pool"]), json!([["192.0.2.11", null], ["192.0.2.31", "db"]]));
+    assert!(!ran.stdout.contains("hunter2"));
+    assert_has(&run(&mut desk.kbs("validate -f -"), "include: gone.yaml").exits(2).stderr, "<stdin>:1:10");
+}
+
+#[test]
+fn a_pool_is_named_on_the_command_line() {
+    // Each closes its connections at once, so a login fails without waiting.
+    let (called, calls) = std::sync::mpsc::channel();
+    let [master, db, web] = [(); 3].map(|()| {
+        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+        let (address, called) = (listener.local_addr().unwrap(), called.clone());
+        std::thread::spawn(move || listener.incoming().try_for_each(|_connection| called.send(address)));
+        address
+    });
+    let desk = Desk::with(&format!(
+        "ssh: {{config: ssh_config, host_keys: off}}\nmasters: '{master}'\n\
+         workers: [{{pool: db, hosts: '{db}'}}, {{pool: web, hosts: '{web}'}}]"
+    ));
+    desk.write("ssh_config", "");
+    assert_has(&desk.run(&format!("add-worker {db} --pool bd")).exits(2).stderr, "Its pools are: db, web");
+    assert_has(&desk.run(&format!("add-master {db} --pool db")).exits(2).stderr, "`masters` has no pool `db`");
+    assert_has(&desk.run(&format!("add-worker {db} --pool web")).exits(2).stderr, "is listed in the pool `db`");
+    desk.run("exec --limit db -- true");
+    assert_eq!(std::collections::BTreeSet::from_iter(calls.try_iter()), [db].into());
+}

@@ -515,6 +515,166 @@ fn what_is_past_a_limit_is_refused() {
     assert_eq!(problems(&unknown).len(), limits::PROBLEMS + 1);
 }
 
+/// Parses the first of these files, in a folder that is gone afterwards.
+fn of_files(files: &[(&str, &str)]) -> Result<Inventory, Vec<Problem>> {
+    let folder = tempfile::tempdir().unwrap();
+    for (name, text) in files {
+        let path = folder.path().join(name);
+        fs::create_dir_all(path.parent().unwrap()).unwrap();
+        fs::write(path, text).unwrap();
+    }
+    let source = Source::read(&folder.path().join(files[0].0)).unwrap();
+    parse(&source, &env).map_err(|failure| {
+        assert_eq!(failure.exit(), Exit::Usage);
+        failure.0
+    })
+}
+
+#[test]
+fn an_included_file_lies_under_the_one_that_names_it() {
+    let pairs = [
+        ("name: a\nlabels: [x=1, y=1]", "name: b\nlabels: {y: 2}", "name: b\nlabels: {x: 1, y: 2}"),
+        ("name: a\nssh: {user: u}", "name: ''\nssh: {port: 2}", "name: a\nssh: {user: u, port: 2}"),
+        (
+            "packages: a\nhooks: {after_join: x}",
+            "packages: b\nhooks: {after_join: x}",
+            "packages: [a, b]\nhooks: {after_join: [x, x]}",
+        ),
+        (
+            "api: {alt_names: [a, b], vip: 192.0.2.9}",
+            "api: {alt_names: b, external: lb}",
+            "api: {alt_names: [a, b], external: lb}",
+        ),
+        (
+            "files: {path: /a, content: x, mode: '600'}",
+            "files: {path: /a, content: y}",
+            "files: {path: /a, content: y}",
+        ),
+        ("taints: a=1:NoSchedule", "taints: a=2:NoSchedule", "taints: a=2:NoSchedule"),
+        (
+            "install: {version: 1.33, script: gone}",
+            "version: 1.34\ninstall: {inline: x}",
+            "version: 1.34\ninstall: {inline: x}",
+        ),
+        ("network: {pods: 10.1.0.0/16}", "network: {pods: 10.2.0.0/16}", "network: {pods: 10.2.0.0/16}"),
+        ("runtime: {config: 'a.x = 1'}", "runtime: {config: 'a.y = 2'}", "runtime: {config: 'a = {x = 1, y = 2}'}"),
+        (
+            "gates: a\nbackup: {keep: 2}\nsecurity: off",
+            "gates: off\nbackup: off\nsecurity: {audit: true}",
+            "backup: off\nsecurity: {audit: true}",
+        ),
+        (
+            "registry: {auth: {r.io: {username: u}}}",
+            "registry: {auth: {r.io: {password: '${PASSWORD}'}}}",
+            "registry: {auth: {r.io: {username: u, password: '${PASSWORD}'}}}",
+        ),
+        (
+            "charts: [{name: a, chart: 'oci://r/a', version: 1.0.0}, {name: b, chart: 'oci://r/b'}]",
+            "charts: {name: a, chart: 'oci://r/a', version: 2.0.0}",
+            "charts: [{name: a, chart: 'oci://r/a', version: 2.0.0}, {name: b, chart: 'oci://r/b'}]",
+        ),
+        (
+            "kubeadm: {cluster: {apiServer: {certSANs: [a], extraArgs: {v: 1, x: 1}}}, kubelet: {clusterDNS: [a], maxPods: 9}}",
+            "kubeadm: {cluster: {apiServer: {certSANs: [b], extraArgs: [{name: v, value: null}]}}, kubelet: {clusterDNS: [b]}}",
+            "kubeadm: {cluster: {apiServer: {certSANs: [a, b], extraArgs: {x: 1, v: null}}}, kubelet: {clusterDNS: [b], maxPods: 9}}",
+        ),
+        (
+            "workers: [{pool: db, kubelet: {maxPods: 50}}, a]",
+            "workers: [b, {pool: db, hosts: c, labels: {x: 1}}]",
+            "workers: [{pool: db, hosts: c, labels: {x: 1}, kubelet: {maxPods: 50}}, a, b]",
+        ),
+    ];
+    for (under, over, same) in pairs {
+        let merged = of_files(&[("top", &format!("include: common\nmasters: m\n{over}")), ("common", under)]).unwrap();
+        let expected = valid(&format!("masters: m\n{same}"));
+        assert_eq!(Inventory { folder: expected.folder.clone(), included: Vec::new(), ..merged }, expected, "{over}");
+    }
+}
+
+#[test]
+fn a_file_counts_once_and_its_paths_start_from_its_own_folder() {
+    let inventory = of_files(&[
+        (
+            "prod/inventory.yaml",
+            "include: [../shared/a.yaml, '../shared/${NODE}.yaml', empty]\nmanifests: [own.yaml, ../app.yaml]",
+        ),
+        (
+            "shared/a.yaml",
+            "\u{feff}include: ../base.yaml\r\nname: a\r\nmanifests: [../prod/first.yaml, ../app.yaml]\r\n",
+        ),
+        ("shared/n1.yaml", "include: ./../base.yaml\nfiles: {path: /etc/motd, source: motd}\nhooks: {after_join: n1}"),
+        ("base.yaml", "name: base\nmasters: m\nhooks: {after_join: base}"),
+        ("prod/empty", "# nothing yet\n"),
+        ("shared/motd", "hello"),
+        ("prod/own.yaml", ""),
+        ("prod/first.yaml", ""),
+        ("app.yaml", ""),
+    ])
+    .unwrap();
+    let settings = &inventory.hosts[0].settings;
+    assert_eq!((inventory.name(), &*settings.files[0].content), ("a", &b"hello"[..]));
+    assert_eq!(settings.hooks[&Hook::AfterJoin], ["base", "n1"]);
+    assert!(inventory.folder.ends_with("prod"), "the kubeconfig goes beside the inventory itself");
+    // As if the inventory named them itself, so that moving one to a shared file retires nothing.
+    assert_eq!(
+        json!(inventory.manifests),
+        json!([{"path": "first.yaml"}, {"path": "../app.yaml"}, {"path": "own.yaml"}])
+    );
+}
+
+#[test]
+fn a_problem_names_its_own_file_and_line() {
+    let half = format!("x-a: '{}'", "a".repeat(limits::FILE_BYTES / 2));
+    let many = format!("x-a: &a [{}]\nx-b: [{}]", "a,".repeat(1000), "*a,".repeat(limits::VALUES / 2000));
+    for (top, common, place, words) in [
+        ("", "name: a\n\nlabls: {}", "common:3", "Did you mean `labels`"),
+        ("", "name: [a", "common:2", "not valid YAML"),
+        ("", "name: ${UNSET}", "common:1", "does not set UNSET"),
+        ("", "\nmanifests: gone.yaml", "common:2", "the included file's folder"),
+        ("", "registry: {auth: {r.io: {username: u}}}", "common:1", "needs `password`"),
+        ("", "\n\n\nworkers: m", "common:4", "top) and as worker `m` (line 4 of "),
+        ("", "include: gone", "common:1", "cannot include `gone`"),
+        ("", "include: .", "common:1", "not a regular file"),
+        ("", "include: '-'", "common:1", "cannot include `-`"),
+        ("", "\ninclude: top", "common:2", "in a circle"),
+        ("", "include: common", "common:1", "in a circle"),
+        ("", "hunter2", "top:1", "not a map"),
+        ("", "registry: {auth: {r.io: {username: u, password: &p hunter2}}}\nname: [*p]", "common:2", "one value"),
+        ("", "x-p: &p hunter2\nregistry: {auth: {r.io: {username: u, password: *p, usr: u}}}", "common:2", "`usr`"),
+        (&half, &half, "common:1", "all its files together"),
+        (&many, &many, "common:2", "all its files together"),
+    ] {
+        let found =
+            of_files(&[("top", &format!("include: common\nmasters: m\n{top}")), ("common", common)]).unwrap_err();
+        let [Problem { message, location: Some(at), .. }] = &found[..] else { panic!("{found:?}") };
+        assert!(format!("{}:{}", at.file, at.line).ends_with(place) && message.contains(words), "{found:?}");
+        assert!(!format!("{found:?}").contains("hunter2"), "{found:?}");
+    }
+}
+
+#[test]
+fn a_pool_has_a_label_and_its_own_kubelet_settings() {
+    let inventory = valid(
+        "masters: m\nkubelet: {maxPods: 99, evictionHard: {a: 1}}\nworkers:\n- {pool: spare}\n- {pool: web, hosts: w}\n\
+         - {pool: db, kubelet: {maxPods: 50, maxPod: 1}, hosts: [a, {host: b, kubelet: {evictionHard: {b: 2}}}]}",
+    );
+    let labels = inventory.hosts.iter().map(|host| host.settings.labels.get(POOL_LABEL).map(String::as_str));
+    assert_eq!(Vec::from_iter(labels), [None, Some("web"), Some("db"), Some("db")]);
+    let last = &resolved(&inventory)["hosts"][3];
+    assert_eq!(last["pool"], "db");
+    assert_eq!(last["kubelet"], json!({"maxPods": 50, "maxPod": 1, "evictionHard": {"a": 1, "b": 2}}));
+    assert!(matches!(&inventory.warnings()[..], [one] if one.contains("`maxPod` in `kubelet`")));
+    for (text, words) in [
+        ("workers: [{pool: a, hosts: x}, {pool: a, hosts: y}]", "also the `pool` on line 2"),
+        ("workers: {pool: masters, hosts: x}", "Pick another name"),
+        ("workers: {pool: a b, hosts: x}", "not a valid value"),
+        ("workers: {hosts: {host: x, pool: a}}", "unknown key `pool`"),
+        ("kubelet: {serverTLSBootstrap: true}", "Move it to `kubeadm.kubelet`"),
+    ] {
+        assert!(problems(&format!("masters: m\n{text}"))[0].message.contains(words), "{text}");
+    }
+}
+
 #[test]
 fn the_examples_are_valid_and_fit_the_schema() {
     let validator = jsonschema::validator_for(&schema()).unwrap();
@@ -527,6 +687,9 @@ fn the_examples_are_valid_and_fit_the_schema() {
     }
     assert_eq!(valid(&starter()).hosts.len(), 3);
     assert!(fits(&starter()) && fits(EVERY_KEY) && fits("masters: a\nx-any: 1"));
+    let half_a_login = "registry: {auth: {r.io: {username: u}}}";
+    assert!(fits(&format!("include: a\n{half_a_login}")) && !fits(&format!("masters: a\n{half_a_login}")));
+    assert!(fits("include: []\nworkers: {pool: a, kubelet: {maxPods: 1}}") && !fits("include: a\nfiles: {content: a}"));
     for text in ["workers: a", "masters: a\nworker: b", "masters: [{host: a, ssh: {usr: b}}]", "masters: a\ncloud: aws"]
     {
         assert!(!fits(text), "{text}");

@@ -11,7 +11,7 @@ fn env(name: &str) -> Option<String> {
 }
 
 fn add(host: &str) -> Edit {
-    Edit::Add { role: Role::Worker, host: host.into(), nodename: None }
+    Edit::Add { role: Role::Worker, host: host.into(), nodename: None, pool: None }
 }
 
 fn remove(host: &str) -> Edit {
@@ -37,9 +37,82 @@ fn check(cases: &[(&str, Edit, &str)]) {
     assert!(wrong.is_empty(), "{}", wrong.join("\n"));
 }
 
+fn add_to(pool: &str, host: &str) -> Edit {
+    Edit::Add { role: Role::Worker, host: host.into(), nodename: None, pool: Some(pool.into()) }
+}
+
+#[test]
+fn a_pool_takes_new_hosts_and_outlasts_its_last() {
+    let new = || add_to("db", "b");
+    check(&[
+        (
+            "workers:\n- pool: db\n  hosts: [a] # c\n  ssh: {user: u}\n- z",
+            new(),
+            "workers:\n- pool: db\n  hosts: [a, b] # c\n  ssh: {user: u}\n- z",
+        ),
+        ("workers:\n- pool: db\n  hosts:\n  - a", new(), "workers:\n- pool: db\n  hosts:\n  - a\n  - b"),
+        ("workers:\n- pool: db\n  hosts:\n- z", new(), "workers:\n- pool: db\n  hosts: [b]\n- z"),
+        ("workers:\n- pool: db\n  join: j", new(), "workers:\n- pool: db\n  hosts: [b]\n  join: j"),
+        ("workers: {pool: db, hosts: []}", new(), "workers: {pool: db, hosts: [b]}"),
+        ("workers: [{pool: db, host: a}]", new(), "workers: [{pool: db, hosts: [a, b]}]"),
+        ("workers: [{pool: '${NODE}', hosts: a}]", add_to("n", "b"), "workers: [{pool: '${NODE}', hosts: [a, b]}]"),
+        ("workers:\n- pool: db\n  hosts:\n  - a\n- z", remove("a"), "workers:\n- pool: db\n  hosts: []\n- z"),
+        ("workers: [{pool: db, hosts: [a, b]}]", remove("b"), "workers: [{pool: db, hosts: [a]}]"),
+        ("workers: [{pool: db, host: a, nodename: x}]", remove("a"), "workers: [{pool: db, hosts: []}]"),
+        ("workers: [{pool: db, hosts: [a]}]", replace("a", None), "workers: [{pool: db, hosts: [new]}]"),
+    ]);
+}
+
+/// Makes the edits in a folder of these files, of which the first is the inventory, and gives their texts then.
+fn saved<const N: usize>(files: [(&str, &str); N], edits: &[Edit]) -> [String; N] {
+    let folder = tempfile::tempdir().unwrap();
+    files.iter().for_each(|(name, text)| fs::write(folder.path().join(name), text).unwrap());
+    let source = Source::read(&folder.path().join(files[0].0)).unwrap();
+    edits.iter().fold(source, |source, edit| edited(&source, edit, &env).unwrap()).save().unwrap();
+    files.map(|(name, _)| fs::read_to_string(folder.path().join(name)).unwrap())
+}
+
+#[test]
+fn an_edit_goes_to_the_file_that_lists_the_host() {
+    let (top, common) = ("include: [common, hosts]\nworkers: [{pool: web, hosts: w}]\n", "ssh: {user: ops}\n");
+    let files = [("top", top), ("common", common), ("hosts", "\u{feff}masters: [m]\r\nworkers: ['n[1:3]'] # c\r\n")];
+    let master = Edit::Add { role: Role::Master, host: "m2".into(), nodename: None, pool: None };
+    assert_eq!(
+        saved(files, &[remove("n2"), master, replace("n3", None)]),
+        [top, common, "\u{feff}masters: [m, m2]\r\nworkers: ['n1', 'new'] # c\r\n"]
+    );
+    let [top, _, hosts] = saved(files, &[remove("w"), remove("n1"), add_to("web", "x")]);
+    assert!(top.ends_with("hosts: [x]}]\n") && hosts.contains("['n[2:3]']"), "{top}{hosts}");
+}
+
+#[test]
+fn a_new_host_never_goes_to_a_file_that_only_holds_settings() {
+    let common = "workers: [{pool: db, kubelet: {maxPods: 50}}]\n";
+    let files = [("top", "include: common\nmasters: [m]\n"), ("common", common)];
+    assert_eq!(
+        saved(files, &[add("a"), add_to("db", "b"), add_to("db", "c"), remove("a")]),
+        ["include: common\nmasters: [m]\nworkers: [{pool: db, hosts: [b, c]}]\n", common]
+    );
+}
+
+#[test]
+fn a_change_of_any_file_stops_the_save() {
+    let folder = tempfile::tempdir().unwrap();
+    let [top, common] = ["top", "common"].map(|name| folder.path().join(name));
+    fs::write(&top, "include: common\nmasters: [m]\n").unwrap();
+    fs::write(&common, "name: a\n").unwrap();
+    let read = with_included(Source::read(&top).unwrap(), &env);
+    edited(&read, &add("a"), &env).unwrap().save().unwrap();
+    assert!(!read.is_stale());
+    fs::write(&common, "name: b\n").unwrap();
+    assert!(read.is_stale());
+    let why = edited(&read, &add("b"), &env).unwrap().save().unwrap_err().to_string();
+    assert!(why.contains("common has changed since"), "{why}");
+}
+
 #[test]
 fn adding_follows_the_layout() {
-    let named = Edit::Add { role: Role::Worker, host: "b".into(), nodename: Some("B1".into()) };
+    let named = Edit::Add { role: Role::Worker, host: "b".into(), nodename: Some("B1".into()), pool: None };
     check(&[
         ("workers: [a] # c", add("b"), "workers: [a, b] # c"),
         ("workers: ['a' ] # c", add("b"), "workers: ['a', 'b' ] # c"),

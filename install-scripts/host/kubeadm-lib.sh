@@ -18,7 +18,22 @@ install_patches() {
   [ -z "$patches_given" ] || rm -rf $PATCHES
   mkdir -p $PATCHES
   unpack_files "$patches" $PATCHES/
+  install_own_patch
 }
+
+# The host's `kubelet` setting. kubeadm applies patches in order of name, and this one must win.
+install_own_patch() {
+  set -- "$PATCHES/kubeletconfigurationzzz-kbs+merge.json"
+  if [ -z "$own_kubelet" ]; then
+    rm -f "$1"
+  else
+    mkdir -p $PATCHES
+    printf '%s\n' "$own_kubelet" | put 600 "$1"
+  fi
+}
+
+# After kubeadm has written the kubelet's settings, so that `up` can take the host's own fields back.
+note_own_patch() { [ -z "$own_declared" ] || record_set kubelet-declared "$own_declared"; }
 
 # Configurations name files of this step through @WORK@.
 write_config() { printf %s "$1" | sed "s|@WORK@|$work|g" >"$work/$2"; }
@@ -93,6 +108,7 @@ begin_membership() {
 end_membership() {
   record_set patches-control-plane "$control_plane_patches"
   record_set patches-kubelet "$kubelet_patches"
+  note_own_patch
   [ -z "$after_join" ] || record_add pending after_join
   # What kubeadm wrote must be on disk before the record says so.
   find /etc/kubernetes /var/lib/kubelet/pki /var/lib/kubelet/config.yaml /var/lib/kubelet/kubeadm-flags.env -type f -exec sync -d {} +

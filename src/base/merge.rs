@@ -4,8 +4,8 @@ use humantime::parse_duration;
 use itertools::Itertools;
 use serde_json::{Map, Value};
 
-const NAMED_LISTS: [&str; 4] = ["extraArgs", "kubeletExtraArgs", "extraVolumes", "extraEnvs"];
-const ADDED_LISTS: [&str; 3] = ["certSANs", "skipPhases", "ignorePreflightErrors"];
+pub const NAMED_LISTS: [&str; 4] = ["extraArgs", "kubeletExtraArgs", "extraVolumes", "extraEnvs"];
+pub const ADDED_LISTS: [&str; 3] = ["certSANs", "skipPhases", "ignorePreflightErrors"];
 
 /// Maps merge and null removes. Flags and volumes merge by name, a few lists add up, and others are replaced.
 pub fn merge(base: &mut Value, overlay: &Map<String, Value>) {

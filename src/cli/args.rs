@@ -96,7 +96,9 @@ pub enum Command {
     #[command(after_help = "Example:\n  kbs add-master 192.0.2.12 192.0.2.13")]
     AddMaster(add::AddArgs),
     /// Join workers, and add them to the inventory
-    #[command(after_help = "Example:\n  kbs add-worker ops@192.0.2.23 --nodename gpu1")]
+    #[command(
+        after_help = "Examples:\n  kbs add-worker ops@192.0.2.23 --nodename gpu1\n  kbs add-worker 192.0.2.33 --pool db"
+    )]
     AddWorker(add::AddArgs),
     /// Take nodes out of the cluster, reset them, and drop them from the inventory
     #[command(after_help = "Examples:\n  kbs drain worker3\n  kbs drain 192.0.2.12 --force -y")]

@@ -41,7 +41,7 @@ impl Question {
     fn new(world: &World, machine: &Machine, version: Version, program: &str) -> Option<Self> {
         let is_newer = version.minor > artifacts::KUBERNETES.minor;
         let is_in_doubt = |section: &Section| !section.doubts().is_empty() || is_newer && section.fields != json!({});
-        let sections: Vec<_> = world.inventory.kubeadm.sections().into_iter().filter(is_in_doubt).collect();
+        let sections: Vec<_> = world.inventory.sections().into_iter().filter(is_in_doubt).collect();
         let line = |(at, section)| format!("{at} {}", BASE64_STANDARD.encode(documents(section, machine, version)));
         let script = script!("host/kubelet/known-fields")
             .var("program", program)
@@ -100,7 +100,7 @@ impl Work for Question {
 
 /// A configuration of the wrong kind is a mistake whatever the release.
 pub fn misplaced(world: &World) -> Result<(), Failure> {
-    let sections = world.inventory.kubeadm.sections();
+    let sections = world.inventory.sections();
     let found = sections.iter().filter_map(Section::misplaced);
     Failure::unless_empty(found.map(|message| Problem::usage("inventory", message)).collect())
 }

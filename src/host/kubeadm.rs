@@ -1,6 +1,7 @@
 //! The configurations and scripts with which kubeadm runs on a host.
 
 use crate::base::merge::merged;
+use crate::base::secret::masked;
 use crate::base::{Version, joined, sha256};
 use crate::facts::Certificate;
 use crate::facts::Key;
@@ -47,7 +48,10 @@ pub fn running(world: &World, machine: &Machine, script: Script) -> Script {
     // kubeadm refuses `all` beside another name.
     let named = checks.iter().map(String::as_str).chain(swap).chain(cgroups);
     let ignored = if machine.settings.ignores("all") { "all".into() } else { joined(named, ",") };
+    let own = Some(&machine.settings.kubelet).filter(|fields| !fields.is_empty()).map(|fields| json!(fields));
     let library = script!("host/kubeadm-lib")
+        .var("own_kubelet", own.as_ref().map(Value::to_string).unwrap_or_default())
+        .var("own_declared", own.as_ref().map(|own| masked(own).to_string()).unwrap_or_default())
         .flag("patches_given", inventory.kubeadm.patches.is_some())
         .list("patches", file_lines(patches))
         .var("control_plane_patches", patches_hash(inventory, false).unwrap_or("none".into()))

@@ -3,6 +3,7 @@
 use super::storage::obstacles;
 use super::{clock, containerd, kernel, kubelet, os, upkeep};
 use crate::artifacts::Arch;
+use crate::base::merge::merged;
 use crate::base::{Exit, Version, joined};
 use crate::inventory::{InstallMethod, valid_nodename};
 use crate::model::standing::Standing;
@@ -201,10 +202,12 @@ fn old_cgroups(world: &World, machine: &Machine, upgrading: bool) -> Option<Find
     let by_flag = machine.remembered.args.get("fail-cgroupv1").is_some_and(|value| value == "false");
     // Only a control plane's upgrade stores the inventory's settings, from which kubeadm writes a node's.
     let stays = world.cluster.filter(|cluster| upgrading && cluster.version == world.spec.version);
-    let is_unstored = stays.is_some_and(|cluster| !allows(&cluster.kubelet_config)) && allows(&world.spec.kubelet);
+    let with_own = |config: &serde_json::Value| merged(config.clone(), &machine.settings.kubelet);
+    let is_unstored =
+        stays.is_some_and(|cluster| !allows(&with_own(&cluster.kubelet_config))) && allows(&world.spec.kubelet);
     let starts = by_flag || allows(&kubelet::expected(world, machine)) && !is_unstored;
     // A new cluster gets the setting by default, which is not yet the operator's word.
-    let is_declared = world.inventory.kubeadm.kubelet.get("failCgroupV1").is_some();
+    let is_declared = kubelet::declared(world, machine).contains_key("failCgroupV1");
     if starts && (by_flag || is_declared || world.cluster.is_some()) {
         return None;
     }

@@ -139,6 +139,7 @@ pub(super) fn unfit_folder(inventory: &Inventory, settings: &Settings) -> Option
     let runtime = |key| settings.runtime.config.as_ref()?.get(key)?.as_str();
     let moved = [
         (kubeadm.kubelet.get("staticPodPath").and_then(|path| path.as_str()), STATIC_PODS),
+        (settings.kubelet.get("staticPodPath").and_then(|path| path.as_str()), STATIC_PODS),
         (kubeadm.cluster.get("etcd").and_then(|etcd| etcd["local"]["dataDir"].as_str()), RESET),
         (kubeadm.cluster.get("certificatesDir").and_then(|path| path.as_str()), RESET),
         (settings.kubelet_args.as_ref().and_then(|flags| flags.get("root-dir")).map(String::as_str), RESET),

@@ -37,13 +37,14 @@ pub fn check(root: &Node, inventory: &Inventory, listed: &[Listed], diagnostics:
     if let Some((vip, at)) = inventory.api.vip.zip(root.get("api.vip"))
         && let Some(owner) = listed.iter().find(|one| one.host.address == Some(vip) || literal(one) == Some(vip))
     {
-        diagnostics.at(at, format!("`api.vip` is the address of {}. Pick one that no host has", describe(owner)));
+        diagnostics
+            .at(at, format!("`api.vip` is the address of {}. Pick one that no host has", describe(owner, diagnostics)));
     }
 }
 
-fn describe(listed: &Listed) -> String {
+fn describe(listed: &Listed, diagnostics: &Diagnostics) -> String {
     let name = if listed.named.is_expanded() { listed.named.shown() } else { listed.host.host.clone() };
-    format!("{} `{name}` (line {})", listed.host.role.as_str(), listed.named.start.line)
+    format!("{} `{name}` ({})", listed.host.role.as_str(), diagnostics.line_of(listed.named.start))
 }
 
 fn literal(listed: &Listed) -> Option<IpAddr> {
@@ -62,12 +63,16 @@ fn repeats<'a, K: Hash + Eq>(
 fn check_duplicates(listed: &[Listed], diagnostics: &mut Diagnostics) {
     let login = |one: &Listed| Some((one.host.host.to_ascii_lowercase(), one.host.port.unwrap_or(SSH_PORT)));
     for (first, second) in repeats(listed, login) {
-        let message = format!("a host is listed twice: as {} and as {}. Keep one", describe(first), describe(second));
+        let message = format!(
+            "a host is listed twice: as {} and as {}. Keep one",
+            describe(first, diagnostics),
+            describe(second, diagnostics)
+        );
         diagnostics.at(&second.named, message);
     }
     let mut shared = |key: &str, at: Option<&Node>, first: &Listed, second: &Listed| {
         let Some(at) = at else { return };
-        let (first, second) = (describe(first), describe(second));
+        let (first, second) = (describe(first, diagnostics), describe(second, diagnostics));
         diagnostics.at(at, format!("{first} and {second} have the same {key}, `{}`. Change one", at.shown()));
     };
     for (first, second) in repeats(listed, |one| one.host.nodename.as_deref()) {
@@ -147,7 +152,8 @@ fn check_addresses(
     if let Some((one, address)) =
         listed.iter().find_map(|one| Some((one, address(one).filter(|ip| range.net.contains(ip))?)))
     {
-        let message = format!("{range} overlaps the nodes: it holds {address}, of {}. {advice}", describe(one));
+        let message =
+            format!("{range} overlaps the nodes: it holds {address}, of {}. {advice}", describe(one, diagnostics));
         diagnostics.at(one.address.as_ref().unwrap_or(&one.named), message);
     }
     if let Some((vip, at)) = inventory.api.vip.filter(|vip| range.net.contains(vip)).zip(root.get("api.vip")) {

@@ -16,7 +16,9 @@ pub struct Diagnostics {
     found: BTreeMap<(Mark, String), Mark>,
     overflowed: bool,
     /// Where secret values are written, which an anchor can put under any key.
-    secret_lines: HashSet<u32>,
+    secret_lines: HashSet<(usize, u32)>,
+    /// Of the files, by their numbers.
+    pub names: Vec<String>,
 }
 
 impl Diagnostics {
@@ -37,7 +39,15 @@ impl Diagnostics {
     }
 
     pub fn hide(&mut self, node: &Node) {
-        self.secret_lines.extend(node.start.line..=node.end.line);
+        self.secret_lines.extend((node.start.line..=node.end.line).map(|line| (node.start.file(), line)));
+    }
+
+    /// For a message that points to a second place.
+    pub fn line_of(&self, mark: Mark) -> String {
+        match self.names.get(mark.file()).filter(|_| self.names.len() > 1) {
+            Some(name) => format!("line {} of {name}", mark.line),
+            None => format!("line {}", mark.line),
+        }
     }
 
     pub fn is_empty(&self) -> bool {
@@ -49,18 +59,21 @@ impl Diagnostics {
         self.overflowed
     }
 
-    pub fn into_failure(self, source: &Source) -> Failure {
-        let last = self.found.keys().map(|(start, _)| start.line as usize).max().unwrap_or(0);
-        let lines: Vec<&str> = source.text.lines().take(last).collect();
-        let file = source.name();
+    pub fn into_failure(self, files: &[Source]) -> Failure {
+        // The problems are in order, so each file's last one stays.
+        let last: BTreeMap<_, _> = self.found.keys().map(|(start, _)| (start.file(), start.line as usize)).collect();
+        let needed = |number| last.get(&number).copied().unwrap_or(0);
+        let lines: Vec<Vec<&str>> =
+            files.iter().enumerate().map(|(number, file)| file.text.lines().take(needed(number)).collect()).collect();
         let mut problems = Vec::new();
         for ((start, message), end) in self.found {
             let (line, column) = (start.line as usize, start.column as usize + 1);
-            let snippet = match safe_line(&lines, line, self.secret_lines.contains(&start.line)) {
+            let (file, lines) = (files[start.file()].name(), &lines[start.file()]);
+            let snippet = match safe_line(lines, line, self.secret_lines.contains(&(start.file(), start.line))) {
                 Some(text) => draw(&file, &text, start, end),
                 None => format!(" --> {file}:{line}:{column}"),
             };
-            let location = Some(Box::new(Location { file: file.clone(), line, column, snippet }));
+            let location = Some(Box::new(Location { file, line, column, snippet }));
             problems.push(Problem { location, ..Problem::usage(STEP, message) });
         }
         if self.overflowed {

@@ -38,6 +38,7 @@ pub struct Host {
     pub nodename: Option<String>,
     pub address: Option<IpAddr>,
     pub join: Option<Endpoint>,
+    pub pool: Option<String>,
     /// Top-level, group and host settings, merged. Hosts with equal settings share them.
     pub settings: Arc<Settings>,
 }
@@ -80,7 +81,13 @@ impl Login {
     pub fn into_host(self, settings: &Arc<Settings>) -> Host {
         let Self { user, host, port } = self;
         let (role, settings) = (Role::Worker, settings.clone());
-        Host { host, user, port, role, nodename: None, address: None, join: None, settings }
+        Host { host, user, port, role, nodename: None, address: None, join: None, pool: None, settings }
+    }
+
+    /// `model` under this name. A user or port of the login's own wins.
+    pub fn like(self, model: &Host) -> Host {
+        let model = model.clone();
+        Host { host: self.host, user: self.user.or(model.user), port: self.port.or(model.port), ..model }
     }
 }
 

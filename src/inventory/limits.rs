@@ -2,7 +2,9 @@
 
 pub const MIB: usize = 1024 * 1024;
 
-/// The inventory itself.
+/// The inventory and those that it includes. The limits below count all of them together.
+pub const FILES: usize = 100;
+/// Their text.
 pub const FILE_BYTES: usize = 8 * MIB;
 /// After ranges are expanded.
 pub const HOSTS: usize = 20_000;

@@ -1,7 +1,7 @@
 //! Text to validated types, and edits that keep comments.
 //!
-//! `source` decodes a file, `tree` reads its YAML, `shape` holds that against the tables in `keys`,
-//! `build` makes the model of what passed, and `conflicts` checks what spans several keys.
+//! `source` decodes a file, `tree` reads its YAML, `shape` holds that against the tables in `keys`, `include` merges
+//! the files, `build` makes the model of what passed, and `conflicts` checks what spans several keys.
 
 mod backup;
 mod build;
@@ -12,6 +12,7 @@ mod edit;
 mod free_form;
 mod hosts;
 mod import;
+mod include;
 mod keys;
 pub mod limits;
 mod resolved;
@@ -28,6 +29,7 @@ pub use doubts::{Doubt, Section};
 pub use edit::{Edit, edited};
 pub use hosts::{Endpoint, Host, Role, parse_hosts};
 pub use import::{Draft, Imported, Listing, Tool, from_ansible, from_terraform, misdirected, starter};
+pub use include::with_included;
 pub use keys::*;
 pub use resolved::{fits_in_json, resolved};
 pub use schema::{changes, key_reference, schema};
@@ -60,15 +62,17 @@ pub fn parse(source: &Source, env: Env) -> Result<Inventory, Failure> {
 
 pub fn parse_for(needs: Needs, source: &Source, env: Env) -> Result<Inventory, Failure> {
     let mut diagnostics = Diagnostics::default();
-    let inventory = tree::read(&source.text, &mut diagnostics).map(|written| {
-        let checked = shape::check(&written, needs, env, &mut diagnostics);
-        build::inventory(checked, source.folder(), needs, env, &mut diagnostics)
+    let include::Gathered { files, order, tree } = include::gather(source, needs, env, &mut diagnostics);
+    let inventory = tree.map(|checked| {
+        let folders = files.iter().map(Source::folder).collect();
+        let included = order.iter().filter(|number| **number != 0).map(|number| files[*number].name()).collect();
+        Inventory { included, ..build::inventory(checked, folders, needs, env, &mut diagnostics) }
     });
     match inventory {
         Some(inventory) if diagnostics.is_empty() => Ok(inventory),
         _ => Err(match import::whose_file(&source.text, &source.name()) {
             Some((_, message)) => Problem::usage(STEP, message).into(),
-            None => diagnostics.into_failure(source),
+            None => diagnostics.into_failure(&files),
         }),
     }
 }

@@ -35,6 +35,7 @@ pub fn resolved(inventory: &Inventory) -> Map<String, Value> {
     });
     let summaries = json!({
         "name": inventory.name(),
+        "include": inventory.included,
         "version": inventory.version.map(|version| version.to_string()),
         "hosts": inventory.hosts.iter().map(|one| host(one, secrets)).collect::<Value>(),
         "api": {"external": inventory.api.external.as_ref().map(ToString::to_string)},
@@ -72,6 +73,7 @@ fn host(host: &Host, secrets: &[Secret]) -> Value {
     let summaries = json!({
         "host": host.host,
         "role": host.role,
+        "pool": host.pool,
         "nodename": host.nodename,
         "user": host.user,
         "port": host.port,
@@ -85,9 +87,9 @@ fn host(host: &Host, secrets: &[Secret]) -> Value {
         "files": files.collect::<Value>(),
         "hooks": hooks.collect::<Map<_, _>>(),
     });
-    let first = "host role nodename user port address join labels taints schedulable ssh.key ssh.config prevent_sudo \
+    let first = "host role pool nodename user port address join labels taints schedulable ssh.key ssh.config prevent_sudo \
                  ignore_checks firewall install.method";
-    let free_text = "/labels /taints /install/mirror /kubelet_args /sysctls /storage/mounts";
+    let free_text = "/labels /taints /install/mirror /kubelet /kubelet_args /sysctls /storage/mounts";
     scrubbed_at(free_text, written(first, settings, summaries), secrets)
 }
 

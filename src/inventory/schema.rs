@@ -15,14 +15,47 @@ pub fn schema() -> Value {
     schema["description"] = "The hosts and settings of one cluster.".into();
     schema["type"] = "object".into();
     schema["patternProperties"]["^x-"] = json!({"description": "Ignored: a place for YAML anchors."});
+    // Another file may give what this one lacks.
+    schema["if"] = json!({"required": ["include"]});
+    schema["else"] = required(&keys::ROOT);
     schema["definitions"] = shared.collect::<Map<_, _>>().into();
     schema
+}
+
+/// The required keys, down to the next list.
+fn required(shape: &Shape) -> Value {
+    let mut schema = json!({});
+    match shape {
+        Shape::Or(_, table) => return required(table),
+        Shape::Map(_, value @ Shape::Table(_)) => schema["additionalProperties"] = required(value),
+        Shape::Table(groups) => {
+            let keys = || groups.iter().copied().flatten();
+            let names: Vec<_> = keys().filter(|key| key.required).map(|key| key.name).collect();
+            if !names.is_empty() {
+                schema["required"] = names.into();
+            }
+            for (key, mut inner) in keys().map(|key| (key, required(&key.shape))).filter(|pair| pair.1 != json!({})) {
+                inner["description"] = key.about.into();
+                schema["properties"][key.name] = inner;
+            }
+        }
+        _ => {}
+    }
+    schema
+}
+
+/// For a value that is written in one file alone.
+fn of_whole(shape: &Shape) -> Value {
+    match required(shape) {
+        needs if needs == json!({}) => of_shape(shape),
+        needs => json!({"allOf": [of_shape(shape), needs]}),
+    }
 }
 
 fn of_shape(shape: &Shape) -> Value {
     let unset_or_variable = json!({"type": ["string", "null"], "pattern": "^$|\\$\\{"});
     match shape {
-        Shape::Text(_) | Shape::TextOrEmpty(_) | Shape::Verbatim(_) | Shape::Secret => {
+        Shape::Text(_) | Shape::TextOrEmpty(_) | Shape::Verbatim(_) | Shape::Secret | Shape::Toml => {
             json!({"type": ["string", "number", "boolean", "null"]})
         }
         Shape::Bool => {
@@ -49,7 +82,7 @@ fn of_shape(shape: &Shape) -> Value {
             let choices: Value = choices.iter().map(|choice| json!(choice)).chain(off).collect();
             json!({"anyOf": [{"enum": choices}, spellings, unset_or_variable]})
         }
-        Shape::List(item) => json!({"anyOf": [{"type": "array", "items": of_shape(item)}, of_shape(item)]}),
+        Shape::List(item) => json!({"anyOf": [{"type": "array", "items": of_whole(item)}, of_whole(item)]}),
         Shape::Map(_, value @ (Shape::Text(_) | Shape::TextOrEmpty(_))) => {
             let name = json!([{"required": ["name"]}, {"required": ["key"]}]);
             let item = json!({"type": ["string", "object"], "pattern": "=", "required": ["value"], "anyOf": name, "maxProperties": 2});
@@ -58,7 +91,7 @@ fn of_shape(shape: &Shape) -> Value {
         Shape::Map(_, value) => {
             json!({"type": ["object", "null", "string"], "maxLength": 0, "additionalProperties": of_shape(value)})
         }
-        Shape::Either(_, table) => json!({"anyOf": [{"type": ["string", "number"]}, of_shape(table)]}),
+        Shape::Either(_, table) => json!({"anyOf": [{"type": ["string", "number"]}, of_whole(table)]}),
         Shape::Or(switch, table) => json!({"anyOf": [of_shape(switch), of_shape(table)]}),
         Shape::FreeForm => json!({"type": ["object", "null", "string"], "maxLength": 0}),
         Shape::Table(groups) => {
@@ -68,7 +101,6 @@ fn of_shape(shape: &Shape) -> Value {
                 "maxLength": 0,
                 "properties": keys().map(|key| (key.name.to_owned(), of_key(key))).collect::<Map<_, _>>(),
                 "patternProperties": {"^<<$": {"description": "Merges the keys of an anchor."}},
-                "required": keys().filter(|key| key.required).map(|key| key.name).collect::<Value>(),
                 "additionalProperties": false,
             })
         }
@@ -139,7 +171,7 @@ fn inner_keys(shape: &Shape) -> Option<(&'static str, &'static [&'static [Key]])
 
 fn type_of(shape: &Shape) -> String {
     match shape {
-        Shape::Text(_) | Shape::TextOrEmpty(_) | Shape::Verbatim(_) | Shape::Secret => "text".into(),
+        Shape::Text(_) | Shape::TextOrEmpty(_) | Shape::Verbatim(_) | Shape::Secret | Shape::Toml => "text".into(),
         Shape::Bool => "boolean".into(),
         Shape::Number(least, most) => format!("{least} to {most}"),
         Shape::Choice(choices) => format!("`{}`", choices.join("`, `")),

@@ -5,7 +5,7 @@ use super::diagnostics::Diagnostics;
 use super::doubts::nearest;
 use super::keys::{self, Check, Inventory, Key, NodeKeys, Settings, Shape, TopKeys};
 use super::syntax::{self, Checked};
-use super::tree::{Data, Node, Scalar};
+use super::tree::{self, Data, Node, Scalar};
 use super::{Env, Needs, limits};
 use crate::base::secret::{holds_a_secret, is_harmless, names_a_secret, sounds_secret};
 use std::collections::BTreeSet;
@@ -16,29 +16,61 @@ pub struct CheckedTree {
     pub secrets: BTreeSet<String>,
 }
 
-pub fn check(written: &Node, needs: Needs, env: Env, diagnostics: &mut Diagnostics) -> CheckedTree {
-    let mut checker =
-        Checker { needs, env, diagnostics, secrets: BTreeSet::new(), expanded_bytes: 0, path: Vec::new() };
-    let root = checker
-        .value(written, &keys::ROOT)
-        .unwrap_or_else(|| checker.fail(written, "the inventory is empty. It needs at least `masters: [HOST]`".into()));
-    checker.hide_secrets(written);
-    CheckedTree { root, secrets: checker.secrets }
-}
-
 /// A guess that something is secret must not blank out every `1` or `true` in the output.
 const SHORTEST_GUESSED_SECRET: usize = 6;
 
-struct Checker<'a> {
+/// Serves all the files of one inventory.
+pub struct Checker<'a> {
     needs: Needs,
     env: Env<'a>,
-    diagnostics: &'a mut Diagnostics,
+    pub diagnostics: &'a mut Diagnostics,
     secrets: BTreeSet<String>,
     expanded_bytes: usize,
     path: Vec<&'static str>,
 }
 
-impl Checker<'_> {
+impl<'a> Checker<'a> {
+    pub fn new(needs: Needs, env: Env<'a>, diagnostics: &'a mut Diagnostics) -> Self {
+        Self { needs, env, diagnostics, secrets: BTreeSet::new(), expanded_bytes: 0, path: Vec::new() }
+    }
+
+    /// One file may lack a required key, since another may give it.
+    pub fn file(&mut self, written: &Node) -> Node {
+        self.value(written, &keys::ROOT).unwrap_or_else(|| self.fail(written, tree::EMPTY.into()))
+    }
+
+    /// `root` is all the files, merged.
+    pub fn finish(mut self, root: Node) -> CheckedTree {
+        self.require(&root, &keys::ROOT);
+        CheckedTree { root, secrets: self.secrets }
+    }
+
+    fn require(&mut self, node: &Node, shape: &Shape) {
+        match (shape, &node.data) {
+            (Shape::List(item), Data::List(items)) => items.iter().for_each(|node| self.require(node, item)),
+            (Shape::Map(_, value), Data::Map(entries)) => entries.iter().for_each(|pair| self.require(&pair.1, value)),
+            (Shape::Either(_, table) | Shape::Or(_, table), _) => self.require(node, table),
+            (Shape::Table(keys), Data::Map(_)) => {
+                keys.iter().copied().flatten().for_each(|key| self.require_key(node, key));
+            }
+            _ => {}
+        }
+    }
+
+    fn require_key(&mut self, table: &Node, key: &'static Key) {
+        if let Some(value) = table.get(key.name) {
+            self.path.push(key.name);
+            self.require(value, &key.shape);
+            self.path.pop();
+        } else if key.required {
+            let message = match key.name {
+                "masters" => "the inventory has no masters. List at least one host in `masters`".into(),
+                name => format!("{} needs `{name}`. {}", self.name(), key.about),
+            };
+            self.diagnostics.at_mark(table.start, message);
+        }
+    }
+
     /// `None` where the value is unset.
     fn value(&mut self, node: &Node, shape: &Shape) -> Option<Node> {
         if matches!(node.data, Data::Invalid) || self.diagnostics.is_full() {
@@ -102,18 +134,7 @@ impl Checker<'_> {
         for meant in misspelt.into_iter().flatten() {
             entries.push((with_text(node, meant.into(), false, None), node.with(Data::Invalid)));
         }
-        if entries.is_empty() && !self.path.is_empty() {
-            return None;
-        }
-        let table = node.with(Data::Map(entries.into()));
-        for key in known().filter(|key| key.required && table.get(key.name).is_none()) {
-            let message = match key.name {
-                "masters" => "the inventory has no masters. List at least one host in `masters`".into(),
-                name => format!("{} needs `{name}`. {}", self.name(), key.about),
-            };
-            self.diagnostics.at_mark(node.start, message);
-        }
-        Some(table)
+        (!entries.is_empty() || self.path.is_empty()).then(|| node.with(Data::Map(entries.into())))
     }
 
     /// Gives the key that was probably meant.
@@ -234,8 +255,7 @@ impl Checker<'_> {
 
     /// A value that the command does not need goes unset, with no complaint.
     fn unexpanded(&mut self, node: &Node, why: &str) -> Node {
-        const FOR_UP: &str =
-            "files manifests charts registry certs etcd install kubeadm security storage values labels taints sysctls";
+        const FOR_UP: &str = "files manifests charts registry certs etcd install kubeadm kubelet security storage values labels taints sysctls";
         let is_under = |keys: &str| keys.split(' ').any(|key| self.path.contains(&key));
         let is_spare =
             self.needs != Needs::All && is_under(FOR_UP) || self.needs == Needs::Logins && is_under("s3 proxy");
@@ -282,8 +302,8 @@ impl Checker<'_> {
 
     /// `${PRIVATE_IP}` and `${SSH_KEY}` sound secret, but a host or a file's path is not.
     fn may_hold_secrets(&self) -> bool {
-        let public = ["masters", "workers", "hosts", "host", "address", "join", "vip", "external", "nodes", "key"];
-        !self.path.last().is_some_and(|key| public.contains(key))
+        let public = "include masters workers hosts host address join vip external nodes key";
+        !self.path.last().is_some_and(|key| public.split(' ').any(|public| public == *key))
     }
 
     fn guess_secret(&mut self, text: &str) {
@@ -307,7 +327,7 @@ impl Checker<'_> {
     }
 
     /// Keeps the lines that spell out a secret from being drawn, wherever an anchor has put them.
-    fn hide_secrets(&mut self, node: &Node) {
+    pub fn hide_secrets(&mut self, node: &Node) {
         if self.diagnostics.is_full() && self.secrets.is_empty() {
             return;
         }
@@ -331,6 +351,7 @@ fn with_text(node: &Node, text: String, plain: bool, written: Option<String>) ->
 fn normal_form(text: &str, shape: &Shape) -> Checked {
     match shape {
         Shape::Text(check) | Shape::TextOrEmpty(check) | Shape::Verbatim(check) => check(text),
+        Shape::Toml => syntax::script(text),
         Shape::Bool => Ok(syntax::boolean(text).ok_or("is not true or false")?.to_string()),
         Shape::Number(least, most) => {
             let number = text.parse::<u32>().ok().filter(|number| (least..=most).contains(&number));

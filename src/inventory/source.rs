@@ -1,8 +1,8 @@
 //! An inventory's text, and how it was stored.
 
 use super::{STEP, limits};
-use crate::base::{Failure, Problem, sha256};
-use anyhow::{Context, ensure};
+use crate::base::{Failure, Problem, joined, sha256};
+use anyhow::{Context, bail, ensure};
 use encoding_rs::{Encoding, UTF_8, UTF_16BE, UTF_16LE};
 use std::fs::{self, File};
 use std::io::{self, Read, Write};
@@ -22,6 +22,9 @@ pub struct Source {
     bom: bool,
     /// The digest of what was last read or saved. Edited copies share it, so each can be saved in turn.
     on_disk: Arc<Mutex<String>>,
+    is_edited: bool,
+    /// The files that it includes, by any route. [`super::with_included`] reads them.
+    pub included: Vec<Source>,
 }
 
 /// Leaves out the text, which may hold passwords.
@@ -47,20 +50,55 @@ impl Source {
             }
             _ => refuse(error.to_string()),
         })?;
-        let (text, encoding, bom) = decode(&bytes).map_err(refuse)?;
-        Ok(Self { path, text, encoding, bom, on_disk: Arc::new(Mutex::new(sha256(&bytes))) })
+        Self::from_bytes(path, &bytes).map_err(refuse)
+    }
+
+    pub(super) fn read_included(path: PathBuf) -> Result<Self, String> {
+        // Opening a pipe could wait for ever.
+        if !path.is_file() {
+            return Err("it is not a regular file".into());
+        }
+        let bytes = File::open(&path).and_then(read_bounded).map_err(|error| error.to_string())?;
+        Self::from_bytes(Some(path), &bytes)
+    }
+
+    fn from_bytes(path: Option<PathBuf>, bytes: &[u8]) -> Result<Self, String> {
+        let (text, encoding, bom) = decode(bytes)?;
+        let on_disk = Arc::new(Mutex::new(sha256(bytes)));
+        Ok(Self { path, text, encoding, bom, on_disk, is_edited: false, included: Vec::new() })
     }
 
     /// Text with no file behind it, as from stdin.
     pub fn from_text(text: &str) -> Self {
         let bare = text.strip_prefix(BOM);
         let (text, bom) = (bare.unwrap_or(text).into(), bare.is_some());
-        Self { path: None, text, encoding: UTF_8, bom, on_disk: Arc::default() }
+        Self { path: None, text, encoding: UTF_8, bom, on_disk: Arc::default(), is_edited: false, included: Vec::new() }
     }
 
-    /// The same file, to be saved with other text.
-    pub(super) fn with_text(&self, text: String) -> Self {
-        Self { path: self.path.clone(), text, on_disk: self.on_disk.clone(), ..*self }
+    pub(super) fn including(self, included: Vec<Self>) -> Self {
+        Self { included, ..self }
+    }
+
+    /// The same files, to be saved with other text in one. Its `number` is 0 for this, and counts on in `included`.
+    pub(super) fn with_text(mut self, number: usize, text: String) -> Self {
+        let file = match number.checked_sub(1) {
+            Some(index) => &mut self.included[index],
+            None => &mut self,
+        };
+        (file.text, file.is_edited) = (text, true);
+        self
+    }
+
+    /// The same by whichever links and `..` the file was reached.
+    pub(super) fn real_path(&self) -> Option<PathBuf> {
+        fs::canonicalize(self.path.as_ref()?).ok()
+    }
+
+    /// The files that [`Self::save`] writes. The inventory is last, since it alone may be a pipe.
+    pub fn to_save(&self) -> Vec<&Self> {
+        let mut files: Vec<_> = self.included.iter().filter(|file| file.is_edited).collect();
+        files.extend((self.is_edited || files.is_empty()).then_some(self));
+        files
     }
 
     /// What messages call it.
@@ -75,8 +113,13 @@ impl Source {
         std::path::absolute(folder).unwrap_or_else(|_| folder.into())
     }
 
-    /// Whether someone else has changed the file since it was read. A pipe cannot be read twice, so it never has.
+    /// Whether someone else has changed any of its files since it was read.
     pub fn is_stale(&self) -> bool {
+        self.has_changed() || self.included.iter().any(Self::has_changed)
+    }
+
+    /// A pipe cannot be read twice, so it never has.
+    fn has_changed(&self) -> bool {
         let now = self
             .path
             .iter()
@@ -85,10 +128,18 @@ impl Source {
         now.is_some_and(|bytes| sha256(&bytes) != *self.on_disk.lock().unwrap_or_else(PoisonError::into_inner))
     }
 
-    /// Replaces the file in one step, unless someone else has changed it.
+    /// Replaces each edited file in one step, unless someone else has changed any of the inventory's.
     pub fn save(&self) -> anyhow::Result<()> {
-        let path = self.path.as_deref().context("an inventory from stdin cannot be saved")?;
-        self.replace(path).with_context(|| format!("cannot save {}", path.display()))
+        let files = self.to_save();
+        if let Some(other) = self.included.iter().chain([self]).find(|file| file.has_changed()) {
+            let names = joined(files.iter().map(|file| file.name()), " and ");
+            let who = if other.name() == names { "it".into() } else { other.name() };
+            bail!("cannot save {names}: {who} has changed since kbs read it. Make this edit by hand");
+        }
+        files.into_iter().try_for_each(|file| {
+            let path = file.path.as_deref().context("an inventory from stdin cannot be saved")?;
+            file.replace(path).with_context(|| format!("cannot save {}", path.display()))
+        })
     }
 
     fn replace(&self, path: &Path) -> anyhow::Result<()> {

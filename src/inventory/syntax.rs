@@ -124,6 +124,11 @@ pub fn label_value(text: &str) -> Checked {
     accept(text, valid, "is not a valid value. Use up to 63 letters and digits, with `.`, `_` and `-` between them")
 }
 
+pub fn pool(text: &str) -> Checked {
+    require(!matches!(text, "masters" | "workers"), "is what --limit calls a role. Pick another name")?;
+    label_value(text)
+}
+
 pub fn parse_taint(text: &str) -> Checked<Taint> {
     const FORM: &str = "is not a taint. Write key[=value]:NoSchedule, PreferNoSchedule or NoExecute";
     let (pair, effect) = text.rsplit_once(':').ok_or(FORM)?;

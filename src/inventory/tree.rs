@@ -9,17 +9,21 @@ use std::rc::Rc;
 /// Lines count from 1, and columns in characters from 0.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Mark {
+    /// 0 is the inventory, and the rest are the files that it includes.
+    file: u32,
     pub line: u32,
     pub column: u32,
 }
 
 impl Mark {
-    pub const START: Self = Self { line: 1, column: 0 };
-}
+    pub const START: Self = Self { file: 0, line: 1, column: 0 };
 
-impl From<Marker> for Mark {
-    fn from(marker: Marker) -> Self {
-        Self { line: marker.line() as u32, column: marker.col() as u32 }
+    pub fn file(self) -> usize {
+        self.file as usize
+    }
+
+    fn of(marker: Marker, file: u32) -> Self {
+        Self { file, line: marker.line() as u32, column: marker.col() as u32 }
     }
 }
 
@@ -64,6 +68,11 @@ impl Node {
 
     pub fn items(&self) -> &[Node] {
         if let Data::List(items) = &self.data { items } else { &[] }
+    }
+
+    /// One value may stand for a list.
+    pub fn as_list(&self) -> &[Node] {
+        if let Data::List(items) = &self.data { items } else { std::slice::from_ref(self) }
     }
 
     pub fn entries(&self) -> &[(Node, Node)] {
@@ -131,6 +140,7 @@ struct Open {
 
 #[derive(Default)]
 struct Reader {
+    file: u32,
     open: Vec<Open>,
     anchors: HashMap<usize, (Node, Weight)>,
     total: Weight,
@@ -139,24 +149,55 @@ struct Reader {
 
 type Fatal = (Mark, String);
 
-/// `None` where the text is not YAML, or is past a limit.
+pub const EMPTY: &str = "the inventory is empty. It needs at least `masters: [HOST]`";
+
+/// What the files of one inventory have used of the limits.
+#[derive(Default)]
+pub struct Spent {
+    bytes: usize,
+    tokens: usize,
+    expanded: Weight,
+}
+
+impl Spent {
+    pub fn is_over(&self) -> bool {
+        self.bytes > limits::FILE_BYTES
+            || self.tokens > limits::TOKENS
+            || self.expanded.values > limits::VALUES
+            || self.expanded.bytes > limits::EXPANDED_BYTES
+    }
+}
+
+/// `None` where the text is not YAML, is empty, or is past a limit.
 pub fn read(text: &str, diagnostics: &mut Diagnostics) -> Option<Node> {
-    let mut reader = Reader::default();
-    let outcome = check_size(text).and_then(|()| {
+    let root = read_part(text, 0, &mut Spent::default(), diagnostics)?;
+    if root.is_none() {
+        diagnostics.at_mark(Mark::START, EMPTY);
+    }
+    root
+}
+
+/// The same for one of several files, which may be empty: `Some(None)`.
+pub fn read_part(text: &str, file: usize, spent: &mut Spent, diagnostics: &mut Diagnostics) -> Option<Option<Node>> {
+    let file = file as u32;
+    let mut reader = Reader { file, total: spent.expanded, ..Reader::default() };
+    let outcome = check_size(text, spent).and_then(|()| {
         for event in Parser::new_from_str(text) {
             let (event, span) = event.map_err(|error| explain(&error, text))?;
             reader.take(event, span, diagnostics)?;
         }
-        reader.root.ok_or((Mark::START, "the inventory is empty. It needs at least `masters: [HOST]`".into()))
+        Ok(reader.root.take())
     });
-    outcome.map_err(|(at, message)| diagnostics.at_mark(at, message)).ok()
+    spent.expanded = reader.total;
+    let together = if file > 0 && spent.is_over() { ". The limit counts all its files together" } else { "" };
+    outcome.map_err(|(at, message)| diagnostics.at_mark(Mark { file, ..at }, message + together)).ok()
 }
 
 /// The values and bytes that another tool's YAML comes to, with its aliases counted and not expanded. The error is a limit.
 /// Text that is no YAML here is weighed as far as it is, and left for its own reader to refuse.
 pub fn weigh(text: &str) -> Result<(usize, usize), String> {
     let (mut reader, mut ignored) = (Reader::default(), Diagnostics::default());
-    check_size(text).map_err(|(_, why)| why)?;
+    check_size(text, &mut Spent::default()).map_err(|(_, why)| why)?;
     for (event, span) in Parser::new_from_str(text).map_while(Result::ok) {
         if reader.take(event, span, &mut ignored).is_err() {
             break;
@@ -167,24 +208,25 @@ pub fn weigh(text: &str) -> Result<(usize, usize), String> {
 
 /// The parser holds all the tokens of a bracketed collection before it gives an event, so it cannot be
 /// stopped from outside in time.
-fn check_size(text: &str) -> Result<(), Fatal> {
-    if text.len() > limits::FILE_BYTES {
+fn check_size(text: &str, spent: &mut Spent) -> Result<(), Fatal> {
+    spent.bytes += text.len();
+    if spent.bytes > limits::FILE_BYTES {
         return Err((Mark::START, format!("the inventory is over the limit of {} MiB", limits::FILE_BYTES >> 20)));
     }
-    let (mut tokens, mut line) = (0, 1);
+    let mut at = Mark::START;
     let mut rest = text.as_bytes();
     while let [byte, tail @ ..] = rest {
         match byte {
-            b',' | b':' | b'[' | b'{' | b'?' => tokens += 2,
-            b']' | b'}' | b'&' | b'*' | b'!' | b'"' | b'\'' => tokens += 1,
-            b'\n' => line += 1,
+            b',' | b':' | b'[' | b'{' | b'?' => spent.tokens += 2,
+            b']' | b'}' | b'&' | b'*' | b'!' | b'"' | b'\'' => spent.tokens += 1,
+            b'\n' => at.line += 1,
             // The parser would take it for the end, and ignore the rest.
-            0 => return Err((Mark { line, column: 0 }, "this line holds a NUL byte. Save it as UTF-8 text".into())),
+            0 => return Err((at, "this line holds a NUL byte. Save it as UTF-8 text".into())),
             _ => {}
         }
-        if tokens > limits::TOKENS {
+        if spent.tokens > limits::TOKENS {
             let message = format!("the inventory is over the limit of {} YAML tokens", limits::TOKENS);
-            return Err((Mark { line, column: 0 }, message + ". Use ranges and groups"));
+            return Err((at, message + ". Use ranges and groups"));
         }
         rest = tail;
     }
@@ -192,14 +234,14 @@ fn check_size(text: &str) -> Result<(), Fatal> {
 }
 
 fn explain(error: &ScanError, text: &str) -> Fatal {
-    let at = Mark::from(*error.marker());
+    let at = Mark::of(*error.marker(), 0);
     let message = |advice| format!("this is not valid YAML: {}. {advice}", error.info());
     let index = (at.line as usize).saturating_sub(1);
     let line = text.lines().nth(index).unwrap_or_default();
     // Unquoted text may run over several lines, so the parser can stop a line away from the cause.
     let mut near = (1..).zip(text.lines()).skip(index.saturating_sub(1)).take(3);
     if let Some((line, (column, advice))) = near.find_map(|(number, line)| Some((number, unseen_mistake(line)?))) {
-        return (Mark { line, column: column as u32 }, message(advice));
+        return (Mark { line, column: column as u32, ..at }, message(advice));
     }
     let bare_range = line
         .match_indices('[')
@@ -235,7 +277,7 @@ fn unseen_mistake(line: &str) -> Option<(usize, &'static str)> {
 
 impl Reader {
     fn take(&mut self, event: Event, span: Span, diagnostics: &mut Diagnostics) -> Result<(), Fatal> {
-        let (start, end) = (Mark::from(span.start), Mark::from(span.end));
+        let (start, end) = (Mark::of(span.start, self.file), Mark::of(span.end, self.file));
         match event {
             Event::Scalar(text, style, anchor, tag) => {
                 let weight = Weight { values: 1, bytes: text.len(), depth: 0 };

@@ -10,6 +10,7 @@ use crate::model::{Scope, World};
 use crate::procedure::driver::{Driver, Runner};
 use crate::procedure::up::Up;
 use clap::Args;
+use itertools::Itertools;
 use std::collections::BTreeSet;
 use std::rc::Rc;
 
@@ -18,6 +19,9 @@ pub struct AddArgs {
     /// [user@]host[:port], or a range. With none, the listed hosts that are not yet members
     #[arg(value_name = "HOST")]
     pub hosts: Vec<String>,
+    /// Join with this pool's settings, and save the hosts in it
+    #[arg(long, value_name = "NAME")]
+    pub pool: Option<String>,
     /// Leave the inventory as it is
     #[arg(long)]
     pub no_save: bool,
@@ -44,26 +48,36 @@ fn spelt(host: &Host) -> String {
 pub async fn add(app: &App, args: &AddArgs, role: Role) -> Result<(), Failure> {
     let original = app.read(&InventoryArg::default())?;
     let before = app.parse(&original)?;
+    if let Some(pool) = &args.pool {
+        before.pool(pool, role).map_err(|why| Problem::usage("usage", format!("--pool: {why}")))?;
+    }
+    let is_in_pool = |host: &Host| args.pool.is_none() || host.pool == args.pool;
     let typed = args.hosts.iter().map(|text| typed_hosts(text)).collect::<Result<Vec<_>, _>>()?.concat();
     let names = if typed.is_empty() { Vec::new() } else { app.nodenames(&typed.iter().collect::<Vec<_>>())? };
     let (mut source, mut edits) = (original, Vec::new());
     for (at, host) in typed.iter().enumerate() {
         let nodename = names.iter().rfind(|(named, _)| *named == at).map(|(_, name)| name.clone());
-        match position(&before, host).map(|index| before.hosts[index].role) {
+        match position(&before, host).map(|index| &before.hosts[index]) {
             None => {
-                let edit = Edit::Add { role, host: spelt(host), nodename };
+                let edit = Edit::Add { role, host: spelt(host), nodename, pool: args.pool.clone() };
                 source = app.edited(&source, &edit)?;
                 edits.push(edit);
             }
-            Some(listed) if listed != role => {
-                return Err(Problem::usage("usage", format!("{} is listed as a {}", host.host, listed.as_str())).into());
+            Some(listed) if listed.role != role => {
+                let message = format!("{} is listed as a {}", host.host, listed.role.as_str());
+                return Err(Problem::usage("usage", message).into());
+            }
+            Some(listed) if !is_in_pool(listed) => {
+                let place = listed.pool.as_ref().map_or("no pool".into(), |pool| format!("the pool `{pool}`"));
+                let message = format!("{} is listed in {place}. Move it in the inventory, and run `kbs up`", host.host);
+                return Err(Problem::usage("usage", message).into());
             }
             Some(_) => {}
         }
     }
     let mut inventory = app.parse(&source)?;
     let chosen: Vec<_> = match typed.is_empty() {
-        true => (0..inventory.hosts.len()).filter(|index| inventory.hosts[*index].role == role).collect(),
+        true => inventory.hosts.iter().positions(|host| host.role == role && is_in_pool(host)).collect(),
         false => typed.iter().filter_map(|host| position(&inventory, host)).collect(),
     };
     app.apply_nodenames(&mut inventory, &chosen)?;

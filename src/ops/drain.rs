@@ -98,7 +98,7 @@ pub async fn drain(app: &App, args: &DrainArgs) -> Result<(), Failure> {
     let dropped = targets.iter().filter_map(|target| target.index).filter(|index| *index < listed);
     let dropped = dropped.filter(|_| !args.keep && !args.no_save).map(|index| &session.inventory().hosts[index]);
     let edits: Vec<_> = dropped.map(|host| Edit::Remove { host: host.host.clone(), port: host.port }).collect();
-    if source.path.is_some() {
+    if source.path.is_some() || !source.included.is_empty() {
         source = edits.iter().try_fold(source, |source, edit| app.edited(&source, edit))?;
     }
     session.apply(&facts, &plan).await?;

@@ -2,6 +2,7 @@
 
 mod changes;
 mod keys;
+mod kubelets;
 mod layouts;
 mod samples;
 

@@ -18,6 +18,7 @@ if [ -n "$patches_given" ]; then
   record_set patches-control-plane "$control_plane_patches"
   [ -z "$with_kubelet" ] || record_set patches-kubelet "$kubelet_patches"
 fi
+[ -z "$with_kubelet" ] || note_own_patch
 rm -f "$LAST_SETTINGS"
 [ -z "$with_kubelet" ] || record_set kubeadm-upgraded "$version"
 

@@ -23,6 +23,11 @@ if ! kubelet_stays_up; then
   exit 1
 fi
 commit
-[ -z "$text" ] || record_set kubelet-declared "$declared"
+if [ -z "$text" ]; then
+  note_own_patch
+else
+  install_own_patch
+  record_set kubelet-declared "$declared"
+fi
 [ -z "$patches_given" ] || [ -n "$text" ] || record_set patches-kubelet "$kubelet_patches"
 record_drop pending kubelet-config

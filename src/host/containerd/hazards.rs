@@ -120,7 +120,8 @@ pub fn refusals(world: &World, machine: &Machine) -> Vec<Problem> {
         ));
     }
     let by_systemd = get(&overlay, BY_SYSTEMD).and_then(Value::as_bool);
-    if by_systemd == Some(false) && world.spec.kubelet["cgroupDriver"] == "systemd" {
+    let driver = machine.settings.kubelet.get("cgroupDriver").unwrap_or(&world.spec.kubelet["cgroupDriver"]);
+    if by_systemd == Some(false) && driver == "systemd" {
         let why =
             "`runtime.config` sets `SystemdCgroup = false`, and the kubelet's cgroup driver is systemd. Remove it";
         found.push(why.into());

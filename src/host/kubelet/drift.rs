@@ -1,7 +1,8 @@
 //! Compares a member's kubelet, its file and its process, with what the inventory declares.
 
 use super::resolvers;
-use crate::base::merge::{Zeros, differences, equivalent, merge, merged};
+use crate::base::merge::{Zeros, differences, equivalent, merge, merged, stacked};
+use crate::base::secret::masked;
 use crate::base::{items, yaml};
 use crate::facts::{CA_CERTIFICATE, ClusterFacts, KUBELET_CONFIG, KUBELET_FLAGS, KUBELET_SETTINGS, Key};
 use crate::graph::converge::config_diff;
@@ -55,7 +56,13 @@ fn take_back(config: &mut Value, wrote: &Value, cluster: &Value) {
     let (Some(config), Some(wrote)) = (config.as_object_mut(), wrote.as_object()) else { return };
     for (key, value) in wrote {
         match config.get_mut(key) {
-            Some(found) if found.is_object() && value.is_object() => take_back(found, value, &cluster[key]),
+            Some(found) if found.is_object() && value.is_object() => {
+                take_back(found, value, &cluster[key]);
+                // An empty `evictionHard` is not the default: it turns eviction off.
+                if *found == json!({}) && cluster[key].is_null() {
+                    config.shift_remove(key);
+                }
+            }
             Some(found) if found != value => {}
             None if !value.is_null() => {}
             _ if cluster[key].is_null() => drop(config.shift_remove(key)),
@@ -64,13 +71,22 @@ fn take_back(config: &mut Value, wrote: &Value, cluster: &Value) {
     }
 }
 
+/// The fields that the inventory gives this kubelet, apart from patches: the host's own over the cluster's.
+pub fn declared(world: &World, machine: &Machine) -> Map<String, Value> {
+    stacked(&world.inventory.kubeadm.kubelet.clone().into(), &machine.settings.kubelet)
+}
+
+/// The same as they last reached its file.
+fn recorded(machine: &Machine) -> Value {
+    machine.facts.record.get(Key::KubeletDeclared).and_then(|json| serde_json::from_str(json).ok()).unwrap_or_default()
+}
+
 /// `config` under all that the inventory declares. What it declared earlier, and reached only some nodes, is taken back.
 pub(super) fn with_declared(world: &World, machine: &Machine, mut config: Value) -> Value {
-    let wrote = machine.facts.record.get(Key::KubeletDeclared).and_then(|json| serde_json::from_str(json).ok());
-    take_back(&mut config, &wrote.unwrap_or_default(), &world.spec.kubelet);
+    take_back(&mut config, &recorded(machine), &world.spec.kubelet);
     let mut config = merged(config, &world.inventory.kubeadm.kubelet);
     patches(world, machine).iter().flatten().for_each(|patch| merge(&mut config, patch));
-    config
+    merged(config, &machine.settings.kubelet)
 }
 
 /// The settings that the kubelet has once `up` is done, but for what kubeadm adds at a join.
@@ -88,7 +104,7 @@ pub fn configuring(world: &World, machine: &Machine, text: &str, declared: &str)
 }
 
 fn step(world: &World, machine: &Machine, what: &str, config: &Value) -> Step {
-    let declared = crate::base::secret::masked(&world.inventory.kubeadm.kubelet.clone().into());
+    let declared = masked(&declared(world, machine).into());
     let script = configuring(world, machine, &yaml(config), &declared.to_string());
     Step::script(machine.index, "kubelet-config", format!("{what}; restart the kubelet"), script)
         .disturbing(Disturbs::Service)
@@ -106,12 +122,26 @@ pub fn config(world: &World, cluster: &ClusterFacts, machine: &Machine) -> Optio
     let differs =
         !equivalent(&current, &wanted, zeros(world, cluster)) || lost_zeros(&current, &wanted).next().is_some();
     // The file may have been edited and put back. A restart must not put another edit into effect.
-    let is_unread = !world.inventory.kubeadm.kubelet.is_empty()
+    let is_unread = !declared(world, machine).is_empty()
         && machine.facts.is_unread(KUBELET_CONFIG, Component::Kubelet)
         && edits(world, machine).is_empty();
     let is_due = differs || is_unread || machine.facts.record.is_pending("kubelet-config");
     let diff = || config_diff(KUBELET_CONFIG, &current, &wanted);
-    is_due.then(|| step(world, machine, "apply the kubelet's settings", &wanted).showing(diff()))
+    is_due
+        .then(|| step(world, machine, "apply the kubelet's settings", &wanted).showing(diff()))
+        .or_else(|| claim(world, machine))
+}
+
+/// A host's own field that was in effect before it was declared is recorded too, or it could never be taken back.
+fn claim(world: &World, machine: &Machine) -> Option<Step> {
+    let (own, recorded) = (masked(&machine.settings.kubelet.clone().into()), recorded(machine));
+    let own = own.as_object().filter(|own| !own.is_empty())?;
+    (Value::from(stacked(&recorded, own)) != recorded).then(|| {
+        let declared = masked(&declared(world, machine).into());
+        let script =
+            kubeadm::running(world, machine, script!("host/kubelet/kubelet-declared").var("declared", declared));
+        Step::script(machine.index, "kubelet-declared", "record the kubelet's settings, which are in effect", script)
+    })
 }
 
 /// What kubeadm adds to every kubelet's settings. While the API is down, its ConfigMap cannot be asked.
@@ -170,19 +200,19 @@ fn flags_by_hand<'a>(world: &World, machine: &Machine<'a>) -> Vec<&'a str> {
 }
 
 /// The declared field whose place a flag takes. Most differ from it only in spelling.
-pub(super) fn field_of<'w>(world: &'w World, flag: &str) -> Option<&'w Value> {
-    let declared = &world.inventory.kubeadm.kubelet;
+pub(super) fn field_of(world: &World, machine: &Machine, flag: &str) -> Option<Value> {
+    let declared = declared(world, machine);
     let nested = match flag {
         "anonymous-auth" => declared.get("authentication").map(|all| &all["anonymous"]["enabled"]),
         "authorization-mode" => declared.get("authorization").map(|all| &all["mode"]),
         _ => None,
     };
     let plain = declared.iter().find(|(key, _)| key.eq_ignore_ascii_case(&flag.replace('-', "")));
-    nested.filter(|value| !value.is_null()).or(plain.map(|(_, value)| value))
+    nested.filter(|value| !value.is_null()).or(plain.map(|(_, value)| value)).cloned()
 }
 
-fn overrides_a_field(world: &World, flag: &str) -> bool {
-    field_of(world, flag).is_some()
+fn overrides_a_field(world: &World, machine: &Machine, flag: &str) -> bool {
+    field_of(world, machine, flag).is_some()
 }
 
 /// Pins the node's name if `pin`, and takes out of kubeadm's flags those that override a declared field.
@@ -190,7 +220,7 @@ pub fn flags(world: &World, machine: &Machine, pin: bool) -> Option<Step> {
     let text = machine.facts.text(KUBELET_FLAGS).unwrap_or("");
     let words = text.split_once("KUBELET_KUBEADM_ARGS=").map_or("", |(_, rest)| rest.trim().trim_matches('"'));
     let overriding: Vec<_> =
-        flags_by_hand(world, machine).into_iter().filter(|name| overrides_a_field(world, name)).collect();
+        flags_by_hand(world, machine).into_iter().filter(|name| overrides_a_field(world, machine, name)).collect();
     let flags: Vec<_> = format!(" {words}").split(" -").skip(1).map(|flag| format!("-{}", flag.trim())).collect();
     let name_of = |flag: &str| flag.split(['=', ' ']).next().unwrap_or(flag).to_owned();
     let overrides = |flag: &&str| overriding.iter().any(|name| name_of(flag) == format!("--{name}"));
@@ -222,12 +252,13 @@ pub fn hand_edits(world: &World, machine: &Machine) -> Vec<Finding> {
     let has = |path: &str, name: &str| machine.facts.text(path).is_some_and(|text| text.contains(&format!("--{name}")));
     let is_undone = |name: &&str| {
         machine.facts.record.files("kubelet").any(|path| has(path, name))
-            || overrides_a_field(world, name) && has(KUBELET_FLAGS, name)
+            || overrides_a_field(world, machine, name) && has(KUBELET_FLAGS, name)
     };
     let kept = flags_by_hand(world, machine).into_iter().filter(|name| !is_undone(name));
-    let (overriding, others): (Vec<_>, Vec<_>) = kept.partition(|name| overrides_a_field(world, name));
+    let (overriding, others): (Vec<_>, Vec<_>) = kept.partition(|name| overrides_a_field(world, machine, name));
     for (names, grave) in [(overriding, true), (others, false)].into_iter().filter(|(names, _)| !names.is_empty()) {
-        let effect = if grave { "that override kubeadm.kubelet" } else { "that were set by hand, and kbs keeps them" };
+        let effect =
+            if grave { "that override the inventory's fields" } else { "that were set by hand, and kbs keeps them" };
         let message = format!("the kubelet runs with flags {effect}: --{}", names.join(", --"));
         let fix = "`systemctl cat kubelet` shows the files that set its flags";
         found.push(Finding::error_if(grave, "HandEdit", message, fix));

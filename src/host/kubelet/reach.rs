@@ -1,6 +1,6 @@
 //! Whether the inventory's settings can reach a kubelet, which on an adopted node may have been started in any way.
 
-use super::drift::{current, field_of};
+use super::drift::{current, declared, field_of};
 use crate::base::joined;
 use crate::base::merge::{Zeros, equivalent};
 use crate::facts::KUBELET_CONFIG;
@@ -36,7 +36,7 @@ fn agrees(flag: &str, values: &[&str], field: &Value) -> bool {
 
 /// Flags and drop-ins that win over declared fields. On its own nodes kbs knows where a flag is from, and removes it.
 fn overriding(world: &World, machine: &Machine) -> Vec<String> {
-    let (vitals, declared) = (&machine.facts.vitals, &world.inventory.kubeadm.kubelet);
+    let (vitals, declared) = (&machine.facts.vitals, declared(world, machine));
     let mut flags = BTreeMap::<_, Vec<_>>::new();
     for (flag, value) in vitals.processes.get(&Component::Kubelet).into_iter().flat_map(|process| process.flags()) {
         flags.entry(flag).or_default().push(value);
@@ -44,7 +44,7 @@ fn overriding(world: &World, machine: &Machine) -> Vec<String> {
     let flags = flags.into_iter().filter(|(flag, values)| {
         !machine.is_own()
             && !machine.remembered.args.contains_key(*flag)
-            && field_of(world, flag).is_some_and(|field| !agrees(flag, values, field))
+            && field_of(world, machine, flag).is_some_and(|field| !agrees(flag, values, &field))
     });
     let is_declared =
         |key: &str| declared.get(key).is_some_and(|own| !own.is_null()) && !["apiVersion", "kind"].contains(&key);
@@ -57,14 +57,14 @@ fn overriding(world: &World, machine: &Machine) -> Vec<String> {
 pub fn obstacle(world: &World, machine: &Machine) -> Option<String> {
     let facts = machine.facts;
     let has_patches = kubeadm::patches(world.inventory, true).is_some_and(|own| !own.is_empty());
-    if world.inventory.kubeadm.kubelet.values().all(|value| value.is_null()) && !has_patches {
+    if declared(world, machine).values().all(|value| value.is_null()) && !has_patches {
         return None;
     }
     let cannot = "the inventory's settings for the kubelet cannot be applied";
     if let Some(file) = &facts.vitals.other_kubelet_config {
         let reads = if file.is_empty() { "no configuration file" } else { file };
         return Some(format!(
-            "{cannot}: it reads {reads}, and kbs writes {KUBELET_CONFIG}. Take them out of `kubeadm.kubelet` and \
+            "{cannot}: it reads {reads}, and kbs writes {KUBELET_CONFIG}. Take them out of `kubelet`, `kubeadm.kubelet` and \
              `kubeadm.patches` (`security.profile` sets some too), or start it with --config={KUBELET_CONFIG}"
         ));
     }

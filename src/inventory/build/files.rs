@@ -2,36 +2,20 @@
 
 use super::Builder;
 use crate::base::secret::Secret;
-use crate::inventory::diagnostics::masked;
+use crate::inventory::diagnostics::{Diagnostics, masked};
 use crate::inventory::source::unix_text;
 use crate::inventory::tree::Node;
-use crate::inventory::{Needs, limits};
+use crate::inventory::{Env, Needs, limits};
 use std::fs::{self, File};
 use std::io::{self, Read};
-use std::path::{Path, PathBuf};
+use std::path::{Component, Path, PathBuf};
 use std::sync::Arc;
 
 const DEEPEST_FOLDER: usize = 16;
 
 impl Builder<'_> {
     pub fn path(&mut self, node: &Node) -> Option<PathBuf> {
-        let text = node.text()?;
-        if text.contains("-----BEGIN") {
-            self.diagnostics.hide(node);
-            self.diagnostics.at(node, "this takes a file's path, not its contents");
-            return None;
-        }
-        let path = match text.strip_prefix("~/").or((text == "~").then_some("")) {
-            None => self.folder.join(text),
-            Some(rest) => {
-                let Some(home) = (self.env)("HOME").filter(|home| !home.is_empty()) else {
-                    self.diagnostics.at(node, "`~` needs $HOME, which is not set. Write the whole path");
-                    return None;
-                };
-                self.folder.join(home).join(rest)
-            }
-        };
-        Some(path.components().collect())
+        local_path(node, self.folders.get(node.start.file())?, self.env, self.diagnostics)
     }
 
     /// Passes a success on, and reports a failure to read `path`, which is `node` or is inside it.
@@ -41,7 +25,8 @@ impl Builder<'_> {
         }
         let report = |error| {
             let name = if node.is_expanded() { node.shown() } else { masked(&path.display().to_string()) };
-            let advice = "A relative path starts from the inventory's folder";
+            let whose = if node.start.file() == 0 { "inventory" } else { "included file" };
+            let advice = format!("A relative path starts from the {whose}'s folder");
             self.diagnostics.at(node, format!("cannot read `{name}`: {error}. {advice}"));
         };
         outcome.map_err(report).ok()
@@ -113,6 +98,39 @@ impl Builder<'_> {
         self.secrets.insert(text.trim().into());
         Some(Secret::new(&*text))
     }
+}
+
+pub fn local_path(node: &Node, folder: &Path, env: Env, diagnostics: &mut Diagnostics) -> Option<PathBuf> {
+    let text = node.text()?;
+    if text.contains("-----BEGIN") {
+        diagnostics.hide(node);
+        diagnostics.at(node, "this takes a file's path, not its contents");
+        return None;
+    }
+    let path = match text.strip_prefix("~/").or((text == "~").then_some("")) {
+        None => folder.join(text),
+        Some(rest) => {
+            let Some(home) = env("HOME").filter(|home| !home.is_empty()) else {
+                diagnostics.at(node, "`~` needs $HOME, which is not set. Write the whole path");
+                return None;
+            };
+            folder.join(home).join(rest)
+        }
+    };
+    Some(path.components().collect())
+}
+
+/// Takes out `.` and `NAME/..`, by the text alone.
+pub fn without_dots(path: &Path) -> PathBuf {
+    let mut parts = Vec::new();
+    for part in path.components() {
+        match (part, parts.last()) {
+            (Component::CurDir, _) | (Component::ParentDir, Some(Component::RootDir)) => {}
+            (Component::ParentDir, Some(Component::Normal(_))) => drop(parts.pop()),
+            _ => parts.push(part),
+        }
+    }
+    parts.into_iter().collect()
 }
 
 fn read_at_most(path: &Path, room: u64) -> io::Result<Vec<u8>> {

@@ -2,9 +2,9 @@
 
 use super::{Builder, Value};
 use crate::base::VersionSpec;
-use crate::inventory::tree::{Data, Node};
-use crate::inventory::{Endpoint, Host, Role, Settings, hosts, limits};
-use std::collections::HashMap;
+use crate::inventory::tree::{Data, Mark, Node};
+use crate::inventory::{Endpoint, Host, POOL_LABEL, Role, Settings, hosts, limits};
+use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
 /// A host, and where it is written.
@@ -23,14 +23,26 @@ struct Inherited {
     user: Option<String>,
     port: Option<u16>,
     join: Option<Endpoint>,
+    pool: Option<String>,
     /// Roughly what a copy of `settings` costs.
     bytes: usize,
 }
+
+impl Inherited {
+    /// A host that has nothing of its own.
+    fn host(&self, role: Role) -> Host {
+        let Self { settings, user, port, join, pool, .. } = self.clone();
+        Host { role, settings, user, port, join, pool, ..Host::default() }
+    }
+}
+
+type Pools = BTreeMap<String, Host>;
 
 #[derive(Default)]
 struct Members {
     version: Option<VersionSpec>,
     listed: Vec<Listed>,
+    pools: BTreeMap<String, (Mark, Host)>,
     /// By the settings underneath, and the text laid over them.
     shared: HashMap<(*const Settings, String), Arc<Settings>>,
     inherited_bytes: usize,
@@ -41,7 +53,7 @@ struct Members {
 const VALUE_OVERHEAD: usize = 64;
 
 impl Builder<'_> {
-    pub(super) fn members(&mut self, root: &Node, version: Option<VersionSpec>) -> (Arc<Settings>, Vec<Listed>) {
+    pub(super) fn members(&mut self, root: &Node, version: Option<VersionSpec>) -> (Arc<Settings>, Pools, Vec<Listed>) {
         let mut members = Members { version, ..Members::default() };
         let blank = Inherited::default();
         let top = self.inherit(&blank, root, &mut members);
@@ -50,8 +62,9 @@ impl Builder<'_> {
                 self.entry(entry, role, &top, &mut members);
             }
         }
+        let pools = members.pools.into_iter().map(|(name, (_, host))| (name, host)).collect();
         // Checks of a list that was cut short would mislead.
-        (top.settings, if members.over_limit { Vec::new() } else { members.listed })
+        (top.settings, pools, if members.over_limit { Vec::new() } else { members.listed })
     }
 
     fn entry(&mut self, entry: &Node, role: Role, outer: &Inherited, members: &mut Members) {
@@ -68,10 +81,19 @@ impl Builder<'_> {
             self.diagnostics.at(node, "a cluster has one version. Set `version` at the top level, and remove this");
         }
         let inherited = self.inherit(outer, entry, members);
+        if let Some((node, name)) = entry.get("pool").zip(entry.string("pool"))
+            && let Some((first, _)) = members.pools.insert(name, (node.start, inherited.host(role)))
+        {
+            let (name, line) = (node.shown(), self.diagnostics.line_of(first));
+            self.diagnostics
+                .at(node, format!("`{name}` is also the `pool` on {line}. Make them one group, or rename one"));
+        }
         let first = members.listed.len();
         match (entry.get("host"), entry.get("hosts")) {
             (Some(host), _) => self.expand(host, role, &inherited, members),
             (None, Some(group)) => group.items().iter().for_each(|inner| self.entry(inner, role, &inherited, members)),
+            // A pool may wait for its first host.
+            (None, None) if entry.get("pool").is_some() => {}
             (None, None) => {
                 self.diagnostics.at_mark(entry.start, "this entry names no host. Give it `host` or `hosts`");
             }
@@ -106,12 +128,9 @@ impl Builder<'_> {
             let message = format!("the inventory is over the limit of {} hosts. Split the cluster", limits::HOSTS);
             return self.diagnostics.at(named, message);
         }
+        let model = inherited.host(role);
         for login in logins {
-            let mut host = login.into_host(&inherited.settings);
-            host.role = role;
-            host.user = host.user.or_else(|| inherited.user.clone());
-            host.port = host.port.or(inherited.port);
-            host.join.clone_from(&inherited.join);
+            let host = login.like(&model);
             members.listed.push(Listed { host, named: named.clone(), nodename: None, address: None });
         }
     }
@@ -121,11 +140,13 @@ impl Builder<'_> {
             user: level.string("ssh.user").or_else(|| outer.user.clone()),
             port: level.parsed("ssh.port").or(outer.port),
             join: level.parsed("join").or_else(|| outer.join.clone()),
+            pool: level.string("pool").or_else(|| outer.pool.clone()),
             settings: outer.settings.clone(),
             bytes: outer.bytes,
         };
         let mut text = String::new();
-        for (key, value) in level.pairs().filter(|(key, _)| Settings::KEYS.iter().any(|known| known.name == *key)) {
+        let is_setting = |key: &str| key == "pool" || Settings::KEYS.iter().any(|known| known.name == key);
+        for (key, value) in level.pairs().filter(|(key, _)| is_setting(key)) {
             text.push_str(key);
             inherited.bytes += spell(value, &mut text);
         }
@@ -145,7 +166,9 @@ impl Builder<'_> {
             self.diagnostics.at_mark(level.start, message);
             return inherited;
         }
-        inherited.settings = Settings::read(Some((*outer.settings).clone()), self, level).unwrap_or_default().into();
+        let mut settings = Settings::read(Some((*outer.settings).clone()), self, level).unwrap_or_default();
+        settings.labels.extend(inherited.pool.clone().map(|pool| (POOL_LABEL.into(), pool)));
+        inherited.settings = settings.into();
         members.shared.insert(identity, inherited.settings.clone());
         inherited
     }

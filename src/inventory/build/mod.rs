@@ -5,14 +5,14 @@ mod members;
 mod pasted;
 mod value;
 
-pub use files::documents_in;
+pub use files::{documents_in, local_path, without_dots};
 pub use members::Listed;
 pub use value::{Value, or};
 
 use super::diagnostics::Diagnostics;
 use super::shape::CheckedTree;
 use super::tree::Node;
-use super::{Env, HostFile, Inventory, Needs, Role, conflicts};
+use super::{Env, Host, HostFile, Inventory, Needs, Role, conflicts};
 use crate::base::VersionSpec;
 use crate::base::secret::Secret;
 use std::collections::{BTreeSet, HashMap};
@@ -20,7 +20,8 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 pub struct Builder<'a> {
-    pub folder: PathBuf,
+    /// Where the relative paths of each file start, by its number.
+    pub folders: Vec<PathBuf>,
     pub needs: Needs,
     env: Env<'a>,
     pub diagnostics: &'a mut Diagnostics,
@@ -33,28 +34,30 @@ pub struct Builder<'a> {
 
 pub fn inventory(
     checked: CheckedTree,
-    folder: PathBuf,
+    folders: Vec<PathBuf>,
     needs: Needs,
     env: Env,
     diagnostics: &mut Diagnostics,
 ) -> Inventory {
     let CheckedTree { root, secrets } = checked;
     let (files, scripts) = Default::default();
-    let mut builder = Builder { folder, needs, env, diagnostics, secrets, files, scripts, file_bytes: 0 };
+    let folder = folders.first().cloned().unwrap_or_default();
+    let mut builder = Builder { folders, needs, env, diagnostics, secrets, files, scripts, file_bytes: 0 };
     let version = builder.version(&root);
-    let (defaults, mut listed) = builder.members(&root, version);
+    let (defaults, pools, mut listed) = builder.members(&root, version);
     let keys = Inventory::read(None, &mut builder, &root).unwrap_or_default();
     let secrets = builder.secrets.into_iter().map(Secret::new).collect();
-    let mut inventory = Inventory { folder: builder.folder, version, defaults, secrets, ..keys };
-    give_to_masters(&mut listed, &inventory.security.expand(&mut inventory.kubeadm, inventory.external_cloud));
+    let mut inventory = Inventory { folder, version, defaults, pools, secrets, ..keys };
+    let files = inventory.security.expand(&mut inventory.kubeadm, inventory.external_cloud);
+    give_to_masters(listed.iter_mut().map(|one| &mut one.host).chain(inventory.pools.values_mut()), &files);
     conflicts::check(&root, &inventory, &listed, diagnostics);
     inventory.hosts = listed.into_iter().map(|listed| listed.host).collect();
     inventory
 }
 
 /// A master's own entry for the same path wins.
-fn give_to_masters(listed: &mut [Listed], files: &[HostFile]) {
-    for Listed { host, .. } in listed.iter_mut().filter(|one| one.host.role == Role::Master && !files.is_empty()) {
+fn give_to_masters<'a>(hosts: impl Iterator<Item = &'a mut Host>, files: &[HostFile]) {
+    for host in hosts.filter(|host| host.role == Role::Master && !files.is_empty()) {
         let own = &mut Arc::make_mut(&mut host.settings).files;
         let lacking: Vec<_> =
             files.iter().filter(|file| own.iter().all(|own| own.path != file.path)).cloned().collect();
@@ -104,8 +107,9 @@ impl Builder<'_> {
     pub fn distinct_paths(&mut self, items: &[Node]) {
         let mut lines = HashMap::new();
         for node in items.iter().filter_map(|item| item.get("path")) {
-            if let Some(line) = node.text().and_then(|text| lines.insert(text, node.start.line)) {
-                self.diagnostics.at(node, format!("`{}` is also the `path` on line {line}. Keep one", node.shown()));
+            if let Some(first) = node.text().and_then(|text| lines.insert(text, node.start)) {
+                let line = self.diagnostics.line_of(first);
+                self.diagnostics.at(node, format!("`{}` is also the `path` on {line}. Keep one", node.shown()));
             }
         }
     }

@@ -49,7 +49,7 @@ impl Inventory {
         };
         check("cluster.controlPlaneEndpoint", "`api.vip`", self.api.vip.map(|vip| vip.to_string()), &floats);
         check("proxy.clusterCIDR", "`network.pods`", ranges(&network.pods), &same);
-        found.extend(self.kubeadm.sections().iter().filter_map(Section::misplaced));
+        found.extend(self.sections().iter().filter_map(Section::misplaced));
         let (seeder, others) = self.hosts.split_at(self.hosts.len().min(1));
         let masters = &others[..others.iter().take_while(|host| host.role == Role::Master).count()];
         for (path, hosts, own) in [

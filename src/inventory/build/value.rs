@@ -2,7 +2,7 @@
 
 use super::Builder;
 use crate::base::Version;
-use crate::base::merge::merge_toml;
+use crate::base::merge::{merge_toml, stacked};
 use crate::base::secret::Secret;
 use crate::inventory::free_form::{self, Fields};
 use crate::inventory::tree::Node;
@@ -67,14 +67,17 @@ impl<K: FromStr + Ord, T: Value> Value for BTreeMap<K, T> {
 }
 
 impl Value for Fields {
-    fn read(_: Option<Self>, _: &mut Builder, node: &Node) -> Option<Self> {
-        Some(free_form::values(node))
+    fn read(inherited: Option<Self>, _: &mut Builder, node: &Node) -> Option<Self> {
+        Some(stacked(&inherited.unwrap_or_default().into(), &free_form::values(node)))
     }
 }
 
 impl Value for toml::Table {
     fn read(inherited: Option<Self>, builder: &mut Builder, node: &Node) -> Option<Self> {
-        let Some(text) = node.text() else { return inherited };
+        // Several files give a list of their texts.
+        let Some(text) = node.text() else {
+            return node.items().iter().fold(inherited, |under, text| Self::read(under, builder, text));
+        };
         let mut config = inherited.unwrap_or_default();
         match text.parse::<Self>() {
             Ok(own) => merge_toml(&mut config, &own),

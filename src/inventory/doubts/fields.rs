@@ -3,8 +3,10 @@
 use super::nearest;
 use crate::base::merge::merged;
 use crate::inventory::diagnostics::masked;
-use crate::inventory::{Kubeadm, limits};
+use crate::inventory::{Inventory, limits};
+use itertools::Itertools;
 use serde_json::{Map, Value};
+use std::sync::Arc;
 
 /// The keys under `kubeadm` that hold a configuration, each with its kind and API group.
 const SECTIONS: [[&str; 3]; 5] = [
@@ -50,9 +52,10 @@ pub struct Doubt {
     pub hint: Option<String>,
 }
 
-impl Kubeadm {
-    /// The five configurations, then each patch of the kubelet's that is a map of its fields.
+impl Inventory {
+    /// The five configurations, each patch of the kubelet's that is a map of its fields, and the hosts' own fields.
     pub fn sections(&self) -> Vec<Section> {
+        let kubeadm = &self.kubeadm;
         let section = |place: String, [key, kind, group]: [&'static str; 3], fields: &Map<String, Value>| Section {
             place,
             key,
@@ -60,15 +63,27 @@ impl Kubeadm {
             group,
             fields: merged(Value::Null, fields),
         };
-        let own = SECTIONS.into_iter().zip([&self.cluster, &self.init, &self.join, &self.kubelet, &self.proxy]);
-        let patches = self.patches.iter().flatten().filter(|(name, _)| name.starts_with("kubeletconfiguration"));
+        let own = SECTIONS.into_iter().zip([
+            &kubeadm.cluster,
+            &kubeadm.init,
+            &kubeadm.join,
+            &kubeadm.kubelet,
+            &kubeadm.proxy,
+        ]);
+        let patches = kubeadm.patches.iter().flatten().filter(|(name, _)| name.starts_with("kubeletconfiguration"));
         let patches = patches.filter_map(|(name, text)| {
             let mut fields: Map<String, Value> = serde_yaml::from_str(text).ok()?;
             // A strategic merge's own directives.
             fields.retain(|key, _| !key.starts_with('$'));
             Some(section(format!("the patch {}", masked(name)), SECTIONS[3], &fields))
         });
-        own.map(|(names, fields)| section(format!("`kubeadm.{}`", names[0]), names, fields)).chain(patches).collect()
+        let settings = self.hosts.iter().chain(self.pools.values()).map(|host| &host.settings);
+        let of_hosts = settings.unique_by(|settings| Arc::as_ptr(settings)).map(|settings| &settings.kubelet);
+        let of_hosts = of_hosts.filter(|fields| !fields.is_empty()).unique();
+        own.map(|(names, fields)| section(format!("`kubeadm.{}`", names[0]), names, fields))
+            .chain(patches)
+            .chain(of_hosts.map(|fields| section("`kubelet`".into(), SECTIONS[3], fields)))
+            .collect()
     }
 }
 

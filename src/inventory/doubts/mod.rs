@@ -38,7 +38,7 @@ impl Inventory {
             };
             section.doubts().into_iter().filter_map(warning).collect::<Vec<_>>()
         };
-        let fields = self.kubeadm.sections().into_iter().flat_map(of_section);
+        let fields = self.sections().into_iter().flat_map(of_section).unique();
         self.two_masters().into_iter().chain(self.loopback()).chain(self.misspelt_checks()).chain(fields).collect()
     }
 

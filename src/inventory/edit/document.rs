@@ -117,11 +117,15 @@ impl Document {
         }
         let colon = self.skip_blanks(self.span(key)?.end) + 1;
         match (items.as_slice(), self.root.get("masters").and_then(|masters| self.block_indent(masters))) {
-            ([item], Some(dash)) if key.start.column as usize <= dash => {
+            ([item], Some(dash)) if key.start.column as usize <= dash && self.is_at_top(key) => {
                 self.insert_line(row(key.start), dash, &format!("- {}", self.spell(item, false, None)))
             }
             _ => self.splice(colon..colon, &format!(" {}", self.spell(&items.into(), true, None))),
         }
+    }
+
+    fn is_at_top(&self, key: &Node) -> bool {
+        self.root.entries().iter().any(|(own, _)| own.start == key.start)
     }
 
     /// Removes an entry whose value is a scalar.

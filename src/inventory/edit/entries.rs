@@ -3,8 +3,9 @@
 use super::document::{Document, entry};
 use crate::inventory::diagnostics::Diagnostics;
 use crate::inventory::hosts::{self, Login};
-use crate::inventory::tree::{Data, Node};
-use crate::inventory::{Env, LocalVolume, Role, shape};
+use crate::inventory::shape::Checker;
+use crate::inventory::tree::{Data, Mark, Node};
+use crate::inventory::{Env, LocalVolume, Needs, Role};
 use serde_json::{Value, json};
 
 /// Where a host is written.
@@ -24,15 +25,11 @@ struct Found {
     count: usize,
 }
 
-fn key_of(role: Role) -> &'static str {
+pub fn key_of(role: Role) -> &'static str {
     match role {
         Role::Master => "masters",
         Role::Worker => "workers",
     }
-}
-
-fn as_list(node: &Node) -> &[Node] {
-    if let Data::List(items) = &node.data { items } else { std::slice::from_ref(node) }
 }
 
 fn is_unset(node: &Node) -> bool {
@@ -40,15 +37,15 @@ fn is_unset(node: &Node) -> bool {
 }
 
 fn group(entry: &Node) -> Option<&Node> {
-    entry.get("hosts").filter(|hosts| !as_list(hosts).iter().all(is_unset))
+    entry.get("hosts").filter(|hosts| !hosts.as_list().iter().all(is_unset))
 }
 
 /// Each text that names hosts, in the inventory's order.
 fn names(root: &Node) -> Vec<(Place, &Node)> {
     let mut names = Vec::new();
     for key in ["masters", "workers"] {
-        for (entry, node) in root.get(key).into_iter().flat_map(as_list).enumerate() {
-            let members = group(node).map_or(std::slice::from_ref(node), as_list);
+        for (entry, node) in root.get(key).into_iter().flat_map(Node::as_list).enumerate() {
+            let members = group(node).map_or(std::slice::from_ref(node), Node::as_list);
             for (index, member) in members.iter().enumerate() {
                 let place = Place { key, entry, member: group(node).map(|_| index) };
                 names.push((place, member.get("host").unwrap_or(member)));
@@ -59,10 +56,29 @@ fn names(root: &Node) -> Vec<(Place, &Node)> {
     names
 }
 
-/// Finds the host that has `index` in the inventory.
+/// One for each host of a checked tree: the key that it is under, its entry's index there, and the text that names it.
+pub fn listed(root: &Node) -> Vec<(&'static str, usize, Mark)> {
+    let count = |name: &Node| name.text().and_then(|text| hosts::logins(text).ok()).map_or(0, |logins| logins.len());
+    let each = |(place, name): (Place, &Node)| std::iter::repeat_n((place.key, place.entry, name.start), count(name));
+    names(root).into_iter().flat_map(each).collect()
+}
+
+pub fn checked(document: &Document, env: Env) -> Node {
+    Checker::new(Needs::All, env, &mut Diagnostics::default()).file(&document.root)
+}
+
+/// The index of the entry that is this pool, among those written for `role`.
+pub fn pool_entry(document: &Document, role: Role, pool: &str, env: Env) -> Option<usize> {
+    let checked = checked(document, env);
+    let named = checked.list(key_of(role)).iter().filter_map(|entry| entry.get("pool"));
+    let start = named.into_iter().find(|name| name.text() == Some(pool))?.start;
+    let mut written = document.root.get(key_of(role))?.as_list().iter();
+    written.position(|entry| entry.get("pool").is_some_and(|name| name.start == start))
+}
+
+/// Finds the host that has `index` among those of this file.
 fn find(document: &Document, mut index: usize, env: Env) -> Option<Found> {
-    let checked = shape::check(&document.root, crate::inventory::Needs::All, env, &mut Diagnostics::default());
-    for (_, name) in names(&checked.root) {
+    for (_, name) in names(&checked(document, env)) {
         let logins = hosts::logins(name.text()?).ok()?;
         if let Some(login) = logins.get(index) {
             let (place, _) = names(&document.root).into_iter().find(|(_, written)| written.start == name.start)?;
@@ -95,7 +111,7 @@ impl Place {
     }
 
     fn item(self, document: &Document) -> Option<&Node> {
-        Some(document.origin(as_list(self.list(document)?).get(self.index())?))
+        Some(document.origin(self.list(document)?.as_list().get(self.index())?))
     }
 
     /// Turns one value in place of a list into a list.
@@ -105,10 +121,41 @@ impl Place {
     }
 }
 
-pub fn add(document: Document, role: Role, host: &str, nodename: Option<&str>) -> Option<Document> {
+pub fn add(
+    document: Document,
+    role: Role,
+    pool: Option<&str>,
+    host: &str,
+    nodename: Option<&str>,
+    env: Env,
+) -> Option<Document> {
     let item = nodename.map_or(json!(host), |nodename| json!({"host": host, "nodename": nodename}));
-    let place = Place { key: key_of(role), entry: 0, member: None };
+    let top = Place { key: key_of(role), entry: 0, member: None };
+    match pool.map(|pool| (pool, pool_entry(&document, role, pool, env))) {
+        None => add_at(document, top, item),
+        // Its settings are in another file.
+        Some((pool, None)) => add_at(document, top, json!({"pool": pool, "hosts": [item]})),
+        Some((_, Some(entry))) => {
+            let place = Place { entry, ..top };
+            add_at(grouped(document, place)?, Place { member: Some(0), ..place }, item)
+        }
+    }
+}
+
+/// Turns an entry's `host` into `hosts`.
+fn grouped(document: Document, place: Place) -> Option<Document> {
+    match entry(place.item(&document)?, "host") {
+        Some((key, _)) => document.replace(key, &"hosts".into()),
+        None => Some(document),
+    }
+}
+
+/// Adds `item` to the list that holds `place`.
+fn add_at(document: Document, place: Place, item: Value) -> Option<Document> {
     match place.holder(&document) {
+        None if place.member.is_some() => {
+            document.insert_entry(place.outer().item(&document)?, "pool", "hosts", &json!([item]))
+        }
         None => document.insert_entry(&document.root, "masters", place.key, &json!([item])),
         Some((key, value)) if is_unset(value) => document.fill(key, value, vec![item]),
         Some(_) => {
@@ -128,8 +175,29 @@ pub fn remove(document: Document, index: usize, env: Env) -> Option<Document> {
     if found.count > 1 {
         return rewrite(document, &found, None);
     }
-    let members = as_list(found.place.list(&document)?).iter().filter(|member| !is_unset(member)).count();
-    let place = if members == 1 { found.place.outer() } else { found.place };
+    let (outer, is_in_group) = (found.place.outer(), found.place.member.is_some());
+    let is_pool = outer.item(&document)?.get("pool").is_some_and(|pool| !is_unset(pool));
+    // A pool outlasts its last host, but what only that host could have goes with it.
+    if is_pool {
+        let document = without_identity(document, outer)?;
+        let document = if is_in_group { document } else { grouped(document, outer)? };
+        return remove_at(document, Place { member: found.place.member.or(Some(0)), ..outer });
+    }
+    let members = found.place.list(&document)?.as_list().iter().filter(|member| !is_unset(member)).count();
+    remove_at(document, if members == 1 { outer } else { found.place })
+}
+
+fn without_identity(mut document: Document, place: Place) -> Option<Document> {
+    for key in ["address", "nodename"] {
+        let item = place.item(&document)?;
+        if item.get(key).is_some_and(|value| !is_unset(value)) {
+            document = document.remove_entry(item, key)?;
+        }
+    }
+    Some(document)
+}
+
+fn remove_at(document: Document, place: Place) -> Option<Document> {
     let document = place.listed(document)?;
     let document = document.remove_item(place.list(&document)?, place.index())?;
     match place.holder(&document)? {
@@ -169,14 +237,7 @@ pub fn replace(document: Document, index: usize, new: Login, nodename: Option<&s
     let new = Login { user: new.user.or(found.login.user.clone()), port: new.port.or(found.login.port), ..new };
     let mut document = rewrite(document, &found, Some(new.to_string()))?;
     let place = find(&document, index, env)?.place;
-    for place in [place, place.outer()] {
-        for key in ["address", "nodename"] {
-            let item = place.item(&document)?;
-            if item.get(key).is_some_and(|value| !is_unset(value)) {
-                document = document.remove_entry(item, key)?;
-            }
-        }
-    }
+    document = without_identity(without_identity(document, place)?, place.outer())?;
     // Only a volume that is written out here is this host's alone.
     while let Some(volume) =
         own_volumes(place, &document).find(|volume| volume.get("device").is_some_and(|device| !is_unset(device)))
@@ -192,7 +253,7 @@ pub fn replace(document: Document, index: usize, new: Login, nodename: Option<&s
 fn own_volumes(place: Place, document: &Document) -> impl Iterator<Item = Node> + use<> {
     let own = |node: &&Node| !node.aliased;
     let local = || place.item(document)?.get("storage").filter(own)?.get("local").filter(own);
-    local().into_iter().flat_map(as_list).filter(own).cloned().collect::<Vec<_>>().into_iter()
+    local().into_iter().flat_map(Node::as_list).filter(own).cloned().collect::<Vec<_>>().into_iter()
 }
 
 /// Hides an inherited volume's `device` from one host, by giving it the same volume with none.

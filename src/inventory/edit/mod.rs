@@ -3,6 +3,7 @@
 
 mod document;
 mod entries;
+mod files;
 mod positions;
 
 use super::conflicts::SSH_PORT;
@@ -11,13 +12,14 @@ use super::hosts::{self, Login};
 use super::{Endpoint, Env, Host, Inventory, Role, STEP, Source, parse, valid_nodename};
 use crate::base::{Failure, Problem, joined, yaml};
 use document::Document;
+use files::Files;
 use serde_json::json;
 use std::sync::Arc;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Edit {
     /// `host` is as typed, and may be a range.
-    Add { role: Role, host: String, nodename: Option<String> },
+    Add { role: Role, host: String, nodename: Option<String>, pool: Option<String> },
     /// `host` and `port` are as in [`Host`].
     Remove { host: String, port: Option<u16> },
     /// `new` keeps the old host's place, login and settings, but not its `address`, `nodename` or any `device`.
@@ -35,7 +37,10 @@ impl Edit {
             port.map_or(host.clone(), |port| Endpoint { host: host.clone(), port }.to_string())
         };
         match self {
-            Self::Add { role, host, nodename } => {
+            Self::Add { host, nodename, pool: Some(pool), .. } => {
+                format!("Add this under `hosts` of the pool `{pool}`:{}", line(host, nodename))
+            }
+            Self::Add { role, host, nodename, .. } => {
                 format!("Add this under `{}s`:{}", role.as_str(), line(host, nodename))
             }
             Self::Remove { host, port } => format!("Remove this host:{}", line(&listed(host, port), &None)),
@@ -58,12 +63,15 @@ pub fn edited(source: &Source, edit: &Edit, env: Env) -> Result<Source, Failure>
         Edit::Remove { host, .. } => ("remove", host),
         Edit::Replace { host, .. } => ("replace", host),
     };
-    let refuse =
-        |why: &str| Problem::usage(STEP, format!("cannot {action} `{}` in {}: {why}", masked(host), source.name()));
+    let refuse_in = |file: &Source, why: &str| {
+        Problem::usage(STEP, format!("cannot {action} `{}` in {}: {why}", masked(host), file.name()))
+    };
     let mut expected = parse(source, env)?;
-    let document = Document::read(source.text.clone()).ok_or_else(|| refuse(LAYOUT))?;
-    let document = apply(document, &mut expected, edit, env).map_err(|why| refuse(&why))?;
-    let result = source.with_text(document.ok_or_else(|| refuse(LAYOUT))?.text);
+    let files = Files::read(source, env).ok_or_else(|| refuse_in(source, LAYOUT))?;
+    let (number, document) = apply(&files, &mut expected, edit, env).map_err(|why| refuse_in(source, &why))?;
+    let refuse = |why: &str| refuse_in(&files.sources[number], why);
+    let source = source.clone().including(files.sources[1..].to_vec());
+    let result = source.with_text(number, document.ok_or_else(|| refuse(LAYOUT))?.text);
     // Positions in text that was never saved would mislead.
     let restate = |failure: Failure| Failure(failure.0.iter().map(|problem| refuse(&problem.message)).collect());
     let actual = parse(&result, env).map_err(restate)?;
@@ -72,20 +80,25 @@ pub fn edited(source: &Source, edit: &Edit, env: Env) -> Result<Source, Failure>
     if actual == expected { Ok(result) } else { Err(refuse(LAYOUT).into()) }
 }
 
-/// Makes the edit twice: to the text, and to the model that the text must then give.
-fn apply(document: Document, inventory: &mut Inventory, edit: &Edit, env: Env) -> Result<Option<Document>, String> {
+/// Makes the edit twice: to the text, and to the model that the text must then give. The number is the file's.
+fn apply(files: &Files, inventory: &mut Inventory, edit: &Edit, env: Env) -> Result<(usize, Option<Document>), String> {
     let checked = |nodename: &Option<String>| nodename.as_deref().map(valid_nodename).transpose();
     match edit {
-        Edit::Add { role, host, nodename } => {
-            let nodename = checked(nodename)?;
-            let (user, port) = top_level_login(&document, env);
-            let end = inventory.hosts.partition_point(|host| host.role <= *role);
-            let new = logins(host)?.into_iter().map(|login| {
-                let login = Login { user: login.user.or(user.clone()), port: login.port.or(port), ..login };
-                Host { role: *role, nodename: nodename.clone(), ..login.into_host(&inventory.defaults) }
-            });
+        Edit::Add { role, host, nodename, pool } => {
+            let (nodename, pool) = (checked(nodename)?, pool.as_deref());
+            let model = match pool {
+                Some(name) => inventory.pool(name, *role)?.clone(),
+                None => {
+                    let (user, port) = (files.root.string("ssh.user"), files.root.parsed("ssh.port"));
+                    Host { role: *role, user, port, settings: inventory.defaults.clone(), ..Host::default() }
+                }
+            };
+            let end = files.end_of(*role, pool);
+            let new = logins(host)?.into_iter().map(|login| Host { nodename: nodename.clone(), ..login.like(&model) });
             inventory.hosts.splice(end..end, new);
-            Ok(entries::add(document, *role, host.trim(), nodename.as_deref()))
+            let number = files.for_new_host(*role, pool, env);
+            let add = |document| entries::add(document, *role, pool, host.trim(), nodename.as_deref(), env);
+            Ok((number, files.document(number).and_then(add)))
         }
         Edit::Remove { host, port } => {
             let index = position(&inventory.hosts, host, *port)?;
@@ -93,7 +106,8 @@ fn apply(document: Document, inventory: &mut Inventory, edit: &Edit, env: Env) -
             if !inventory.hosts.iter().any(|host| host.role == Role::Master) {
                 return Err("it is the last master. Add another first".into());
             }
-            Ok(entries::remove(document, index, env))
+            let (number, document, index) = files.listing(index, env).ok_or(LAYOUT)?;
+            Ok((number, entries::remove(document, index, env)))
         }
         Edit::Replace { host, port, new, nodename } => {
             let index = position(&inventory.hosts, host, *port)?;
@@ -104,24 +118,20 @@ fn apply(document: Document, inventory: &mut Inventory, edit: &Edit, env: Env) -
             host.port = new.port.or(host.port);
             host.nodename = checked(nodename)?;
             host.address = None;
+            let (number, document, index) = files.listing(index, env).ok_or(LAYOUT)?;
             let mut document = entries::replace(document, index, new, host.nodename.as_deref(), env);
             for volume in &mut Arc::make_mut(&mut host.settings).storage.local {
                 if volume.device.take().is_some() {
                     document = document.and_then(|document| entries::without_device(document, index, volume, env));
                 }
             }
-            Ok(document)
+            Ok((number, document))
         }
     }
 }
 
 fn logins(text: &str) -> Result<Vec<Login>, String> {
     hosts::logins(text).map_err(|why| format!("`{}` {why}", masked(text)))
-}
-
-fn top_level_login(document: &Document, env: Env) -> (Option<String>, Option<u16>) {
-    let root = super::shape::check(&document.root, crate::inventory::Needs::All, env, &mut Default::default()).root;
-    (root.string("ssh.user"), root.parsed("ssh.port"))
 }
 
 /// With no port, a host that is listed once is found whatever its port.
@@ -144,7 +154,8 @@ mod tests {
         let (before, env) = ("masters:\n  - 192.0.2.11\n", &|_: &str| None);
         let typed = [("ops@192.0.2.12:2222", None), ("192.0.2.[12:13]", None), ("[2001:db8::1]:22", Some("no"))];
         for (host, nodename) in typed {
-            let edit = Edit::Add { role: Role::Master, host: host.into(), nodename: nodename.map(Into::into) };
+            let edit =
+                Edit::Add { role: Role::Master, host: host.into(), nodename: nodename.map(Into::into), pool: None };
             let told = edit.by_hand();
             let line = told.strip_prefix("Add this under `masters`:\n").unwrap();
             let hosts = |source: &Source| parse(source, env).unwrap().hosts;

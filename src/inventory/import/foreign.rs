@@ -63,7 +63,9 @@ pub fn misdirected(source: &Source, tool: Tool) -> Option<Failure> {
 pub fn whose_file(text: &str, name: &str) -> Option<(Option<Tool>, String)> {
     let has = |regex: &str| pattern(regex).is_match(text);
     // In Ansible's YAML a group may be called `masters` too, but its `hosts` are a map.
-    if has("(?m)^(masters|workers) *:") && !has("(?m)^(masters|workers) *:[ \t\r]*\n +hosts *:[ \t\r]*\n +[^- #\r\n]") {
+    if has("(?m)^(masters|workers|include) *:")
+        && !has("(?m)^(masters|workers) *:[ \t\r]*\n +hosts *:[ \t\r]*\n +[^- #\r\n]")
+    {
         return None;
     }
     let is_of = |group: &str| has(&format!(r#"(?m)^[ {{]*["']?apiVersion["']?: *["']?[a-z0-9.]*{group}"#));

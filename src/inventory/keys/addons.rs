@@ -1,7 +1,7 @@
 //! The keys that are passed on to kubectl, Helm and kubeadm.
 
 use super::prelude::*;
-use crate::inventory::build::documents_in;
+use crate::inventory::build::{documents_in, without_dots};
 use crate::inventory::free_form;
 use std::collections::{BTreeMap, HashMap};
 use std::path::{Component, Path, PathBuf};
@@ -107,13 +107,21 @@ impl Chart {
 }
 
 impl Builder<'_> {
-    /// In order, with folders expanded.
+    /// In order, with folders expanded. One that an earlier file has too takes its place.
     pub(super) fn manifests(&mut self, list: &Node) -> Vec<Manifest> {
-        let expand = |node| match self.path(node).filter(|path| path.is_dir()) {
-            Some(folder) => self.manifests_in(node, &folder),
-            None => Vec::from_iter(Manifest::read(None, self, node)),
-        };
-        list.items().iter().flat_map(expand).collect()
+        let (mut all, mut places) = (Vec::new(), HashMap::new());
+        for node in list.items() {
+            let found = match self.path(node).filter(|path| path.is_dir()) {
+                Some(folder) => self.manifests_in(node, &folder),
+                None => Vec::from_iter(Manifest::read(None, self, node)),
+            };
+            for manifest in found {
+                let (Manifest::Url { url: source, .. } | Manifest::Text { name: source, .. }) = &manifest;
+                let (place, file) = *places.entry(source.clone()).or_insert((all.len(), node.start.file()));
+                if file == node.start.file() { all.push(manifest) } else { all[place] = manifest }
+            }
+        }
+        all
     }
 
     fn manifests_in(&mut self, node: &Node, folder: &Path) -> Vec<Manifest> {
@@ -129,7 +137,13 @@ impl Builder<'_> {
     }
 
     fn manifest_at(&mut self, node: &Node, path: &Path) -> Option<Manifest> {
-        Some(Manifest::Text { text: self.text_at(node, path)?, name: relative(path, &self.folder) })
+        let folder = self.folders.first()?;
+        // The name is the add-on's identity. A manifest that moves to an included file keeps it, by whatever route.
+        let name = match node.start.file() {
+            0 => relative(path, folder),
+            _ => relative(&without_dots(path), &without_dots(folder)),
+        };
+        Some(Manifest::Text { text: self.text_at(node, path)?, name })
     }
 
     pub(super) fn distinct_releases(&mut self, root: &Node) {
@@ -143,8 +157,9 @@ impl Builder<'_> {
                     format!("`cni: {cni}` installs this release already. Move its values to `network.values`");
                 self.diagnostics.at_mark(chart.start, message);
             }
-            if let Some(line) = lines.insert((name, namespace), chart.start.line) {
-                let message = format!("the chart on line {line} has the same name and namespace. Rename one");
+            if let Some(first) = lines.insert((name, namespace), chart.start) {
+                let line = self.diagnostics.line_of(first);
+                let message = format!("the chart on {line} has the same name and namespace. Rename one");
                 self.diagnostics.at_mark(chart.start, message);
             }
         }

@@ -2,10 +2,11 @@
 
 use super::prelude::*;
 use super::{Chart, HOST_OR_GROUP, Kubeadm, Manifest, ManifestKeys, POD_NETWORKS, Settings};
-use crate::base::VersionSpec;
 use crate::base::secret::Secret;
+use crate::base::{VersionSpec, joined};
+use crate::inventory::diagnostics::masked;
 use crate::inventory::security::Security;
-use crate::inventory::{Backup, Endpoint, Host};
+use crate::inventory::{Backup, Endpoint, Host, Role};
 use ipnet::IpNet;
 use std::collections::BTreeMap;
 use std::net::IpAddr;
@@ -21,6 +22,8 @@ const ROTATE: super::Change = Command("kbs certs rotate-ca");
 
 keys! {
     pub struct TopKeys {
+        /// Files to merge, in order, under this one. A change in one is applied as its key says.
+        "include": List(&PATH), Live;
         /// The cluster's name, and that of its kubeconfig file. Default: `kubernetes`.
         "name": Text(is::cluster_name), Command("kbs up --rename-cluster");
         /// A Kubernetes release (`1.34.3`) or minor (`1.34`), from 1.29. Default: the running cluster's, else the one pinned in kbs.
@@ -71,8 +74,12 @@ keys! {
         pub version: Option<VersionSpec>,
         /// The folder that relative paths start from.
         pub folder: PathBuf,
+        /// The files that it includes, in the order of merging.
+        pub included: Vec<String>,
         /// Masters first, each role in the order written.
         pub hosts: Vec<Host>,
+        /// By name: what a host that joins the pool is, apart from its own name.
+        pub pools: BTreeMap<String, Host>,
         /// The top-level host settings.
         pub defaults: Arc<Settings>,
         /// A key that is left out retires nothing, and an empty list retires all.
@@ -179,6 +186,18 @@ fn is_set(_: &mut Builder, _: &Node) -> bool {
 impl Inventory {
     pub fn name(&self) -> &str {
         self.name.as_deref().unwrap_or("kubernetes")
+    }
+
+    /// What a host of `role` is in the pool `name`.
+    pub fn pool(&self, name: &str, role: Role) -> Result<&Host, String> {
+        let (shown, key) = (masked(name), format!("`{}s`", role.as_str()));
+        let of_role = || self.pools.iter().filter(|(_, pool)| pool.role == role);
+        of_role().find(|(known, _)| *known == name).map(|(_, pool)| pool).ok_or_else(|| {
+            match joined(of_role().map(|(known, _)| known), ", ") {
+                none if none.is_empty() => format!("{key} has no pool `{shown}`. Give a group there `pool: {shown}`"),
+                known => format!("{key} has no pool `{shown}`. Its pools are: {known}"),
+            }
+        })
     }
 
     fn completed(self, builder: &mut Builder, root: &Node) -> Option<Self> {

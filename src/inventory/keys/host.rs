@@ -12,6 +12,8 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use strum::{EnumString, IntoStaticStr};
 
+pub const POOL_LABEL: &str = "kbs/pool";
+
 // Hosts are checked where their ranges are expanded.
 const HOST: Shape = Either(is::anything, &Table(&[NodeKeys::KEYS, Settings::KEYS]));
 pub const HOST_OR_GROUP: Shape = Either(is::anything, &Table(&[NodeKeys::KEYS, GroupKeys::KEYS, Settings::KEYS]));
@@ -32,6 +34,8 @@ keys! {
     pub struct GroupKeys {
         /// In place of `host`: hosts that share this entry's settings.
         "hosts": List(&HOST), Live;
+        /// The group's name, for `--limit`, `add-worker --pool` and the node's label `kbs/pool`.
+        "pool": Text(is::pool), Live;
     };
 
     pub struct Settings {
@@ -51,6 +55,8 @@ keys! {
         "install": Install::TABLE, ByKey => install: Install;
         /// The container runtime. A working one that is already there is kept.
         "runtime": Runtime::TABLE, ByKey => runtime: Runtime;
+        /// KubeletConfiguration fields, laid over `kubeadm.kubelet`.
+        "kubelet": FreeForm, Roll => kubelet: Fields;
         /// Flags for the kubelet.
         "kubelet_args": Map(is::flag_name, &TextOrEmpty(is::kubelet_value)), Roll
             => kubelet_args: Option<BTreeMap<String, String>>;
@@ -135,7 +141,7 @@ keys! {
         /// Use the runtime at this socket, and install none.
         "socket": Text(is::socket), Rejoin => socket: Option<String>;
         /// TOML text, merged into containerd's configuration.
-        "config": Text(is::script), Roll => #[serde(skip)] config: Option<toml::Table>;
+        "config": Toml, Roll => #[serde(skip)] config: Option<toml::Table>;
     };
 
     #[derive(Eq)]
@@ -286,6 +292,10 @@ impl Settings {
 
     fn added_up(mut self, builder: &mut Builder, node: &Node) -> Option<Self> {
         builder.distinct_paths(node.list("files"));
+        // kbs approves the kubelets' requests for certificates for all nodes or for none.
+        if let Some(field) = node.get("kubelet.serverTLSBootstrap") {
+            builder.diagnostics.at(field, "`serverTLSBootstrap` holds for all nodes. Move it to `kubeadm.kubelet`");
+        }
         keep_nearest(&mut self.files, |file| file.path.clone());
         keep_nearest(&mut self.taints, |taint| (taint.key.clone(), taint.effect.clone()));
         keep_nearest(&mut self.packages, Clone::clone);

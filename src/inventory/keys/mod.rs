@@ -24,6 +24,8 @@ pub enum Shape {
     /// Text in which `${NAME}` is not expanded.
     Verbatim(Check),
     Secret,
+    /// Text that merges as TOML.
+    Toml,
     Bool,
     Number(u32, u32),
     Choice(&'static [&'static str]),

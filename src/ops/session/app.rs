@@ -139,7 +139,7 @@ impl App {
     }
 
     pub fn read(&self, positional: &InventoryArg) -> Result<Source, Failure> {
-        let source = Source::read(&self.inventory_path(positional))?;
+        let source = inventory::with_included(Source::read(&self.inventory_path(positional))?, &environment);
         self.last_read.replace(Some(source.clone()));
         Ok(source)
     }

@@ -1,4 +1,4 @@
-//! `--limit`: hosts by role, name or label.
+//! `--limit`: hosts by role, pool, name or label.
 
 use super::Session;
 use super::app::is_called;
@@ -12,7 +12,7 @@ use std::collections::BTreeSet;
 
 #[derive(Args, Default)]
 pub struct Limit {
-    /// Only these: masters, workers, a host, a node name, or LABEL=VALUE
+    /// Only these: masters, workers, a pool, a host, a node name, or LABEL=VALUE
     #[arg(long, value_delimiter = ',', value_name = "WHICH,...")]
     pub limit: Vec<String>,
 }
@@ -23,6 +23,7 @@ fn is_in_group(term: &str, host: &Host, node: Option<&Node>) -> bool {
         Some((key, value)) => {
             host.settings.labels.get(key).or_else(|| node?.labels.get(key)).is_some_and(|own| own == value)
         }
+        None if host.pool.as_deref() == Some(term) => true,
         None => term == if host.role == Role::Master { "masters" } else { "workers" },
     }
 }
@@ -40,6 +41,7 @@ fn unknown(term: &str, world: &World) -> Problem {
     let why = match term.contains('=') {
         true if world.cluster.is_none() => "is no host's label in the inventory, and the cluster does not answer",
         true => "is the label of no listed host",
+        false if world.inventory.pools.contains_key(term) => "is a pool with no hosts",
         false => "is not in the inventory",
     };
     Problem::usage("usage", format!("--limit: `{term}` {why}"))

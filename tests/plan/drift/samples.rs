@@ -99,6 +99,8 @@ fn hosts() -> Vec<Sample> {
         added("workers", "workers: [10.0.0.4, 10.0.0.5]").on(new_host),
         added("host", "workers: {host: '10.0.0.[4:5]'}").on(new_host),
         added("hosts", "workers: {hosts: [10.0.0.4, 10.0.0.5]}").on(new_host),
+        added("pool", "workers: {pool: db, hosts: 10.0.0.4}"),
+        added("include", "include: INPUTS/keys/common.yaml"),
         added("nodename", "workers: {host: 10.0.0.4, nodename: other}"),
         added("address", "workers: {host: 10.0.0.4, address: 10.1.0.4}").on(second_network),
         added("join", "workers: {host: 10.0.0.4, join: 10.0.0.2}"),
@@ -147,6 +149,7 @@ fn installs() -> Vec<Sample> {
         added("runtime.cni_plugins", "runtime: {cni_plugins: 1.99.0}").on(installed_by_kbs),
         added("runtime.socket", "runtime: {socket: /run/crio/crio.sock}").with(runs_containerd),
         added("runtime.config", "runtime: {config: 'oom_score = -9'}"),
+        added("kubelet", "kubelet: {maxPods: 50}"),
         added("kubelet_args", "kubelet_args: {v: 2}"),
     ]
 }

@@ -1,6 +1,7 @@
 //! What a running cluster expects of a node, and a host that kbs sets up would not have.
 
 use crate::base::Exit;
+use crate::base::merge::merged;
 use crate::facts::{ClusterFacts, needed};
 use crate::host::preflight;
 use crate::inventory::{Endpoint, Hook, InstallMethod};
@@ -61,7 +62,8 @@ fn no_way_for_kube_proxy(world: &World, cluster: &ClusterFacts, machine: &Machin
 pub fn findings(world: &World, cluster: &ClusterFacts, machine: &Machine, as_stored: bool) -> Vec<Finding> {
     let (config, kubelet) =
         if as_stored { (&cluster.config, &cluster.kubelet_config) } else { (&world.spec.config, &world.spec.kubelet) };
-    let mut found = lacking_files(world, config, kubelet, machine);
+    let kubelet = merged(kubelet.clone(), &machine.settings.kubelet);
+    let mut found = lacking_files(world, config, &kubelet, machine);
     found.extend(no_way_for_kube_proxy(world, cluster, machine));
     let is_unstored = kubelet["failCgroupV1"] != false && world.spec.kubelet["failCgroupV1"] == false;
     found.extend((is_unstored && preflight::has_old_cgroups(world, machine)).then(|| {
