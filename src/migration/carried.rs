@@ -19,10 +19,12 @@ const HOSTNAME: &str = "kubernetes.io/hostname";
 /// What pod networks and Kubernetes write on a Node, and would be wrong on the next.
 const OF_THE_MOMENT: [&str; 6] =
     ["flannel.alpha.", "projectcalico.org/", "io.cilium.", "network.cilium.io/", "node.cilium.io/", "csi.volume."];
+/// A kubelet that finds no resources on its Node refuses every pod, the control plane's too.
+const KEPT_STATUS: [&str; 3] = ["capacity", "allocatable", "nodeInfo"];
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Carried {
-    /// The Node as it was, with no status.
+    /// The Node as it was.
     pub node: Value,
     /// Its name, and then each that a run has tried to give it.
     pub names: Vec<String>,
@@ -67,7 +69,7 @@ impl Carried {
         if let Some(first) = blocks.first() {
             (spec["podCIDR"], spec["podCIDRs"]) = (json!(first), json!(blocks));
         }
-        json!({"metadata": {"name": name, "labels": labels, "annotations": kept("annotations")}, "spec": spec})
+        json!({"metadata": {"name": name, "labels": labels, "annotations": kept("annotations")}, "spec": spec, "status": self.node["status"]})
     }
 }
 
@@ -141,7 +143,8 @@ impl Work for Keep {
             Some(carried) => carried,
             None => {
                 let mut node: Value = cx.retry(async || cx.kube().get(&path(from)).await).await?;
-                (node["status"], node["metadata"]["managedFields"]) = Default::default();
+                node["metadata"]["managedFields"] = Value::Null;
+                node["status"] = KEPT_STATUS.into_iter().map(|key| (key, node["status"][key].take())).collect();
                 let (owner, was_master) = (owners(cx).await?.of(from).into(), cx.facts()?.is_control_plane());
                 Carried { node, names: vec![from.clone()], owner, rejoins: *rejoins, was_master }
             }

@@ -296,7 +296,7 @@ pub fn left_to_you(asked: &World, course: &Course) -> Vec<String> {
         course.changes(|all| all.stacked).then(|| "the external etcd keeps the data as it was. Shut it down afterwards, since it holds the Secrets".into()),
         (!course.from.stacked && !course.goal.stacked).then(|| "kbs cannot back up an external etcd, so take a snapshot first".into()),
         is_renamed.then(|| "change each `nodeName` and node selector that has an old name".into()),
-        (asked.machines.iter().any(|one| one.is_master() && roles::is_due(asked, one) && !one.settings.storage.local.is_empty()))
+        roles::in_order(asked).into_iter().any(|one| roles::is_reserved(asked, one) && !one.settings.storage.local.is_empty())
             .then(|| "a new master runs the pods of its local volumes only with `schedulable: true` or a toleration".into()),
     ];
     tasks.into_iter().flatten().collect()

@@ -39,6 +39,7 @@ pub fn retire(world: &World, course: &Course, renderings: &Renderings) -> Result
     // kube-proxy and the pod network must have rolled, since their old pods may use what goes now.
     roll.check(&mut plan, Gate { dns: has_network, ..Gate::last(world, if has_network { &placed } else { &[] }) });
     roll.then(&mut plan, [course.changes(|all| &all.services).then(|| services::end(course))]);
+    roll.then(&mut plan, [services::forget_bitmaps(world, course)]);
     plan.chain_all(&mut roll.last, dns::domains(world, course, true));
     settings::roll_out(&mut plan, world, renderings, &mut roll)?;
 

@@ -1,6 +1,7 @@
 //! Deletes objects and creates them again, for fields that cannot be edited. A note holds them meanwhile.
 
 use super::course::{read_note, write_note};
+use crate::base::joined;
 use crate::graph::Context;
 use crate::kube::batch::Call;
 use anyhow::{Result, bail};
@@ -89,7 +90,7 @@ async fn finish(cx: &Context<'_>, all: &[Remake], after: &[Remake]) -> Result<()
         if let Some((one, _)) =
             all.iter().zip(found).find(|(one, now)| !now.as_ref().is_some_and(|now| is_new(one, now)))
         {
-            let why = answers.into_iter().filter_map(Result::err).next_back().unwrap_or_default();
+            let why = joined(answers.into_iter().filter_map(Result::err), "; ");
             bail!(
                 "{} is not created again: {why}\nIt is kept in the ConfigMap kube-system/kbs, for the next run",
                 one.path()

@@ -9,6 +9,7 @@ use crate::cluster::roll::{Pace, Roll, visit};
 use crate::cluster::timers::backups;
 use crate::facts::Membership;
 use crate::graph::{Plan, Step};
+use crate::host::kubeadm;
 use crate::kube::etcd::Member;
 use crate::model::standing::{Standing, member_on};
 use crate::model::{Machine, World, quorum};
@@ -87,13 +88,18 @@ pub fn leave(world: &World, machine: &Machine, pace: Pace) -> Result<Plan, Failu
     Ok(plan)
 }
 
+/// Whether it will have the control plane's taint.
+pub fn is_reserved(world: &World, machine: &Machine) -> bool {
+    machine.is_master() && !kubeadm::is_schedulable(world, machine)
+}
+
 /// Follows the join in `plan`, if there is one.
 pub fn restore(plan: &mut Plan, world: &World, machine: &Machine) {
     let (passage, mut last) = (Passage::new(world, machine), plan.all_of(0..plan.steps.len()));
     if Carried::of(world, machine).is_none() {
         return;
     }
-    let settled = match machine.is_master() && !crate::host::kubeadm::is_schedulable(world, machine) {
+    let settled = match is_reserved(world, machine) {
         // A pod that needs this host's volume now lacks a toleration, and no wait would help.
         true => {
             let patch = (

@@ -4,8 +4,11 @@ use super::course::Course;
 use super::ranges::{self, API, DNS};
 use super::remake::{self, Remake};
 use crate::base::{items, joined, sha256};
+use crate::facts::ClusterFacts;
 use crate::graph::{Context, Disturbs, Step, Work};
 use crate::kube::batch::Call;
+use crate::model::World;
+use crate::remote::script;
 use anyhow::{Context as _, Result, ensure};
 use ipnet::IpNet;
 use serde_json::{Value, json};
@@ -36,6 +39,27 @@ fn twin_name(service: &Value) -> String {
 
 fn twin_path(service: &Value) -> String {
     format!("/api/v1/namespaces/{}/services/{}", text(service, "namespace"), twin_name(service))
+}
+
+/// Before 1.34 an API server also notes each address in a bitmap, and gives out none while that is of another range.
+pub fn has_bitmaps(cluster: &ClusterFacts, course: &Course) -> bool {
+    cluster.version.minor < 34 && course.changes(|all| &all.services)
+}
+
+/// Before the API servers restart, and make new ones. Each that has restarted already must not lose its own.
+pub fn forget_bitmaps(world: &World, course: &Course) -> Option<Step> {
+    let cluster = world.cluster.filter(|cluster| has_bitmaps(cluster, course))?;
+    let does_without = |gates: &str| gates.contains(super::view::NO_BITMAPS);
+    let mut masters = world.members().filter(|machine| machine.is_master());
+    let step = Step::script(
+        cluster.via,
+        "service-range",
+        "delete the old range's bitmap in etcd",
+        script!("migration/forget-allocations"),
+    );
+    masters
+        .all(|master| master.facts.api_flag("feature-gates").is_some_and(does_without))
+        .then(|| step.disturbing(Disturbs::Stored))
 }
 
 /// Lets the API servers give out the goal's addresses beside the old ones.
@@ -118,12 +142,28 @@ impl Move {
         Ok(moves)
     }
 
+    /// No Service is deleted before the API servers have shown that they give out the new addresses.
+    async fn try_the_range(&self, cx: &Context<'_>, services: &[Value]) -> Result<()> {
+        let taken: BTreeSet<_> = services.iter().flat_map(addresses).collect();
+        let all = self.goal.iter().take(1).flat_map(|range| (1..).map_while(|place| ranges::nth(*range, place)));
+        let Some(free) = all.into_iter().find(|address| !taken.contains(address)) else { return Ok(()) };
+        let metadata = json!({"name": "kbs-trial", "namespace": "kube-system", "labels": {TEMPORARY: "true"}});
+        let trial = json!({"metadata": metadata, "spec": {"clusterIP": free, "ports": [{"port": 9}]}});
+        let deletion = || Call::delete(path_of(&trial), &json!({}));
+        let calls = [deletion(), Call::create("/api/v1/namespaces/kube-system/services", &trial), deletion()];
+        cx.retry_briefly(async || cx.kube().all(&calls).await).await.map(drop).context("no Service was changed")
+    }
+
     async fn move_all(&self, cx: &Context<'_>, with_twins: bool) -> Result<()> {
         let list = async || cx.retry(async || cx.kube().list::<Value>("/api/v1/services").await).await;
         let services = list().await?;
         // On the way back, these have the addresses that their Services return to.
         let is_in_the_way = |twin: &&Value| is_twin(twin) && !addresses(twin).iter().all(|at| self.is_leaving(at));
-        for (service, new) in self.choose(&services)? {
+        let moves = self.choose(&services)?;
+        if !moves.is_empty() {
+            self.try_the_range(cx, &services).await?;
+        }
+        for (service, new) in moves {
             let (namespace, name) = (text(service, "namespace"), text(service, "name"));
             cx.activity.say(&format!("{namespace}/{name} moves to {}", joined(&new, " and ")));
             let path = format!("/api/v1/namespaces/{namespace}/services/{name}");

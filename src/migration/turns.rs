@@ -6,6 +6,7 @@ use super::{network as networks, ranges, roles};
 use crate::base::{Failure, joined, sha256};
 use crate::cluster::certs::kubelet::{self, Renews};
 use crate::cluster::evict::is_held;
+use crate::cluster::health::Expected;
 use crate::cluster::health::gate::Gate;
 use crate::cluster::network::{self, bridge};
 use crate::cluster::readdress::text;
@@ -17,6 +18,7 @@ use crate::graph::{Context, Disturbs, Plan, Step, Work, guard_quorum};
 use crate::host::kubeadm;
 use crate::kube::batch::Call;
 use crate::model::choices::Choices;
+use crate::model::spec::Spec;
 use crate::model::{Machine, World};
 use crate::remote::{Script, script};
 use anyhow::Result;
@@ -182,7 +184,12 @@ impl Turn<'_> {
             lane.then(plan, [agents, self.bridge(), has_network.then(|| self.proof(pace.drain)), Some(noted)]);
         }
         let excused = |node: &str, _| node != old.name && node != new.name;
-        lane.check(plan, Gate::excusing(after, &Vec::from_iter(has_network.then_some(new)), excused));
+        // The bridge's table of routes is in the order of the nodes' names, and follows after the last turn.
+        let expected = Expected::of(&Spec { cni: "none".into(), ..after.spec.clone() });
+        lane.check(
+            plan,
+            Gate { expected, ..Gate::excusing(after, &Vec::from_iter(has_network.then_some(new)), excused) },
+        );
         lane.then(plan, [Some(passage.forget()), Some(visit::uncordon(new)), has_network.then(|| visit::settle(new))]);
     }
 }

@@ -1,7 +1,7 @@
 //! The inventory and the world as each stage must see them, so that the plans of `up` can do much of the work.
 
 use super::course::Course;
-use super::{carried, ranges};
+use super::{carried, ranges, services};
 use crate::base::merge::{merge, stacked};
 use crate::base::{items, joined};
 use crate::facts::ETCD_MANIFEST;
@@ -78,6 +78,15 @@ pub fn on_the_way(world: &World, course: &Course, reach: Reach) -> Inventory {
         let value = (reach < Reach::All).then_some("false");
         declare(config, json!({"controllerManager": {"extraArgs": [{"name": "allocate-node-cidrs", "value": value}]}}));
     }
+    if services::has_bitmaps(cluster, course) {
+        let declared = world.inventory.kubeadm.api_flag("feature-gates").flatten();
+        let running = api_flag(&cluster.config, "feature-gates").unwrap_or("").split(',');
+        let others = declared.into_iter().chain(running.filter(|gate| declared.is_none() && *gate != NO_BITMAPS));
+        let gates =
+            joined(others.filter(|gate| !gate.is_empty()).chain((reach < Reach::All).then_some(NO_BITMAPS)), ",");
+        let flag = json!({"name": "feature-gates", "value": (!gates.is_empty()).then_some(gates)});
+        declare(config, json!({"apiServer": {"extraArgs": [flag]}}));
+    }
     if course.changes(|all| all.kube_proxy) && cluster.version.minor >= 31 {
         declare(config, json!({"proxy": {"disabled": (!goal.kube_proxy).then_some(true)}}));
     }
@@ -101,6 +110,7 @@ pub fn on_the_way(world: &World, course: &Course, reach: Reach) -> Inventory {
 }
 
 const ISSUER: &str = "service-account-issuer";
+pub(super) const NO_BITMAPS: &str = "DisableAllocatorDualWrite=true";
 
 pub fn etcd_folder(inventory: &Inventory) -> &str {
     let declared = inventory.kubeadm.cluster.get("etcd").and_then(|etcd| etcd["local"]["dataDir"].as_str());

@@ -96,11 +96,11 @@ impl Procedure for Migrate {
         let next = |course: Course| {
             let mut stages = outline(&course, course.changes_network()).into_iter().map(|(name, _)| name);
             let of_hosts = match roles::in_order(world).first() {
+                _ if world.machines.iter().any(|machine| turns::is_renamed(world, machine)) => "nodes",
                 Some(machine) if machine.is_member() && machine.facts.is_control_plane() != machine.is_master() => {
                     "leave"
                 }
                 Some(_) => "join",
-                None if world.machines.iter().any(|machine| turns::is_renamed(world, machine)) => "nodes",
                 None => "converge",
             };
             stages.find(|name| !course.done.contains_key(*name)).unwrap_or(of_hosts)
@@ -242,7 +242,11 @@ impl Migrate {
             }
             "old-network" => return network::withdraw(&world, course),
             "network" => {
-                return network::bring(&world, course, &look.reader.reviewed(&world, &of_up::Request::default()).await?);
+                return network::bring(
+                    &world,
+                    course,
+                    &look.reader.reviewed(&world, &of_up::Request::default()).await?,
+                );
             }
             "nodes" => return turns::plan(&look.world, &world, aimed(), course, self.pace),
             "pods" => return dns::replace_pods(&world, course.done.get("dns").copied().unwrap_or(i64::MAX), self.pace),

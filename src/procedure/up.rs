@@ -12,6 +12,7 @@ use crate::graph::Plan;
 use crate::host::upkeep::undo::unsettled;
 use crate::host::{fields, firewall};
 use crate::inventory::InstallMethod;
+use crate::model::notes::MIGRATING;
 use crate::model::{Finding, Machine, World};
 
 #[derive(Default)]
@@ -38,6 +39,10 @@ impl Procedure for Up {
     }
 
     fn unfinished(&self, world: &World) -> Vec<Entry> {
+        // It ends with the same stages, and `up` must wait for it.
+        if world.cluster.is_some_and(|cluster| cluster.noted(MIGRATING).is_some()) {
+            return Vec::new();
+        }
         let of_host = |machine: &Machine| {
             let record = &machine.facts.record;
             let (stage, what) = match record.membership() {

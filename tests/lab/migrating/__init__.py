@@ -51,7 +51,7 @@ def migrate(site, *flags, kills=()):
         kill_at(site, step, *flags)
         if stage:
             assert unfinished(site) == {"migrate": stage}
-    result = site.kbs("migrate", "-y", "--wait-lock", "1m", *flags)
+    result = site.kbs("migrate", "-y", "--wait-lock", "1m", "--timeout", "2m", *flags)
     assert unfinished(site) == {}
     site.kbs("plan", "--check")
     return result
