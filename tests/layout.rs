@@ -142,7 +142,7 @@ fn variables(script: &str) -> (BTreeSet<String>, BTreeSet<String>) {
 }
 
 /// What wraps a file's scripts, by the words that show it.
-const WRAPPERS: [(&str, &str); 18] = [
+const WRAPPERS: [(&str, &str); 20] = [
     ("undo::begin(", "src/host/upkeep/undo.rs"),
     ("etcd::snapshot(", "src/kube/etcd.rs"),
     ("install::with_manager(", "src/host/install.rs"),
@@ -160,6 +160,8 @@ const WRAPPERS: [(&str, &str); 18] = [
     ("with_helm(chart,", "src/cluster/addons/release.rs"),
     ("with_package(", "src/cluster/addons/release.rs"),
     ("network::leftovers(", "src/cluster/network/mod.rs"),
+    ("network::clearing(", "src/cluster/network/mod.rs"),
+    ("turns::clearing(", "src/migration/turns.rs"),
     ("WithEtcdutl {", "src/backup/etcd_data.rs"),
 ];
 

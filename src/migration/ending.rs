@@ -23,7 +23,7 @@ fn sweep(world: &World, machine: &Machine, course: &Course) -> Vec<Step> {
     };
     let old = course.leaving(|all| &all.pods);
     let is_unused = |range: &&&ipnet::IpNet| !course.goal.pods.iter().any(|new| ranges::overlap(range, new));
-    let script = script!("migration/sweep")
+    let script = script!("migration/network/sweep")
         .list("old_ranges", &old)
         .list("unused_ranges", old.iter().filter(is_unused))
         .flag("keeps_routes", course.goal.cni == "bridge")

@@ -50,7 +50,7 @@ pub fn withdraw(world: &World, course: &Course) -> Result<Plan, Failure> {
     let changes_cni = course.changes(|all| &all.cni);
     let is_foreign = (course.from.cni == "none" || !network::is_kbss(world)) && course.goal.cni != "none";
     let is_foreign = is_foreign && is_kbss(world, course);
-    let pin = script!("migration/pin-network").flag("is_foreign", is_foreign);
+    let pin = script!("migration/network/pin").flag("is_foreign", is_foreign);
     let due = world.members().filter(|machine| (changes_cni || is_foreign) && turns::lacks_network(machine, course));
     let summary = "keep new pods on the old network until its turn";
     plan.side_by_side(&mut last, due.map(|machine| Step::script(machine.index, "pin", summary, pin.clone())));
@@ -139,7 +139,7 @@ pub fn bring(world: &World, course: &Course, request: &up::Request) -> Result<Pl
         let proxy = json!({"apiVersion": "kubeproxy.config.k8s.io/v1alpha1", "kind": "KubeProxyConfiguration"});
         let proxy = crate::base::merge::merged(proxy, &world.inventory.kubeadm.proxy);
         let config = kubeadm::documents(kubeadm::bare_init(master), &world.spec.config, &[&proxy], world.spec.version);
-        let script = kubeadm::running(world, master, script!("migration/add-kube-proxy").var("config", config));
+        let script = kubeadm::running(world, master, script!("migration/network/add-kube-proxy").var("config", config));
         plan.chain(&mut last, Step::script(master.index, "kube-proxy", "install kube-proxy", script));
     }
     addons::apply(&mut plan, world, &request.of_addons(world), last);

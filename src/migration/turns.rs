@@ -57,7 +57,7 @@ pub(super) fn clearing(machine: &Machine, course: &Course) -> Script {
     let is_leaving =
         |profile: &network::Profile| networks::leaving(course).iter().any(|old| old.profile().name == profile.name);
     let library = network::clearing(is_leaving, false).then(script!("cluster/remains/runtime-lib"));
-    let library = library.then(script!("cluster/remains/proxy-lib")).then(script!("migration/network-lib"));
+    let library = library.then(script!("cluster/remains/proxy-lib")).then(script!("migration/network/lib"));
     library
         .var("socket", machine.socket())
         .flag("loses_proxy", !course.goal.kube_proxy && course.changes(|all| all.kube_proxy))
@@ -112,7 +112,7 @@ impl Turn<'_> {
             files.extend(manifest.map(|text| (ETCD_MANIFEST, listed(text))));
         }
         files.push((KUBELET_FLAGS, flags));
-        let script = script!("migration/turn")
+        let script = script!("migration/network/turn")
             .list("files", kubeadm::file_lines(files.iter().map(|(path, text)| (*path, text.as_str()))))
             .var("new_name", if self.is_renamed { name } else { "" })
             .flag("switches", switches)
@@ -124,6 +124,12 @@ impl Turn<'_> {
         let summary = joined(actions.into_iter().flatten().chain(["restart the kubelet".into()]), "; ");
         let disturbs = if self.is_renamed { Disturbs::all_of(self.old) } else { Disturbs::Pods };
         Step::script(self.old.index, "turn", summary, script).disturbing(disturbs)
+    }
+
+    /// Without need it keeps its own, since Flannel's other nodes drop their route to a Node that goes.
+    fn needs_new_node(&self) -> bool {
+        let has_marked_it = networks::leaving(self.course).iter().any(|old| !old.profile().is_only_files);
+        self.is_renamed || has_marked_it || self.old.node.is_none_or(|node| node.pod_ranges != self.blocks)
     }
 
     fn bridge(&self) -> Option<Step> {
@@ -144,7 +150,7 @@ impl Turn<'_> {
             .flat_map(|cluster| &cluster.dns_pods)
             .filter(|pod| pod.ready && pod.node != self.old.name);
         let dns = spec.kubelet["clusterDNS"][0].as_str().filter(|_| is_drained && others.count() > 0);
-        let script = script!("migration/prove-network")
+        let script = script!("migration/network/prove")
             .list(
                 "blocks",
                 self.blocks.iter().filter(|_| network::named(&spec.cni).is_some_and(|own| own.profile().is_bridged)),
@@ -167,7 +173,8 @@ impl Turn<'_> {
         if switches || self.is_renamed || carried.is_some() {
             let eviction = visit::evict(old, pace).filter(|_| carried.is_none());
             lane.then(plan, [eviction, Some(passage.keep(false)), self.is_renamed.then(|| passage.move_volumes())]);
-            lane.then(plan, [passage.unregister(blocks), passage.register(blocks), self.on_host()].map(Some));
+            lane.then(plan, [self.needs_new_node().then(|| passage.unregister(blocks))]);
+            lane.then(plan, [passage.register(blocks), self.on_host()].map(Some));
         }
         if let Some(issuer) = after.machine(plan.via).filter(|_| self.is_renamed) {
             let issued = lane.add(plan, after, kubelet::step(after, issuer, new, Renews::LoginAndServing, None));

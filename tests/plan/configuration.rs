@@ -87,7 +87,7 @@ fn an_upgrade_that_cannot_be_made_gives_the_path() {
 }
 
 #[test]
-fn a_running_cluster_keeps_what_cannot_change() {
+fn up_leaves_a_running_clusters_choices_to_migrate() {
     let mut site = Site::running(1, 1, "network: {pods: 10.128.0.0/16, dns: {domain: corp.local}}");
     let cases = [
         ("network: {pods: 10.129.0.0/16}", "network.pods"),
@@ -96,12 +96,14 @@ fn a_running_cluster_keeps_what_cannot_change() {
         ("network: {dns: {domain: cluster.local}}", "network.dns.domain"),
         ("network: {kube_proxy: false}", "network.kube_proxy"),
         ("api: {vip: 10.0.0.100}", "the API endpoint"),
-        ("kubeadm: {cluster: {etcd: {local: {dataDir: /data}}}}", "etcd's dataDir"),
     ];
     for (settings, what) in cases {
         site.configure(settings);
-        refused(site.survey().up(), Exit::Refused, &format!("{what} cannot change"));
+        refused(site.survey().up(), Exit::Refused, &format!("{what} is "));
+        refused(site.survey().up(), Exit::Refused, "Run `kbs migrate`");
     }
+    site.configure("kubeadm: {cluster: {etcd: {local: {dataDir: /data}}}}");
+    refused(site.survey().up(), Exit::Refused, "etcd's dataDir cannot change");
     site.configure("");
     assert_eq!(site.survey().up().unwrap().changes().count(), 0, "a key left out means what runs");
 }

@@ -6,6 +6,7 @@ mod dice;
 mod faults;
 mod judge;
 mod marks;
+mod migrations;
 mod rehearsal;
 
 use crate::simulation::{CA, Link, Site, Survey};

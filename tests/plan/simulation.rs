@@ -375,7 +375,7 @@ impl Site {
         self.clusters[cluster].seats.push(Seat { id, host, learner });
     }
 
-    fn register(&mut self, cluster: usize, host: usize, master: bool) {
+    pub fn register(&mut self, cluster: usize, host: usize, master: bool) {
         let node = Node {
             name: self.hosts[host].name().into(),
             labels: master.then(|| (CONTROL_PLANE.into(), String::new())).into_iter().collect(),

@@ -3,6 +3,7 @@
 mod addons;
 mod backups;
 mod evictions;
+mod migrations;
 mod moves;
 mod networks;
 mod nodes;

@@ -79,9 +79,9 @@ fn what_only_a_new_cluster_or_node_takes_is_refused() {
         ("network: {cni: cilium}", "network: {mtu: 1400}", "only with `cni: cilium`"),
         ("", "kubeadm: {cluster: {dns: {disabled: true}}}", "`kubeadm.cluster.dns.disabled` neither"),
         ("network: {kube_proxy: false}", "kubeadm: {proxy: {mode: ipvs}}", "runs no kube-proxy"),
-        (vip, external, "between `api.vip` and `api.external`"),
-        (external, vip, "between `api.vip` and `api.external`"),
-        (vip, "api: {vip: 10.0.0.101}", "move it with `kbs readdress`"),
+        (vip, external, "on the virtual IP 10.0.0.100, and the inventory says 10.0.0.100:6443. Run `kbs migrate`"),
+        (external, vip, "says 10.0.0.100:6443 on the virtual IP 10.0.0.100. Run `kbs migrate`"),
+        (vip, "api: {vip: 10.0.0.101}", "Run `kbs migrate`"),
     ] {
         let mut site = Site::running(1, 1, before);
         site.configure(after);
@@ -132,7 +132,7 @@ fn readdress_refuses_an_endpoint_that_it_cannot_move_to() {
     refused(planned("", vip), Exit::Refused, "`api.vip` cannot move this cluster to 10.0.0.100:6443");
     refused(planned("", "api: {external: lb.example.com}"), Exit::Refused, "their own balancers");
     refused(planned("api: {external: 10.0.0.1}", vip), Exit::Refused, "follows a master's address");
-    refused(planned("api: {external: 10.0.0.100}", vip), Exit::Refused, "at one address");
+    refused(planned("api: {external: 10.0.0.100}", vip), Exit::Refused, "another holder. Run `kbs migrate`");
     assert!(planned(vip, vip).is_ok() && planned(vip, "api: {vip: 10.0.0.101}").is_ok());
 }
 
@@ -147,9 +147,9 @@ fn the_only_master_is_not_told_to_drain() {
         kubelet.arguments.push("--container-runtime-endpoint=unix:///run/containerd/containerd.sock".into());
         let problems = survey.up().err().unwrap().0;
         let count = |words| problems.iter().filter(|problem| problem.message.contains(words)).count();
-        (count("`kbs drain node1 --no-save`"), count("needs a second master first"))
+        (count("`kbs drain node1 --no-save`"), count("needs a second master first"), count("`kbs migrate`"))
     };
-    assert_eq!((said(1), said(3)), ((0, 2), (2, 0)));
+    assert_eq!((said(1), said(3)), ((0, 1, 1), (1, 0, 1)));
 }
 
 #[test]

@@ -201,6 +201,7 @@ fn storage() -> Vec<Sample> {
 fn network() -> Vec<Sample> {
     const CILIUM: &str = "network: {cni: cilium}";
     vec![
+        edited("api", "api: {vip: 10.0.0.100}", "{vip: 10.0.0.100}", "off"),
         edited("api.external", "api: {external: a.example.com}", "a.example", "b.example"),
         edited("api.vip", "api: {vip: 10.0.0.100}", "100", "101"),
         added("api.alt_names", "api: {alt_names: k8s.example.com}").with(|survey| put(survey, API_CERTIFICATE, CA)),
@@ -235,6 +236,7 @@ fn access() -> Vec<Sample> {
         edited("proxy.http", PROXY, "//a", "//c"),
         edited("proxy.https", PROXY, "//b", "//c"),
         edited("proxy.except", PROXY, ".corp", ".lan"),
+        changed("etcd", ETCD, "etcd: off"),
         edited("etcd.endpoints", ETCD, "2.5", "2.6"),
         with_etcd_login(edited("etcd.ca", ETCD_LOGIN, "one.crt", "two.crt")),
         with_etcd_login(edited("etcd.cert", ETCD_LOGIN, "./one.crt", "one-again.crt")),

@@ -11,6 +11,7 @@ use kbs::cluster::membership::remove::{self, Removal};
 use kbs::cluster::{certs, defrag, exec};
 use kbs::facts::Membership;
 use kbs::graph::Plan;
+use kbs::inventory::Role;
 use kbs::kube::HostPort;
 use kbs::model::{Scope, World};
 use kbs::procedure::restore::Restore;
@@ -20,6 +21,7 @@ use std::collections::BTreeSet;
 /// The stage that only asks a question, and so has no step at which to cut.
 const ONLY_READS: &str = "fields";
 const WORKER: usize = 3;
+const OTHER_CHOICES: &str = "api: {external: k8s.example.com}\nnetwork: {pods: 10.128.0.0/16, services: 10.97.0.0/16}";
 
 /// Sites on which stages have work. A stage that has none on any of them fails the test, and needs one more.
 fn scenes() -> Vec<(&'static str, Site)> {
@@ -55,6 +57,9 @@ fn scenes() -> Vec<(&'static str, Site)> {
         ("masters booting", changed(&|site| site.hosts[..3].iter_mut().for_each(booting))),
         ("new keys and a half-joined master", changed(&half_joined)),
         ("a worker moved", changed(&|site| marks::renumber(site, WORKER))),
+        ("other choices", changed(&|site| site.configure(OTHER_CHOICES))),
+        ("a worker to be a master", changed(&|site| site.hosts[WORKER].listed = Some(Role::Master))),
+        ("a master to be a worker", changed(&|site| site.hosts[2].listed = Some(Role::Worker))),
         ("a master moved", changed(&|site| marks::renumber(site, 1))),
     ]
 }

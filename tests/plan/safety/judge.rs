@@ -122,6 +122,7 @@ impl Judge<'_> {
             }
             Command::Restore(_) => Err("reset of a worker by restore"),
             Command::Revive(_) | Command::Upgrade => Err("reset by a round that only mends"),
+            _ if self.changes_role(host) => consented.then_some("other").ok_or("reset without consent"),
             _ => match tie {
                 Some(tie) if tie.stage != Membership::Member => Ok("reset of what never finished"),
                 Some(tie) if tie.master && self.before.has_quorum(tie.cluster) && !self.before.in_majority(host) => {
@@ -130,6 +131,15 @@ impl Judge<'_> {
                 _ => Err("reset of a member or a bare host by up"),
             },
         }
+    }
+
+    /// Whether a migration takes the host to the role that the inventory gives it.
+    fn changes_role(&self, host: usize) -> bool {
+        let (host, is_migration) = (&self.before.hosts[host], self.plan.steps.iter().any(|step| step.name == "carry"));
+        is_migration
+            && host
+                .tie
+                .is_some_and(|tie| tie.stage == Membership::Member && tie.master != (host.listed == Some(Role::Master)))
     }
 
     fn is_away(&self, host: usize) -> bool {
@@ -171,6 +181,7 @@ impl Judge<'_> {
             Command::Drain(_) if !consented && !seat.learner => Err("removal without consent"),
             Command::Drain(_) => Ok(if live { "removal of a live member" } else { "removal of a dead member" }),
             Command::Revive(_) | Command::Upgrade => Err("removal by a round that only mends"),
+            _ if self.changes_role(seat.host) => consented.then_some("other").ok_or("removal without consent"),
             _ if live && owner.tie.unwrap().stage == Membership::Member => Err("removal of a live member by up"),
             _ if seat.learner => Ok("removal of a learner"),
             _ if self.is_away(seat.host) => Err("removal of the member of a listed host that is away"),

@@ -53,6 +53,9 @@ fn drop_lines(record: &mut BTreeSet<String>, start: &str) {
 
 /// `is_done` is false for a step that is cut off near its end.
 pub fn leave(site: &mut Site, host: usize, step: &Step, is_done: bool) {
+    if is_done {
+        super::migrations::leave(site, host, step);
+    }
     let ports = &mut site.clusters.first_mut().map(|cluster| &mut cluster.stored.host_ports);
     ports.iter_mut().filter(|_| step.name == "manifest").for_each(|ports| **ports = vec![HostPort::Tcp(9100)]);
     if step.name == "await-master" && site.hosts[host].system.boot_id == BOOTING {

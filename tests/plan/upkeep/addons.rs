@@ -213,5 +213,5 @@ fn a_charts_crd_is_created_and_replaced_only_when_its_own_copy_changes() {
 fn the_advice_for_a_new_name_keeps_the_host_in_the_inventory() {
     let mut survey = Site::running(1, 1, "").survey();
     survey.inventory.hosts[1].nodename = Some("web".into());
-    crate::refused(survey.up(), kbs::base::Exit::Refused, "`kbs drain node2 --no-save`");
+    crate::refused(survey.up(), kbs::base::Exit::Refused, "`kbs migrate`");
 }
