@@ -7,6 +7,7 @@ use crate::cluster::certs::progress::{Change, Kind, Phase, masters, nodes};
 use crate::cluster::certs::{authorities, next};
 use crate::cluster::roll::Pace;
 use crate::cluster::security::encryption;
+use crate::cluster::settings::keys;
 use crate::graph::Plan;
 use crate::inventory::Role;
 use crate::model::notes::{ENCRYPTED_WITH, KEY_BEFORE_ROTATION};
@@ -40,6 +41,7 @@ fn needing_every_master(world: &World, plan: Plan) -> Result<Plan, Failure> {
 }
 
 fn prepare(world: &World, kind: Kind) -> Result<Plan, Failure> {
+    Failure::unless_empty(world.members().filter_map(keys::of_role).collect())?;
     needing_every_master(world, next::plan(world, kind)?)
 }
 

@@ -147,7 +147,10 @@ impl Migrate {
         Failure::unless_empty(asked.absent.iter().map(|(_, why, _)| (*why).clone()).chain(strangers).collect())?;
         let (held, on_the_way) = (view::as_it_runs(asked), view::on_the_way(asked, &course, Reach::ControlPlane));
         let (running, aimed) = (look.under(&held), || view::aimed(look.under(&on_the_way).world, &course));
-        let answers = look.reader.read(None, checks::questions(&running.world, &course)).await?;
+        // Once it is under way, the goal's routes and address are kbs's own.
+        let is_new_goal = noted.as_ref().is_none_or(|noted| noted.goal != course.goal);
+        let questions = if is_new_goal { checks::questions(&running.world, &course) } else { Default::default() };
+        let answers = look.reader.read(None, questions).await?;
         let mut problems = checks::refusals(asked, &aimed(), &course, &answers);
         if noted.is_none() {
             problems.extend(checks::unhealthy(&running.world));

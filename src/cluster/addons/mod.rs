@@ -81,7 +81,7 @@ impl Id {
 
     /// The hash of what was last applied.
     fn noted<'n>(&self, notes: &'n Notes) -> Option<&'n String> {
-        notes.get(&self.key())
+        notes.get(&self.key()).filter(|hash| !hash.is_empty())
     }
 }
 

@@ -151,26 +151,19 @@ fn way_out(world: &World, machine: &Machine) -> String {
     }
 }
 
-fn of_place(world: &World, machine: &Machine) -> Vec<Problem> {
-    let host = machine.host;
+pub fn of_role(machine: &Machine) -> Option<Problem> {
     let role = if machine.facts.is_control_plane() { Role::Master } else { Role::Worker };
-    let changes = [
-        (role != host.role)
-            .then(|| format!("is a {}, and the inventory lists it as a {}", role.as_str(), host.role.as_str())),
-        host.nodename
-            .as_ref()
-            .filter(|name| **name != machine.name)
-            .map(|name| format!("is named {}, not {name}", machine.name)),
-    ];
-    let advice = |change| format!("this node {change}. {MIGRATE}");
+    let (is, listed) = (role.as_str(), machine.host.role.as_str());
+    let message = format!("this node is a {is}, and the inventory lists it as a {listed}. {MIGRATE}");
+    (role != machine.host.role).then(|| machine.refusal("Unchangeable", message))
+}
+
+fn of_place(world: &World, machine: &Machine) -> Vec<Problem> {
+    let renamed = machine.host.nodename.as_ref().filter(|name| **name != machine.name);
+    let renamed = renamed.map(|name| format!("this node is named {}, not {name}. {MIGRATE}", machine.name));
     let moved = upkeep::misaddressed(world, machine).map(|finding| format!("{}. {}", finding.message, finding.fix));
-    changes
-        .into_iter()
-        .flatten()
-        .map(advice)
-        .chain(moved)
-        .map(|message| machine.refusal("Unchangeable", message))
-        .collect()
+    let others = renamed.into_iter().chain(moved).map(|message| machine.refusal("Unchangeable", message));
+    of_role(machine).into_iter().chain(others).collect()
 }
 
 /// What even a join must agree with. `covers` picks the hosts that may change.

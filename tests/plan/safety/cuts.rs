@@ -24,7 +24,7 @@ const WORKER: usize = 3;
 const OTHER_CHOICES: &str = "api: {external: k8s.example.com}\nnetwork: {pods: 10.128.0.0/16, services: 10.97.0.0/16}";
 
 /// Sites on which stages have work. A stage that has none on any of them fails the test, and needs one more.
-fn scenes() -> Vec<(&'static str, Site)> {
+fn scenes(procedure: &str) -> Vec<(&'static str, Site)> {
     let mut running = Site::fresh(3, 1, "");
     running.hosts.iter_mut().for_each(|host| host.system.firewall.ufw = true);
     running.settle();
@@ -48,7 +48,12 @@ fn scenes() -> Vec<(&'static str, Site)> {
         owed_much(site);
         site.tie(2).stage = Membership::Joining;
     };
-    vec![
+    let migrations = [
+        ("other choices", changed(&|site| site.configure(OTHER_CHOICES))),
+        ("a worker to be a master", changed(&|site| site.hosts[WORKER].listed = Some(Role::Master))),
+        ("a master to be a worker", changed(&|site| site.hosts[2].listed = Some(Role::Worker))),
+    ];
+    let mut scenes = vec![
         ("bare hosts", Site::fresh(3, 1, "")),
         ("a healthy cluster", changed(&|_| {})),
         ("a newer version", changed(&behind)),
@@ -57,11 +62,11 @@ fn scenes() -> Vec<(&'static str, Site)> {
         ("masters booting", changed(&|site| site.hosts[..3].iter_mut().for_each(booting))),
         ("new keys and a half-joined master", changed(&half_joined)),
         ("a worker moved", changed(&|site| marks::renumber(site, WORKER))),
-        ("other choices", changed(&|site| site.configure(OTHER_CHOICES))),
-        ("a worker to be a master", changed(&|site| site.hosts[WORKER].listed = Some(Role::Master))),
-        ("a master to be a worker", changed(&|site| site.hosts[2].listed = Some(Role::Worker))),
         ("a master moved", changed(&|site| marks::renumber(site, 1))),
-    ]
+    ];
+    // The others meet these after each cut of a migration.
+    scenes.extend(migrations.into_iter().filter(|_| procedure == "migrate" || is_exhaustive()));
+    scenes
 }
 
 type OneRound = (&'static str, Command, fn(&World) -> Result<Plan, Failure>);
@@ -170,7 +175,7 @@ fn cuts(round: usize, steps: usize) -> Vec<Cut> {
 fn cut_everywhere(name: &'static str, snapshot: &Blob) -> (Vec<String>, BTreeSet<&'static str>) {
     let (mut faults, mut cut_in) = (Vec::new(), BTreeSet::from([ONLY_READS]));
     let mut met = BTreeSet::new();
-    for (scene, site) in scenes() {
+    for (scene, site) in scenes(name) {
         let whole = run(name, &site, None, snapshot);
         faults.extend(whole.fault().map(|fault| format!("{name} on {scene} {fault}")));
         let executed = whole.stages.into_iter().filter(|(_, steps)| *steps > 0 && whole.result.is_ok());
