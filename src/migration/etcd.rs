@@ -3,7 +3,6 @@
 //! Its members admit no peer without a certificate from their CA, whose key kbs does not have. So every API server
 //! turns away from it, the first master takes a snapshot, and the others join that one member by member.
 
-use super::view;
 use crate::backup::etcd_data::WithEtcdutl;
 use crate::base::{Failure, Problem, joined, yaml};
 use crate::cluster::control_plane::{Renderings, compare};
@@ -98,7 +97,7 @@ pub fn plan(world: &World, renderings: &Renderings) -> Result<Plan, Failure> {
             .var("config", kubeadm::master_documents(world, master, &config, world.spec.version))
             .var("api_manifest", yaml(&api))
             .var("etcd_manifest", yaml(&etcd))
-            .var("data", view::etcd_folder(world.inventory))
+            .var("data", world.spec.etcd_folder())
             .var("place", at);
         let work = Stage(script, (at > 0).then_some(masters[0].index));
         let stage = Step::new(master.index, "etcd-stage", "make etcd's certificates and manifest", work);

@@ -2,7 +2,7 @@
 
 use super::course::Course;
 use super::{carried, ranges, services};
-use crate::base::merge::{merge, stacked};
+use crate::base::merge::{merged, stacked};
 use crate::base::{items, joined};
 use crate::facts::ETCD_MANIFEST;
 use crate::inventory::{Inventory, Role};
@@ -37,6 +37,9 @@ pub fn as_it_runs(world: &World) -> Inventory {
     for key in ["controlPlaneEndpoint", "networking", "proxy"] {
         inventory.kubeadm.cluster.shift_remove(key);
     }
+    if std::mem::take(&mut inventory.etcd_is_off) && !world.spec.stacked() {
+        inventory.kubeadm.cluster.shift_remove("etcd");
+    }
     inventory
 }
 
@@ -56,7 +59,7 @@ pub enum Reach {
 pub fn on_the_way(world: &World, course: &Course, reach: Reach) -> Inventory {
     let (mut inventory, goal) = (as_it_runs(world), &course.goal);
     let Some(cluster) = world.cluster else { return inventory };
-    inventory.network = world.inventory.network.clone();
+    (inventory.network, inventory.etcd_is_off) = (world.inventory.network.clone(), world.inventory.etcd_is_off);
     // Such a key has a manifest's flag follow it, even where someone has set that by hand.
     (inventory.network.pods, inventory.network.services) = (goal.pods.clone(), goal.services.clone());
     if course.changes(|all| &all.cni) {
@@ -91,7 +94,7 @@ pub fn on_the_way(world: &World, course: &Course, reach: Reach) -> Inventory {
         declare(config, json!({"proxy": {"disabled": (!goal.kube_proxy).then_some(true)}}));
     }
     if course.changes(|all| all.stacked) && world.members().any(|one| one.facts.files.contains_key(ETCD_MANIFEST)) {
-        declare(config, json!({"etcd": {"external": null, "local": {"dataDir": etcd_folder(world.inventory)}}}));
+        declare(config, json!({"etcd": {"external": null, "local": local_etcd(world.inventory)}}));
     }
     if reach >= Reach::Kubelets && course.changes_dns() {
         let was_the_clusters =
@@ -112,16 +115,10 @@ pub fn on_the_way(world: &World, course: &Course, reach: Reach) -> Inventory {
 const ISSUER: &str = "service-account-issuer";
 pub(super) const NO_BITMAPS: &str = "DisableAllocatorDualWrite=true";
 
-pub fn etcd_folder(inventory: &Inventory) -> &str {
-    let declared = inventory.kubeadm.cluster.get("etcd").and_then(|etcd| etcd["local"]["dataDir"].as_str());
-    declared.unwrap_or("/var/lib/etcd")
-}
-
-/// kubeadm's settings once etcd is on the masters.
-pub fn stack(config: &mut Value, inventory: &Inventory) {
+/// kubeadm's `etcd.local`, once etcd is on the masters.
+pub fn local_etcd(inventory: &Inventory) -> Value {
     let declared = inventory.kubeadm.cluster.get("etcd").and_then(|etcd| etcd["local"].as_object());
-    config["etcd"] = json!({"local": {"dataDir": etcd_folder(inventory)}});
-    merge(&mut config["etcd"]["local"], declared.unwrap_or(&Default::default()));
+    merged(json!({"dataDir": "/var/lib/etcd"}), declared.unwrap_or(&Default::default()))
 }
 
 /// A node's addresses for the goal's families. It keeps those that it has.

@@ -225,7 +225,7 @@ impl Migrate {
                 let mut world = look.under(&held).world;
                 // Each master is examined as it runs, before it has a member.
                 crate::cluster::health::Health::faults(&world);
-                view::stack(&mut world.spec.config, look.world.inventory);
+                world.spec.config["etcd"] = serde_json::json!({"local": view::local_etcd(look.world.inventory)});
                 return etcd::plan(&world, &look.reader.renderings(&world).await);
             }
             "control-plane" => {
