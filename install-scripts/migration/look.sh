@@ -1,5 +1,5 @@
 #!/bin/sh
-# Prints the host's routes, who holds $vip, and with $counts the number of Services that have an address.
+# Prints the host's routes, who holds $vip, and with $counts the number of Services that have an address, and the webhooks.
 printf '\n@@routes\n'
 for family in -4 -6; do ip $family route show type unicast | sed '/^fe80:/d'; done
 if [ -n "$vip" ]; then
@@ -19,4 +19,6 @@ if [ -n "$counts" ]; then
   addresses=$(kube get services --all-namespaces --no-headers -o custom-columns=:spec.clusterIP)
   printf '\n@@services\n'
   printf '%s\n' "$addresses" | awk '/[0-9]/ { count++ } END { print count }'
+  printf '\n@@webhooks\n'
+  kube get validatingwebhookconfigurations,mutatingwebhookconfigurations -o json
 fi

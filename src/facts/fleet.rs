@@ -147,8 +147,11 @@ impl Fleet {
     async fn ask_newcomers(&self, facts: &mut Facts) {
         let Some(cluster) = &facts.cluster else { return };
         let is_new = |host: &HostFacts| host.record.is_unfinished() || !host.has_cluster_state();
+        let is_promoted = |index: usize, host: &HostFacts| self.is_master(index) && !host.is_control_plane();
         let paths = |index: usize| needed::files(&cluster.config, &cluster.kubelet_config, self.is_master(index));
-        let asked = facts.reached().filter(|(index, host)| is_new(host) && !paths(*index).is_empty());
+        let asked = facts
+            .reached()
+            .filter(|(index, host)| (is_new(host) || is_promoted(*index, host)) && !paths(*index).is_empty());
         let ask = async |index: usize| (index, needed::lacking(&self.remotes[index], &paths(index)).await);
         let answers = self.each(asked.map(|(index, _)| index).collect::<Vec<_>>(), ask).await;
         for (index, answer) in answers {

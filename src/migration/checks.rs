@@ -3,19 +3,22 @@
 use super::carried::Carried;
 use super::course::Course;
 use super::{network as networks, ranges, roles, turns};
-use crate::base::{Exit, Problem, joined};
+use crate::base::{Exit, Problem, items, joined};
 use crate::cluster::health::Health;
 use crate::cluster::membership::remove::{self, Removal};
 use crate::cluster::network;
-use crate::cluster::up::NO_ENDPOINT;
+use crate::cluster::up::{NO_ENDPOINT, layout};
 use crate::facts::ClusterFacts;
 use crate::host::preflight;
+use crate::inventory::Endpoint;
 use crate::model::choices::Change;
 use crate::model::spec::OFF_THE_MASTERS;
 use crate::model::{Machine, Severity, World, some_of};
 use crate::remote::{Script, script, sections};
 use ipnet::IpNet;
+use serde_json::Value;
 use std::collections::BTreeMap;
+use std::net::IpAddr;
 
 /// The first release in which ServiceCIDR objects are on by default.
 const SERVICE_CIDRS_SINCE: u32 = 33;
@@ -61,7 +64,7 @@ fn of_answer(machine: &Machine, course: &Course, answer: &str) -> Vec<Problem> {
     let own: Vec<_> = course.former().flat_map(|old| old.pods.iter().chain(&old.services)).collect();
     let routes = section("routes").lines().filter_map(|line| {
         let to = line.split(' ').next()?;
-        to.parse().ok().or_else(|| Some(IpNet::from(to.parse::<std::net::IpAddr>().ok()?)))
+        to.parse().ok().or_else(|| Some(IpNet::from(to.parse::<IpAddr>().ok()?)))
     });
     let is_the_clusters =
         |route: &IpNet| own.iter().any(|range| range.contains(route)) || goal.services.contains(route);
@@ -78,6 +81,12 @@ fn of_answer(machine: &Machine, course: &Course, answer: &str) -> Vec<Problem> {
         let why =
             format!("{vip} is in use, by {}. Pick a free address for `api.vip`, or free this one", section("holder"));
         problems.push(Problem::refused("Address", why));
+    }
+    for name in self_guarding(section("webhooks")) {
+        let why = format!(
+            "the webhook {name} must admit every Service, its own too. Set its failurePolicy to Ignore meanwhile"
+        );
+        problems.push(Problem::refused("Webhook", why));
     }
     let count = section("services").parse().unwrap_or(0);
     if let Some(range) = goal.services.first().filter(|range| count > 0 && ranges::nth(**range, count).is_none()) {
@@ -151,6 +160,40 @@ fn of_network(asked: &World, world: &World, cluster: &ClusterFacts, course: &Cou
     reasons
 }
 
+/// The inventory's own fields would go on sending pods to the old DNS.
+fn of_kubelet(asked: &World, machine: &Machine, course: &Course) -> Option<String> {
+    let declared = |field: &str| machine.settings.kubelet.get(field).or(asked.inventory.kubeadm.kubelet.get(field));
+    let is_leaving = |at: &IpAddr| {
+        let is_in = |ranges: &[IpNet]| ranges.iter().any(|range| range.contains(at));
+        course.former().any(|old| is_in(&old.services)) && !is_in(&course.goal.services)
+    };
+    let mut servers = declared("clusterDNS").into_iter().flat_map(items).filter_map(|at| at.as_str()?.parse().ok());
+    let is_old = |domain: &Value| course.changes(|all| &all.domain) && *domain != *course.goal.domain;
+    let server = servers.find(is_leaving).map(|_| "clusterDNS");
+    let field = server.or(declared("clusterDomain").filter(|domain| is_old(domain)).map(|_| "clusterDomain"))?;
+    Some(format!("the inventory gives its kubelet a `{field}` that is about to go. Take that field out"))
+}
+
+/// A webhook that must admit its own Service could not be called while that is created again.
+fn self_guarding(configurations: &str) -> Vec<String> {
+    let all: Value = serde_json::from_str(configurations).unwrap_or_default();
+    let has = |list: &Value, name: &str| items(list).any(|item| item == name || item == "*" || item == "*/*");
+    let covers = |rule: &Value| {
+        has(&rule["apiGroups"], "") && has(&rule["resources"], "services") && has(&rule["operations"], "CREATE")
+    };
+    let is_choosy = |hook: &Value| {
+        let has_selector = |key: &str| hook[key].as_object().is_some_and(|selector| !selector.is_empty());
+        has_selector("namespaceSelector") || has_selector("objectSelector") || !hook["matchConditions"].is_null()
+    };
+    let blocks = |hook: &&Value| {
+        hook["failurePolicy"] == "Fail"
+            && hook["clientConfig"]["service"].is_object()
+            && items(&hook["rules"]).any(covers)
+    };
+    let hooks = items(&all["items"]).flat_map(|one| items(&one["webhooks"])).filter(blocks);
+    hooks.filter(|hook| !is_choosy(hook)).filter_map(|hook| hook["name"].as_str().map(Into::into)).collect()
+}
+
 fn of_node(asked: &World, world: &World, machine: &Machine, course: &Course) -> Vec<Problem> {
     let (goal, facts, mut problems) = (&course.goal, machine.facts, Vec::new());
     if machine.addresses.len() < goal.services.len() && course.changes(|all| all.services.len()) {
@@ -174,6 +217,19 @@ fn of_node(asked: &World, world: &World, machine: &Machine, course: &Course) -> 
         && facts.is_control_plane()
         && !facts.files.contains_key(crate::facts::ETCD_MANIFEST);
     let is_promoted = asked.machine(machine.index).is_some_and(Machine::is_master) && !facts.is_control_plane();
+    let mut servers = facts.api_flag("etcd-servers").unwrap_or("").split(',').filter_map(|url| url.split_once("://"));
+    let is_here =
+        |at: &str| at.parse().is_ok_and(|at: IpAddr| at.is_loopback() || facts.holds(at)) || at == "localhost";
+    if needs_etcd && servers.any(|(_, at)| at.parse().is_ok_and(|at: Endpoint| is_here(&at.host))) {
+        let why = "the external etcd runs on this master, where the new one would need its ports. Leave it running, and \
+            put `etcd` back. To move it, first add masters on other hosts and drain these";
+        return vec![machine.refusal("ExternalEtcd", why)];
+    }
+    if !machine.uses_containerd() && (course.changes_network() || course.changes_dns()) {
+        let why = "kbs can restart the pods of containerd alone. Put the network's keys back, or drain this node first";
+        problems.push(machine.refusal("Runtime", why));
+    }
+    problems.extend(of_kubelet(asked, machine, course).map(|why| machine.refusal("Setting", why)));
     let ports = [
         (7445, goal.uses_balancer() && course.changes_endpoint() && facts.balancer_config().is_none()),
         (2379, needs_etcd || is_promoted && goal.stacked),
@@ -183,8 +239,9 @@ fn of_node(asked: &World, world: &World, machine: &Machine, course: &Course) -> 
     for (port, _) in ports.into_iter().filter(|(port, is_needed)| *is_needed && facts.ports.contains(port)) {
         problems.push(machine.refusal("Port", format!("port {port} is in use. Stop what listens there")));
     }
-    if needs_etcd && facts.etcd_data {
-        problems.push(machine.refusal("ExternalEtcd", "it holds etcd data in /var/lib/etcd already. Move that away"));
+    if (needs_etcd || is_promoted && goal.stacked) && facts.etcd_data {
+        let why = "it holds etcd data in /var/lib/etcd already. If nothing uses that, move it away";
+        problems.push(machine.refusal("ExternalEtcd", why));
     }
     problems
 }
@@ -196,6 +253,10 @@ fn of_places(asked: &World, world: &World, course: &Course) -> Vec<Problem> {
             problems.extend(course.goal.endpoint.is_none().then(|| machine.refusal("Endpoint", NO_ENDPOINT)));
             let errors =
                 preflight::findings(asked, &[machine], &[]).into_iter().filter(|one| one.severity == Severity::Error);
+            let laid_out =
+                asked.cluster.into_iter().flat_map(|cluster| layout::findings(asked, cluster, machine, true));
+            let laid_out = laid_out.map(|finding| preflight::excused(finding.on(&machine.host.host), machine));
+            let errors = errors.chain(laid_out.filter(|finding| finding.severity == Severity::Error));
             problems.extend(errors.map(|finding| finding.problem(Exit::Refused)));
         } else if !machine.is_master() && Carried::of(asked, machine).is_none() {
             problems.extend(remove::listed(world, machine.index).obstacle(world, Removal::default()));
@@ -237,7 +298,7 @@ fn of_places(asked: &World, world: &World, course: &Course) -> Vec<Problem> {
 /// `asked` has the inventory as it is written, and `world` is on the way to the goal.
 pub fn refusals(asked: &World, world: &World, course: &Course, answers: &BTreeMap<usize, String>) -> Vec<Problem> {
     let Some(cluster) = asked.cluster else { return Vec::new() };
-    let (goal, is_new) = (&course.goal, Course::noted(cluster).is_none());
+    let goal = &course.goal;
     let mut problems = Vec::new();
     let has_members = !cluster.etcd.is_empty();
     problems.extend((!goal.stacked && has_members).then(|| Problem::refused("Unchangeable", OFF_THE_MASTERS)));
@@ -250,7 +311,11 @@ pub fn refusals(asked: &World, world: &World, course: &Course, answers: &BTreeMa
         problems.extend(answers.get(&machine.index).into_iter().flat_map(|answer| of_answer(machine, course, answer)));
     }
     problems.extend(of_places(asked, world, course));
-    let unlisted = Some(asked.unlisted()).filter(|nodes| !nodes.is_empty() && is_new && course.changes_anything());
+    // In the middle of a turn, a host may have left a Node behind.
+    let former: Vec<_> =
+        asked.machines.iter().filter_map(|one| Carried::of(asked, one)).flat_map(|one| one.names).collect();
+    let unlisted: Vec<_> = asked.unlisted().into_iter().filter(|node| !former.contains(&node.name)).collect();
+    let unlisted = Some(unlisted).filter(|nodes| !nodes.is_empty() && course.changes_anything());
     problems.extend(unlisted.map(|nodes| {
         let names = some_of(nodes.iter().map(|node| &node.name));
         Problem::refused(

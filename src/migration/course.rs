@@ -1,5 +1,6 @@
 //! Where a migration comes from and goes to, and how far it is. It is a note in the cluster, so that it outlives a run.
 
+use crate::base::sha256;
 use crate::cluster::network;
 use crate::facts::{ClusterFacts, ETCD_MANIFEST};
 use crate::graph::{Context, Step, Work};
@@ -10,6 +11,7 @@ use crate::model::choices::Choices;
 use crate::model::notes::MIGRATING;
 use crate::remote::Script;
 use anyhow::{Context as _, Result};
+use itertools::Itertools;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
@@ -24,6 +26,8 @@ pub struct Course {
     pub goal: Choices,
     /// Whether the controller manager gave nodes their pod ranges. Meanwhile kbs does.
     pub allocates: bool,
+    /// A hash of the listed hosts. Routes, rules and blocks are laid out for these.
+    pub hosts: String,
     /// The stages that have reached this goal, each with the master's time at its end.
     pub done: BTreeMap<String, i64>,
 }
@@ -49,6 +53,10 @@ impl Course {
         if goal != course.goal {
             let last = std::mem::replace(&mut course.goal, goal);
             course.abandoned.extend((last != course.from).then_some(last));
+            course.done.clear();
+        }
+        let hosts = sha256(world.inventory.hosts.iter().map(|host| &host.host).sorted().join(" "));
+        if std::mem::replace(&mut course.hosts, hosts) != course.hosts {
             course.done.clear();
         }
         course

@@ -18,12 +18,14 @@ use crate::kube::{Component, static_pod};
 use crate::model::{Machine, World};
 use crate::remote::{Script, script};
 use anyhow::Result;
+use itertools::Itertools;
 
 const STAGED: &str = "/var/lib/kbs/etcd-move";
 
-/// Its place in the order of members, once all that it needs is on the host.
-fn place(machine: &Machine) -> Option<usize> {
-    machine.facts.record.all(Key::Migrate).find_map(|mark| mark.strip_prefix("etcd-staged ")?.parse().ok())
+/// Its place in the order of members, and their number, once all that it needs is on the host.
+fn place(machine: &Machine) -> Option<(usize, usize)> {
+    let mark = machine.facts.record.all(Key::Migrate).find_map(|mark| mark.strip_prefix("etcd-staged "))?;
+    mark.split(' ').filter_map(|number| number.parse().ok()).collect_tuple()
 }
 
 fn has(machine: &Machine, mark: &str) -> bool {
@@ -98,7 +100,7 @@ pub fn plan(world: &World, renderings: &Renderings) -> Result<Plan, Failure> {
             .var("api_manifest", yaml(&api))
             .var("etcd_manifest", yaml(&etcd))
             .var("data", world.spec.etcd_folder())
-            .var("place", at);
+            .var("place", format!("{at} {}", masters.len()));
         let work = Stage(script, (at > 0).then_some(masters[0].index));
         let stage = Step::new(master.index, "etcd-stage", "make etcd's certificates and manifest", work);
         plan.chain_all(&mut last, [prepare::images(world, master, "", false), stage]);
@@ -151,14 +153,15 @@ fn cut_over(plan: &mut Plan, world: &World, masters: &[&Machine], mut last: Opti
 
 /// Goes on after a cut, with no API.
 pub fn resume(world: &World) -> Result<Plan, Failure> {
-    // It might still write to the external etcd.
-    let away = |(_, why): (_, &Problem)| Problem {
-        message: format!("{why}\nEvery master is needed to finish etcd's move"),
-        ..why.clone()
-    };
-    Failure::unless_empty(world.absent_masters().map(away).collect())?;
     let mut masters: Vec<_> = world.machines.iter().filter(|machine| place(machine).is_some()).collect();
     masters.sort_by_key(|master| place(master));
+    // One that is missing might still write to the external etcd, or hold the only copy of later writes.
+    if masters.iter().filter_map(|master| place(master)).any(|(_, count)| count != masters.len()) {
+        let why = "etcd's move is unfinished, and needs every master that began it. List each, and bring it back. If one \
+            is gone for good, run `kbs restore --from HOST` on a master that has its etcd. If none has, the data is in the external one";
+        let absent = world.absent.iter().map(|(_, why, _)| (*why).clone());
+        return Err(Failure(absent.chain([Problem::refused("MasterAway", why)]).collect()));
+    }
     let mut plan =
         Plan { without_majority: true, via: masters.first().map_or(0, |first| first.index), ..Plan::default() };
     cut_over(&mut plan, world, &masters, None);

@@ -171,7 +171,9 @@ impl Turn<'_> {
         let (carried, switches) = (Carried::of(after, old), lacks_network(old, course));
         let has_network = expects_network(after);
         if switches || self.is_renamed || carried.is_some() {
-            let eviction = visit::evict(old, pace).filter(|_| carried.is_none());
+            // Pods that stayed would be deleted with the old name, unasked.
+            let forced = Pace { drain: true, ignore_budgets: pace.ignore_budgets || !pace.drain, ..pace };
+            let eviction = visit::evict(old, if self.is_renamed { forced } else { pace }).filter(|_| carried.is_none());
             lane.then(plan, [eviction, Some(passage.keep(false)), self.is_renamed.then(|| passage.move_volumes())]);
             lane.then(plan, [self.needs_new_node().then(|| passage.unregister(blocks))]);
             lane.then(plan, [passage.register(blocks), self.on_host()].map(Some));

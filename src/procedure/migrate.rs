@@ -72,6 +72,7 @@ impl Procedure for Migrate {
         let mut stages =
             vec![revive.awaiting(|before, now| now.cluster.is_none() && (now.api_works || before.api_works))];
         stages.extend(self.moving.get().into_iter().flatten().flat_map(Readdress::stages));
+        stages.push(up::vet_fields());
         stages.push(Stage::new("begin", "check the changes, ask, and take a backup", async |look| {
             self.begin(look).await
         }));
@@ -144,7 +145,10 @@ impl Migrate {
             return Ok(plan);
         }
         let strangers = asked.machines.iter().filter_map(Machine::foreign_refusal);
-        Failure::unless_empty(asked.absent.iter().map(|(_, why, _)| (*why).clone()).chain(strangers).collect())?;
+        let advice = "Every host is needed. If this one is gone for good, remove it with `kbs drain HOST --force`";
+        let absent =
+            asked.absent.iter().map(|(_, why, _)| Problem { message: format!("{why}\n{advice}"), ..(*why).clone() });
+        Failure::unless_empty(absent.chain(strangers).collect())?;
         let (held, on_the_way) = (view::as_it_runs(asked), view::on_the_way(asked, &course, Reach::ControlPlane));
         let (running, aimed) = (look.under(&held), || view::aimed(look.under(&on_the_way).world, &course));
         // Once it is under way, the goal's routes and address are kbs's own.

@@ -5,6 +5,19 @@ data=$(staged_flag data-dir)
 path=$STATE/cache/snapshot.db new=$STATE/cache/restored
 trap 'rm -rf "$work" "$path" "$new" "$data/member.kbs"' EXIT
 
+# need_fit STATUS: once the API servers have turned away, it would be too late to find that the new etcd cannot start.
+need_fit() {
+  theirs=$(printf %s "$1" | sed -n 's/.*"version":"\([0-9]*\.[0-9]*\).*/\1/p')
+  ours=$(printf %s "${image%@*}" | sed -n 's/.*:v\{0,1\}\([0-9]*\.[0-9]*\)[^:]*$/\1/p')
+  if [ -n "$theirs" ] && [ -n "$ours" ] && [ "${theirs#*.}" -gt "${ours#*.}" ]; then
+    refuse "the external etcd is $theirs, and the masters would get $ours. Set kubeadm.cluster.etcd.local.imageTag"
+  fi
+  size=$(printf %s "$1" | sed -n 's/.*"dbSize":"\([0-9]*\)".*/\1/p')
+  quota=$(staged_flag quota-backend-bytes)
+  [ "${size:-0}" -lt $((${quota:-2147483648} * 9 / 10)) ] ||
+    refuse "the external etcd holds $size bytes. Raise quota-backend-bytes in kubeadm.cluster.etcd.local.extraArgs"
+}
+
 copy_external() (
   ETCD_LOGIN=
   [ ! -f "$staged/cafile" ] || ETCD_LOGIN="--cacert $staged/cafile"
@@ -16,6 +29,7 @@ copy_external() (
     case $(etcd_curl -m 10 -d '{}' "$server/v3/auth/status") in
       *'"enabled":true'*) refuse "the external etcd has users and roles, which would shut the masters out. Run \`etcdctl auth disable\` first" ;;
     esac
+    [ -z "$is_trial" ] || need_fit "$(etcd_curl -m 10 -d '{}' "$server/v3/maintenance/status")"
     # shellcheck disable=SC2317,SC2329
     own_etcd() { printf '%s\n' "$server"; }
     save_snapshot "$path"

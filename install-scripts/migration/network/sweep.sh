@@ -6,7 +6,14 @@ for pinned in /etc/cni/net.d/00-kbs-former.*; do
 done
 drop_rules_of() { drop_rules "$1 .*kbs-pods"; }
 each drop_rules_of "$old_ranges"
-unroute() { case $1 in *:*) ip -6 route flush root "$1" ;; *) ip -4 route flush root "$1" ;; esac }
+# The range may be left because the site uses it too, so only the pod network's own routes go.
+unroute() {
+  case $1 in *:*) family=-6 ;; *) family=-4 ;; esac
+  ip $family route flush root "$1" proto 107
+  for link in flannel.1 flannel-v6.1; do
+    [ ! -e /sys/class/net/$link ] || ip $family route flush root "$1" dev $link
+  done
+}
 each unroute "$unused_ranges"
 if [ -z "$keeps_routes" ]; then
   drop_rules kbs-pods

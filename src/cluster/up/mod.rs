@@ -26,7 +26,7 @@ use crate::remote::script;
 use anyhow::Result;
 use finish::{finish, follow_up};
 use refusals::refusals;
-pub use refusals::{NO_ENDPOINT, of_inventory};
+pub use refusals::{NO_ENDPOINT, layout, of_inventory};
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 

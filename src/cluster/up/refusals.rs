@@ -1,6 +1,6 @@
 //! Why `up` may not go ahead.
 
-mod layout;
+pub mod layout;
 
 use super::Request;
 use crate::base::{Exit, Problem};

@@ -18,6 +18,9 @@ pub struct MigrateArgs {
     /// Only show the changes, the stages, and what each interrupts
     #[arg(long)]
     pub plan: bool,
+    /// Leave the backups in /var/backups/kbs on a master that becomes a worker
+    #[arg(long)]
+    pub keep_backups: bool,
     #[command(flatten)]
     pub roll: RollArgs,
     #[command(flatten)]
@@ -38,7 +41,7 @@ pub async fn migrate(app: &App, args: &MigrateArgs) -> Result<(), Failure> {
     let is_worker = |index: &usize| session.inventory().hosts[*index].role == Role::Worker;
     let has_control_plane = first.reached().filter(|(_, host)| host.is_control_plane()).map(|(index, _)| index);
     session.fleet.demoted = has_control_plane.filter(is_worker).collect();
-    let session = session.erasing(false);
+    let session = session.erasing(args.keep_backups);
 
     let (procedure, all) =
         (Migrate { pace: args.roll.pace(&app.global), ..Migrate::default() }, |_: &World| Ok(Scope::default()));

@@ -34,9 +34,10 @@ def unfinished(site):
     return {entry["procedure"]: entry["stage"] for entry in site.kbs("status", "-o", "json", code=None).json["unfinished"]}
 
 
-def kill_at(site, step, *flags, then=None):
-    """Kills `migrate` just after a step of that name has begun. `then` may cut a host's power at that moment."""
-    with Run(site, "migrate", "-y", "--wait-lock", "1m", *flags) as run:
+def kill_at(site, step, *flags, after="", then=None):
+    """Kills `migrate` just after a step of that name has begun, `after` a stage. `then` may cut a host's power at that moment."""
+    with Run(site, "migrate", "-y", "--wait-lock", "1m", "--timeout", "2m", *flags) as run:
+        assert not after or run.watch(lambda: f"`{after}` is done" in run.stderr, 600)
         is_there = run.watch(lambda: any(name == step and age > 0.05 for (_, name), age in run.running().items()), 600)
         assert is_there, f"kbs ended before {step}"
         run.kill()
@@ -45,10 +46,10 @@ def kill_at(site, step, *flags, then=None):
 
 
 def migrate(site, *flags, kills=()):
-    """Each of `kills` is `STAGE/STEP`. `status` must name that stage afterwards, and `up` must wait for its end."""
+    """Each of `kills` is `STAGE/STEP`, with `/EARLIER_STAGE` where that has such a step too. `status` must name the stage."""
     for kill in kills:
-        stage, step = kill.split("/")
-        kill_at(site, step, *flags)
+        stage, step, *after = kill.split("/")
+        kill_at(site, step, *flags, after="".join(after))
         if stage:
             assert unfinished(site) == {"migrate": stage}
     result = site.kbs("migrate", "-y", "--wait-lock", "1m", "--timeout", "2m", *flags)

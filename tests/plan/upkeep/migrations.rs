@@ -60,6 +60,13 @@ fn a_key_that_is_left_out_means_what_runs_and_during_a_migration_what_ran() {
 fn bad_input_is_refused_with_what_to_do() {
     let routes =
         "\n@@routes\ndefault via 10.0.0.254\n10.244.3.0/24 via 10.0.0.4\n172.20.5.0/24 dev tun0\n172.21.0.9 dev tun0";
+    let guard = |selector: &str| {
+        let rules = json!([{"apiGroups": [""], "resources": ["*"], "operations": ["CREATE"]}]);
+        let mut hook =
+            json!({"name": "guard", "failurePolicy": "Fail", "clientConfig": {"service": {}}, "rules": rules});
+        hook["namespaceSelector"] = serde_json::from_str(selector).unwrap();
+        format!("\n@@webhooks\n{}", json!({"items": [{"webhooks": [hook]}]}))
+    };
     for (settings, answer, words) in [
         ("network: {pods: 10.244.0.0/15}", routes, ""),
         ("network: {pods: 172.20.0.0/16}", routes, "overlaps its route to 172.20.5.0/24"),
@@ -74,6 +81,15 @@ fn bad_input_is_refused_with_what_to_do() {
             "",
             "no address of each family",
         ),
+        (
+            "network: {services: 10.50.0.0/16}\nkubelet: {clusterDNS: [10.96.0.10]}",
+            "",
+            "`clusterDNS` that is about to go",
+        ),
+        ("network: {services: 10.50.0.0/16}\nkubelet: {clusterDNS: [169.254.20.10]}", "", ""),
+        ("network: {dns: {domain: a.test}}\nkubeadm: {kubelet: {clusterDomain: cluster.local}}", "", "`clusterDomain`"),
+        ("network: {services: 10.50.0.0/16}", &guard("{}"), "the webhook guard must admit every Service"),
+        ("network: {services: 10.50.0.0/16}", &guard(r#"{"matchLabels": {"a": "b"}}"#), ""),
         ("network: {kube_proxy: false}", "", "Write `kube_proxy: true`"),
         ("api: {vip: 10.0.0.100}", "\n@@holder\nthe host at 02:00", "10.0.0.100 is in use"),
         ("etcd: {endpoints: 'https://192.0.2.5:2379'}", "", "only onto the masters"),

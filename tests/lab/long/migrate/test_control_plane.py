@@ -99,7 +99,7 @@ class TestThreeMasters:
         site.edit(api=None)
         assert "`api: off`" in site.kbs("migrate").text
         site.edit(api="off")
-        kills = ["/save", "prepare/balancer", "endpoint/endpoint", "endpoint/kube-proxy", "control-plane/health", "retire/vip"]
+        kills = ["/save", "prepare/balancer", "endpoint/endpoint", "endpoint/kube-proxy", "control-plane/health/endpoint", "retire/vip"]
         with calling(capsys, "the virtual IP to the balancer, killed in each stage", "w1") as calls:
             migrate(site, kills=kills)
         assert calls["failed"] == 0

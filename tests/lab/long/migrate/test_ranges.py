@@ -49,9 +49,12 @@ def test_both_ranges_change(site, capsys):
     site.apply(outside, resource("v1", "Endpoints", "outside", subsets=[{"addresses": [{"ip": harness.GATEWAY}], "ports": [{"port": 8080}]}]))
     site.kubectl("label", "node", "w1", "team=blue")
     site.edit(network={"pods": "10.60.0.0/16", "services": "10.50.0.0/16"})
+    # The reason to move: the site uses a part of the old range.
+    sh("w2", "ip route add 10.244.200.0/24 dev eth0")
     with calling(capsys, "both ranges") as calls:
         migrate(site)
     assert calls["failed"] <= 5
+    sh("w2", "ip route delete 10.244.200.0/24 dev eth0")
     assert_gone(site, r"\b10\.(244|9[6-9]|10[0-9]|11[01])\.[0-9]+\.[0-9]", *HOSTS)
     web = site.get("service", "web")
     assert (web["spec"]["ports"][0]["nodePort"], web["metadata"]["ownerReferences"]) == (NODE_PORT, owners)
