@@ -2,14 +2,14 @@
 
 use crate::base::sha256;
 use crate::cluster::network;
-use crate::facts::{ClusterFacts, ETCD_MANIFEST};
+use crate::facts::{ClusterFacts, ETCD_MANIFEST, Key};
 use crate::graph::{Context, Step, Work};
 use crate::kube::SETTINGS_MAP;
 use crate::kube::batch::Call;
 use crate::model::World;
 use crate::model::choices::Choices;
 use crate::model::notes::MIGRATING;
-use crate::remote::Script;
+use crate::remote::{Script, script};
 use anyhow::{Context as _, Result};
 use itertools::Itertools;
 use serde::de::DeserializeOwned;
@@ -34,6 +34,18 @@ pub struct Course {
 
 fn allocates(cluster: &ClusterFacts) -> bool {
     super::ranges::controllers_flag(&cluster.config, "allocate-node-cidrs") != Some("false")
+}
+
+pub fn is_under_way(world: &World) -> bool {
+    let is_marked = || world.machines.iter().any(|machine| machine.facts.record.has(Key::Migrate, "begun"));
+    world.cluster.map_or_else(is_marked, |cluster| cluster.noted(MIGRATING).is_some())
+}
+
+/// The masters' records tell of a migration while the API is down.
+pub fn marking<'w>(world: &'w World) -> impl Iterator<Item = Step> + 'w {
+    let script = script!("migration/mark").var("key", Key::Migrate.as_ref()).var("value", "begun");
+    let masters = world.members().filter(|machine| machine.facts.is_control_plane());
+    masters.map(move |master| Step::script(master.index, "record", "note the migration", script.clone()).unchanging())
 }
 
 impl Course {

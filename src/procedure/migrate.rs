@@ -7,10 +7,9 @@ use crate::base::{Failure, Problem, items};
 use crate::cluster::roll::{Pace, Roll};
 use crate::cluster::timers::backups::{Before, before};
 use crate::cluster::up as of_up;
-use crate::facts::Key;
 use crate::graph::{Consent, Plan, Step};
 use crate::host::upkeep;
-use crate::migration::course::Course;
+use crate::migration::course::{self, Course};
 use crate::migration::view::{self, Reach};
 use crate::migration::{checks, dns, ending, endpoint, etcd, network, roles, services, settings, turns};
 use crate::model::choices::Change;
@@ -106,8 +105,11 @@ impl Procedure for Migrate {
             };
             stages.find(|name| !course.done.contains_key(*name)).unwrap_or(of_hosts)
         };
-        let stage =
-            etcd::is_cut_over(world).then_some("etcd").or_else(|| world.cluster.and_then(Course::noted).map(next));
+        let stage = match world.cluster {
+            _ if etcd::is_cut_over(world) => Some("etcd"),
+            Some(cluster) => Course::noted(cluster).map(next),
+            None => course::is_under_way(world).then_some("revive"),
+        };
         let finding = Finding::warning(
             "Unfinished",
             "a migration is unfinished",
@@ -139,9 +141,9 @@ impl Migrate {
         let cluster = asked.running().map_err(Failure)?;
         let (course, noted) = (Course::of(asked, cluster), Course::noted(cluster));
         let changes = checks::changes(asked, &course);
-        let is_cut_off = |machine: &Machine| machine.facts.record.is_set(Key::MigrateNetwork);
         if changes.is_empty() && noted.is_none() {
             self.work.get_or_init(|| None);
+            plan.side_by_side(&mut None, ending::forgetting(asked));
             return Ok(plan);
         }
         let strangers = asked.machines.iter().filter_map(Machine::foreign_refusal);
@@ -188,8 +190,8 @@ impl Migrate {
                     .map(|master| before::steps(&running.world, master, Before::Migrate, "", None))
                     .unwrap_or_default(),
             );
-            let stale = ending::forgetting(asked).filter(|_| asked.machines.iter().any(is_cut_off));
-            plan.side_by_side(&mut last, stale);
+            plan.side_by_side(&mut last, ending::forgetting(asked));
+            plan.side_by_side(&mut last, course::marking(asked));
         }
         // It counts as a change, so that no later stage is planned before the note is there.
         plan.chain(&mut last, Step { changes: true, ..course.step(None) });

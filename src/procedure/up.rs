@@ -12,7 +12,7 @@ use crate::graph::Plan;
 use crate::host::upkeep::undo::unsettled;
 use crate::host::{fields, firewall};
 use crate::inventory::InstallMethod;
-use crate::model::notes::MIGRATING;
+use crate::migration::course;
 use crate::model::{Finding, Machine, World};
 
 #[derive(Default)]
@@ -40,7 +40,7 @@ impl Procedure for Up {
 
     fn unfinished(&self, world: &World) -> Vec<Entry> {
         // It ends with the same stages, and `up` must wait for it.
-        if world.cluster.is_some_and(|cluster| cluster.noted(MIGRATING).is_some()) {
+        if course::is_under_way(world) {
             return Vec::new();
         }
         let of_host = |machine: &Machine| {

@@ -73,4 +73,11 @@ def assert_gone(site, pattern, *names):
     live = "ip address; ip route; ip -6 route; iptables-save; ip6tables-save; openssl x509 -text -in /etc/kubernetes/pki/apiserver.crt"
     places = "/etc/kubernetes /etc/kbs /etc/cni /var/lib/kubelet/*.yaml /var/lib/kubelet/*.env /var/lib/cni /run/flannel"
     for name in names:
-        assert sh(name, f"{{ {live}; ls /etc/cni/net.d /opt/cni/bin; }} 2>&1 | grep -E '{pattern}'; grep -rsE '{pattern}' {places}; true", check=False) == "", name
+        assert (
+            sh(
+                name,
+                f"{{ {live}; ls /etc/cni/net.d /opt/cni/bin; }} 2>&1 | grep -E '{pattern}'; grep -rsE '{pattern}' {places}; true",
+                check=False,
+            )
+            == ""
+        ), name

@@ -3,6 +3,7 @@
 docs/contributing/testing.md says what the folder in KBS_LAB_CHARTS holds.
 """
 
+import contextlib
 import os
 import shutil
 from pathlib import Path
@@ -10,7 +11,8 @@ from pathlib import Path
 import pytest
 import yaml
 from harness import GATEWAY, STATE, sh, succeeds
-from scenarios import Run
+from migrating import migrate
+from scenarios import Run, edited
 
 FOLDER = Path(os.environ.get("KBS_LAB_CHARTS", ""))
 pytestmark = [
@@ -52,11 +54,18 @@ def install(site, **network):
     assert not {"chart", "manifest"} & {step for _, step in site.kbs("plan", "-o", "json").steps}
 
 
-def take_down(site, name):
+@contextlib.contextmanager
+def leftovers(name):
+    """Puts them on the host, and the block must remove them."""
     link, chain, config = LEFT[name]
     sh("m1", f"ip link add {link} type bridge; iptables -N {chain}; iptables -A INPUT -j {chain}; mkdir -p /run/{name}; touch {config}")
-    site.kbs("down", "-y", "--wait-lock", "1m")
+    yield
     assert not succeeds("m1", f"ip link show {link} || iptables -S {chain} || test -e {config} || test -e /run/{name}")
+
+
+def take_down(site, name):
+    with leftovers(name):
+        site.kbs("down", "-y", "--wait-lock", "1m")
 
 
 @pytest.mark.parametrize("settings", [{}, FITTED], ids=["plain", "fitted"])
@@ -81,3 +90,19 @@ def test_calico(site, settings):
     assert (network.get("mtu"), network.get("linuxDataplane")) == ((1400, "BPF") if settings else (None, None))
     assert ("7445" in site.kubectl("-n", "tigera-operator", "get", "configmaps", "-o", "yaml")) == bool(settings)
     take_down(site, "calico")
+
+
+@pytest.mark.parametrize("name", LEFT)
+def test_a_migration_installs_it_stops_at_the_first_node_and_returns(site, name):
+    site.edit(network=None, kubeadm={"proxy": {"conntrack": {"maxPerCore": 0}}})
+    site.edit(network={"cni": "bridge"})
+    site.kbs("up")
+    release = next(FOLDER.glob(f"{'tigera-operator' if name == 'calico' else name}-*.tgz")).stem.rpartition("-")[2]
+    with edited(site, network={"cni": name, "version": release.lstrip("v"), "kube_proxy": False}):
+        assert "the new pod network does not work here" in site.kbs("migrate", "-y", "--timeout", "45s", code=1).text
+    assert name in site.kubectl("get", "secrets", "-A", "-l", "owner=helm") and "kube-proxy" not in site.kubectl("get", "daemonsets", "-A")
+    with leftovers(name):
+        migrate(site)
+    assert not site.kubectl("get", "secrets", "-A", "-l", "owner=helm")
+    assert [one["metadata"]["name"] for one in site.get("daemonsets,deployments", "-A")["items"]] == ["kube-proxy", "coredns"]
+    site.assert_pods_connect("m1", "m1")

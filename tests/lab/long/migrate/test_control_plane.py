@@ -9,7 +9,17 @@ import harness
 import pytest
 from harness import GATEWAY, HERE, STATE, ip, lab, octet, reboot, sh, succeeds, until
 from migrating import assert_gone, assert_refused, calling, kill_at, migrate, serve, unfinished
-from scenarios import api_answers, assert_healthy, assert_reads_secret, await_health, certificate, edited, etcd_members, make_secret, repeating
+from scenarios import (
+    api_answers,
+    assert_healthy,
+    assert_reads_secret,
+    await_health,
+    certificate,
+    edited,
+    etcd_members,
+    make_secret,
+    repeating,
+)
 
 pytestmark = pytest.mark.long
 

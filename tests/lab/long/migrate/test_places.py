@@ -31,7 +31,11 @@ def site(new_site):
     labels = {"app": "db"}
     claim = {"accessModes": ["ReadWriteOnce"], "storageClassName": "local", "resources": {"requests": {"storage": "1Gi"}}}
     template = {"metadata": {"labels": labels}, "spec": pod_spec(container={"volumeMounts": [{"name": "data", "mountPath": "/data"}]})}
-    spec = {"selector": {"matchLabels": labels}, "template": template, "volumeClaimTemplates": [{"metadata": {"name": "data"}, "spec": claim}]}
+    spec = {
+        "selector": {"matchLabels": labels},
+        "template": template,
+        "volumeClaimTemplates": [{"metadata": {"name": "data"}, "spec": claim}],
+    }
     site.apply(resource("apps/v1", "StatefulSet", "db", spec=spec))
     site.kubectl("rollout", "status", "statefulset/db", "--timeout=120s")
     site.kubectl("exec", "db-0", "--", "sh", "-c", "echo kept >/data/word")
@@ -102,7 +106,7 @@ def test_bridge_becomes_flannel(site, capsys):
 def test_flannel_takes_another_range_and_a_second_family_with_a_kill_in_each_stage(site, capsys):
     site.edit(network={"pods": ["10.61.0.0/16", "fd00:61::/56"], "services": ["10.96.0.0/12", "fd00:96::/112"]})
     with calling(capsys, "flannel's range and a second family, killed"):
-        migrate(site, kills=["network/manifest", "nodes/network-pods", "retire/control-plane"])
+        migrate(site, kills=["network/manifest", "nodes/network-pods", "/control-plane", "retire/sweep"])
     assert_gone(site, r"\b10\.244\.[0-9]", *HOSTS)
     site.assert_pods_connect("w1", "m1")
 

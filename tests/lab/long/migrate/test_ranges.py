@@ -26,7 +26,10 @@ def test_bad_input_and_a_plan_change_nothing(site):
     assert "Nothing to migrate" in site.kbs("migrate").text
     with edited(site, network={"pods": "10.96.0.0/16", "services": "10.50.0.0/16"}):
         assert_refused(site, "in use until the end")
-    with edited(site, network={"services": "10.50.0.0/16"}), altered("w2", "ip route add 10.50.7.0/24 dev eth0", "ip route del 10.50.7.0/24"):
+    with (
+        edited(site, network={"services": "10.50.0.0/16"}),
+        altered("w2", "ip route add 10.50.7.0/24 dev eth0", "ip route del 10.50.7.0/24"),
+    ):
         assert_refused(site, "overlaps its route to 10.50.7.0/24")
     with edited(site, network={"pods": "10.60.0.0/23"}):
         assert_refused(site, "has room for 2 nodes", code=2)
@@ -46,7 +49,9 @@ def test_both_ranges_change(site, capsys):
     owners = [{"apiVersion": "apps/v1", "kind": "Deployment", "name": "web", "uid": owner["uid"]}]
     site.kubectl("patch", "service", "web", "--type=merge", "-p", json.dumps({"metadata": {"ownerReferences": owners}}))
     outside = service("outside", selector=None)
-    site.apply(outside, resource("v1", "Endpoints", "outside", subsets=[{"addresses": [{"ip": harness.GATEWAY}], "ports": [{"port": 8080}]}]))
+    site.apply(
+        outside, resource("v1", "Endpoints", "outside", subsets=[{"addresses": [{"ip": harness.GATEWAY}], "ports": [{"port": 8080}]}])
+    )
     site.kubectl("label", "node", "w1", "team=blue")
     site.edit(network={"pods": "10.60.0.0/16", "services": "10.50.0.0/16"})
     # The reason to move: the site uses a part of the old range.
@@ -91,13 +96,20 @@ def test_all_of_it_goes_back_with_a_new_domain_and_a_kill_in_each_stage(site, ca
 
 
 def test_a_pod_with_no_controller_gets_the_new_addresses(site, capsys):
-    site.run_pod("alone", "w1", container={"volumeMounts": [{"name": "own", "mountPath": "/own"}]}, volumes=[{"name": "own", "emptyDir": {}}])
+    site.run_pod(
+        "alone", "w1", container={"volumeMounts": [{"name": "own", "mountPath": "/own"}]}, volumes=[{"name": "own", "emptyDir": {}}]
+    )
     site.kubectl("exec", "alone", "--", "sh", "-c", "echo kept >/own/word")
     site.edit(network={"services": "10.70.0.0/24"})
     with calling(capsys, "the Service range") as calls:
         migrate(site)
     assert calls["failed"] <= 5
-    said = until(lambda: site.kubectl("exec", "alone", "--", "sh", "-c", "cat /own/word /etc/resolv.conf; echo $KUBERNETES_SERVICE_HOST", check=False), "the pod")
+    said = until(
+        lambda: site.kubectl(
+            "exec", "alone", "--", "sh", "-c", "cat /own/word /etc/resolv.conf; echo $KUBERNETES_SERVICE_HOST", check=False
+        ),
+        "the pod",
+    )
     assert "kept" in said and "nameserver 10.70.0.10" in said and said.endswith("10.70.0.1")
     site.kubectl("delete", "pod", "alone")
 
