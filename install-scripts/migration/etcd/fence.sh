@@ -4,8 +4,12 @@ record_add migrate etcd-fenced
 systemctl stop kubelet
 trap 'systemctl start kubelet; rm -rf "$work"' EXIT
 end_process kube-apiserver
-install_staged() { put "$(stat -c %a "$staged/pki/$1")" "$PKI/$1" <"$staged/pki/$1"; }
-each install_staged "$(cd "$staged/pki" && find . -type f -printf '%P\n')"
+install_staged() {
+  mode=$(stat -c %a "$staged/pki/$1")
+  put "$mode" "$PKI/$1" <"$staged/pki/$1"
+}
+certificates=$(find "$staged/pki" -type f -printf '%P\n')
+each install_staged "$certificates"
 put 600 "$MANIFESTS/kube-apiserver.yaml" <"$staged/kube-apiserver.yaml"
 sync "$MANIFESTS"
 # The runtime may still be starting one that the kubelet had asked for.

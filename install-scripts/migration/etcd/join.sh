@@ -8,7 +8,8 @@ is_added() { is_listed || { ask add "{\"peerURLs\":[\"$peer_url\"],\"isLearner\"
 votes() {
   is_listed || return
   case $own in *'"isLearner":true'*) ;; *) return 0 ;; esac
-  ask promote "{\"ID\":\"$(printf %s "$own" | sed 's/.*"ID":"\([0-9]*\)".*/\1/')\"}" && sleep 1
+  ask promote "{\"ID\":\"$(printf %s "$own" | sed 's/.*"ID":"\([0-9]*\)".*/\1/')\"}" || return
+  sleep 1
   return 1
 }
 within "$patience" is_added || die "etcd does not take the new member: $said"

@@ -11,7 +11,7 @@ is_in_a_block() {
 drop_old_addresses() {
   for link in flannel.1 flannel-v6.1; do
     [ -e /sys/class/net/$link ] || continue
-    own=$(for block in $blocks; do ip -o address show dev $link to "$block"; done | awk '{ print $4 }')
+    own=$(for block in $blocks; do ip -o address show dev $link to "$block" || exit; done | awk '{ print $4 }') || return
     for address in $(ip -o address show dev $link scope global | awk '{ print $4 }'); do
       case $NL$own$NL in "$NL$NL" | *"$NL$address$NL"*) ;; *) ip address delete "$address" dev $link || return ;; esac
     done
@@ -28,7 +28,7 @@ works() {
     if [ -z "$dns" ] || ! has bash; then return 0; fi
     said="a pod does not reach cluster DNS at $dns, on another node"
     # shellcheck disable=SC2016
-    nsenter -t "$pid" -n timeout 2 bash -c 'exec 3<>"/dev/tcp/$0/53"' "$dns" 2>/dev/null && return
+    if nsenter -t "$pid" -n timeout 2 bash -c 'exec 3<>"/dev/tcp/$0/53"' "$dns" 2>/dev/null; then return 0; fi
   done
   return 1
 }
