@@ -170,7 +170,7 @@ impl Move {
             let [Some(service), endpoints, slices] = &behind(cx, &path, service).await? else { continue };
             let holders =
                 services.iter().filter(is_in_the_way).filter(|twin| addresses(twin).iter().any(|at| new.contains(at)));
-            let own_paths = holders.map(|twin| path_of(twin)).chain(with_twins.then(|| twin_path(service)));
+            let own_paths = holders.map(path_of).chain(with_twins.then(|| twin_path(service)));
             let deletions: Vec<_> = own_paths.map(|path| Call::delete(path, &json!({}))).collect();
             cx.retry(async || cx.kube().all(&deletions).await).await?;
 

@@ -129,7 +129,7 @@ impl Migrate {
             |machine: &&Machine| upkeep::moved(&world, machine).or(upkeep::misaddressed(&world, machine)).is_some();
         let moved = Scope(Some(world.machines.iter().filter(has_moved).map(|machine| machine.index).collect()));
         let moves = moved.0.as_ref().is_some_and(|hosts| !hosts.is_empty());
-        self.moving.get_or_init(|| moves.then(|| Readdress { pace: self.pace, within_a_migration: Some(moved) }));
+        self.moving.get_or_init(|| moves.then_some(Readdress { pace: self.pace, within_a_migration: Some(moved) }));
         if etcd::is_cut_over(&world) {
             return etcd::resume(&world);
         }
@@ -281,8 +281,7 @@ async fn join(look: &Look<'_>, index: usize) -> Result<Plan, Failure> {
     let look = look.under(&inventory);
     let machine = reached(&look.world, index)?;
     let request = of_up::Request { only: Some([index].into()), joins_only: true, ..Default::default() };
-    let mut plan =
-        if machine.is_member() { Plan::running(&look.world)? } else { up::converging(&look, request).await? };
+    let mut plan = up::converging(&look, request).await?;
     roles::restore(&mut plan, &look.world, machine);
     Ok(plan)
 }
