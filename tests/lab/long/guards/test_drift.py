@@ -8,7 +8,7 @@ import shutil
 import pytest
 import yaml
 from harness import GATEWAY, SERVE, ip, reboot, resource, sh, succeeds, until
-from scenarios import advised, await_health, edited, errors, serving_files, up_as_planned, warnings, write_chart
+from scenarios import await_health, edited, errors, serving_files, up_as_planned, warnings, write_chart
 
 pytestmark = [pytest.mark.long, pytest.mark.small]
 
@@ -238,8 +238,8 @@ def test_a_renamed_node_keeps_its_settings_and_offers_its_data_only_after_consen
     """Last, since the node keeps its new name."""
     sh("w1", f"echo precious >{PLAIN}/row")
     site.edit(workers=[WORKER | {"nodename": "renamed"}])
-    said = errors(site.kbs("up", "-o", "json", code=4), "w1")
-    site.kbs(*advised(said, "kbs drain")[1:], "-y")
+    assert "`kbs migrate`" in errors(site.kbs("up", "-o", "json", code=4), "w1")
+    site.kbs("drain", "w1", "--no-save", "-y")
     assert site.inventory["workers"] == [WORKER | {"nodename": "renamed"}]
     assert not succeeds("w1", "ls /etc/systemd/system/kubelet.service.d/*kbs*")
 
