@@ -86,7 +86,9 @@ impl Procedure for Migrate {
                 join(look, *index).await
             }));
         }
-        let whole = |_: &Look| Ok(of_up::Request::default());
+        let whole = |look: &Look| {
+            Ok(of_up::Request { brings_no_network: !turns::expects_network(&look.world), ..Default::default() })
+        };
         stages.extend([up::encrypt(whole), up::converge(whole), up::open_ports(whole)]);
         stages.push(Stage::new("finish", "note that the migration is over", async |look| ending::finish(&look.world)));
         stages

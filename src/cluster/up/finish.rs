@@ -50,7 +50,8 @@ pub fn finish(
     let brings_nothing = world.inventory.manifests.is_empty()
         && world.inventory.charts.is_empty()
         && world.inventory.network.manifest.is_none();
-    let has_no_network = !world.spec.has_own_network() && brings_nothing && !world.nodes().any(|node| node.ready);
+    let brings_none = brings_nothing || request.brings_no_network;
+    let has_no_network = !world.spec.has_own_network() && brings_none && !world.nodes().any(|node| node.ready);
     if has_no_network {
         let message = "the cluster has no pod network, so its nodes turn Ready only once you install one";
         plan.warn("NoPodNetwork", None, message);

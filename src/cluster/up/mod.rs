@@ -38,6 +38,8 @@ pub struct Request {
     pub joins_only: bool,
     /// Whether the cluster may run another version than the inventory's, as a restored one does.
     pub takes_any_version: bool,
+    /// The add-ons are in place already, and none of them is a pod network.
+    pub brings_no_network: bool,
     pub prune: Option<Removal>,
     pub addons: Vec<Addon>,
     pub review: Review,
