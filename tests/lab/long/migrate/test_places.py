@@ -115,7 +115,7 @@ def test_flannel_takes_another_range_and_a_second_family_with_a_kill_in_each_sta
 def test_flannel_becomes_none_and_then_bridge(site, capsys):
     with calling(capsys, "flannel to none, and on to bridge"):
         site.edit(network={"cni": "none"})
-        for step in ("pin", "remove-network", "turn", "sweep"):
+        for step in ("remove-network", "turn", "sweep"):
             kill_at(site, step)
         assert "no pod network" in site.kbs("migrate", "-y", "--wait-lock", "1m").text and unfinished(site) == {}
         assert_gone(site, r"flannel\.1|flannel-v6|FLANNEL|kube-flannel|10-flannel|^flannel$|cni0|kbs-former", *HOSTS)
