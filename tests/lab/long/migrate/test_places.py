@@ -94,8 +94,8 @@ def test_a_network_that_does_not_work_stops_at_the_first_node_and_the_old_invent
 @with_flannel
 def test_bridge_becomes_flannel(site, capsys):
     site.edit(network={"cni": "flannel"})
-    with calling(capsys, "bridge to flannel") as calls:
-        migrate(site)
+    with calling(capsys, "bridge to flannel, killed") as calls:
+        migrate(site, kills=["/save", "network/manifest", "nodes/turn", "nodes/prove", "retire/sweep"])
     assert calls["failed"] == 0
     assert_gone(site, "kbs-pods|proto 107|10-kbs|kbs-former", *HOSTS)
     assert not succeeds("w1", "test -e /etc/kbs/pod-routes || systemctl cat kbs-pod-routes")
