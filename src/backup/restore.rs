@@ -318,7 +318,7 @@ pub fn hear_from_nodes(world: &World) -> Plan {
     let names = in_reach().map(|machine| machine.name.clone()).collect();
     let heard = Step::new(None, "heartbeats", "wait to hear from every kubelet", AwaitHeartbeats(names));
     let heard = plan.add(heard.unchanging());
-    let has_network = world.spec.has_own_network() || world.nodes().any(|node| node.ready);
+    let has_network = world.has_pod_network();
     let members: Vec<_> = in_reach().filter(|_| has_network).map(|machine| (machine, None)).collect();
     let mut last = Some(plan.add(Gate::last(world, &members).step().needs([heard])));
     plan.side_by_side(&mut last, before::forget_first_try(world));

@@ -335,7 +335,7 @@ pub fn refusals(asked: &World, world: &World, course: &Course, answers: &BTreeMa
 /// A fault from before would later look like the new choice's.
 pub fn unhealthy(running: &World) -> Vec<Problem> {
     let is_sick = |state: &&crate::model::State| running.is_sick(&state.node, state.component);
-    let has_network = running.spec.has_own_network() || running.nodes().any(|node| node.ready);
+    let has_network = running.has_pod_network();
     let findings = running.health().iter().filter(is_sick).filter_map(|state| state.finding());
     let of_the_masters = |code: &str| ["EtcdMember", "EtcdAlarm", "APIServer", "ControlPlane"].contains(&code);
     // A broken pod network may be the very reason to migrate.

@@ -184,6 +184,11 @@ impl<'a> World<'a> {
         *self.api_port.get_or_init(|| running().unwrap_or_else(|| super::spec::bind_port(self.inventory)))
     }
 
+    /// Another's pod network shows only in that a node is Ready.
+    pub fn has_pod_network(&self) -> bool {
+        self.spec.has_own_network() || self.nodes().any(|node| node.ready)
+    }
+
     /// An adopted node gets a balancer only from a migration.
     pub fn keeps_balancer_on(&self, machine: &Machine) -> bool {
         let is_new = self.spec.leaving.iter().any(|old| old.endpoint != self.spec.endpoint);

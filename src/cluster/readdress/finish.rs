@@ -76,7 +76,7 @@ pub fn network(world: &World, all: bool) -> Result<Plan, Failure> {
     let mut last = plan.all_of(0..plan.steps.len());
     let marked = moves.iter().map(|one| one.machine).filter(|machine| machine.facts.record.is_set(Key::Readdress));
     plan.side_by_side(&mut last, marked.map(|machine| super::forget(machine, "", "note that its move is over")));
-    let has_network = world.spec.has_own_network() || world.nodes().any(|node| node.ready);
+    let has_network = world.has_pod_network();
     let gate = Gate { dns: has_network, ..Gate::last(world, if has_network { &placed } else { &[] }) };
     plan.chain(&mut last, gate.step());
     serving::step(world, &placed, &BTreeMap::new()).map(|step| plan.chain(&mut last, step));
