@@ -3,8 +3,8 @@
 import collections
 import contextlib
 
-from harness import ip, sh, until
-from scenarios import Run, in_background, on_disk, serve_web
+from harness import VERSION, ip, sh, until
+from scenarios import Run, await_health, in_background, on_disk, serve_web
 
 NODE_PORT = 30080
 
@@ -56,6 +56,15 @@ def migrate(site, *flags, kills=()):
     assert unfinished(site) == {}
     site.kbs("plan", "--check")
     return result
+
+
+def upgrade_and_restore(site):
+    site.edit(version=VERSION)
+    site.kbs("upgrade", "-y")
+    site.kbs("backup", "after.backup")
+    site.kbs("restore", "after.backup", "-y")
+    await_health(site)
+    site.kbs("plan", "--check")
 
 
 def assert_refused(site, words, code=4):

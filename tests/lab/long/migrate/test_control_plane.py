@@ -5,10 +5,9 @@ import os
 import shutil
 import subprocess
 
-import harness
 import pytest
 from harness import GATEWAY, HERE, STATE, ip, lab, octet, reboot, sh, succeeds, until
-from migrating import assert_gone, assert_refused, calling, kill_at, migrate, serve, unfinished
+from migrating import assert_gone, assert_refused, calling, kill_at, migrate, serve, unfinished, upgrade_and_restore
 from scenarios import (
     api_answers,
     assert_healthy,
@@ -64,15 +63,6 @@ def move_etcd_while_writing(site, capsys, masters, move):
     assert len(acknowledged) > 10 and set(acknowledged) <= stored
     assert etcd_members("m1") == list(masters)
     assert_reads_secret(site, "before", *masters)
-
-
-def upgrade_and_restore(site):
-    site.edit(version=harness.VERSION)
-    site.kbs("upgrade", "-y")
-    site.kbs("backup", "after.backup")
-    site.kbs("restore", "after.backup", "-y")
-    await_health(site)
-    site.kbs("plan", "--check")
 
 
 class TestThreeMasters:

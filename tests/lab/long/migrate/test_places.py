@@ -2,11 +2,10 @@
 
 import os
 
-import harness
 import pytest
 from harness import GATEWAY, ip, lab, pod_spec, reboot, resource, sh, succeeds, until
-from migrating import assert_gone, assert_refused, calling, kill_at, migrate, serve, unfinished
-from scenarios import await_health, edited, etcd_members, serve_flannel
+from migrating import assert_gone, assert_refused, calling, kill_at, migrate, serve, unfinished, upgrade_and_restore
+from scenarios import edited, etcd_members, serve_flannel
 
 pytestmark = [pytest.mark.long, pytest.mark.small]
 with_flannel = pytest.mark.skipif("KBS_LAB_FLANNEL" not in os.environ, reason="KBS_LAB_FLANNEL is not set")
@@ -126,10 +125,5 @@ def test_flannel_becomes_none_and_then_bridge(site, capsys):
 
 
 def test_upgrade_and_restore_work_afterwards(site):
-    site.edit(version=harness.VERSION)
-    site.kbs("upgrade", "-y")
-    site.kbs("backup", "after.backup")
-    site.kbs("restore", "after.backup", "-y")
-    await_health(site)
-    site.kbs("plan", "--check")
+    upgrade_and_restore(site)
     assert data(site) == ("kept", "w1") and sh("w1", "cat /srv/db/word") == "kept"

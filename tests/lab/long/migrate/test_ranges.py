@@ -5,8 +5,8 @@ import json
 import harness
 import pytest
 from harness import HERE, SERVE, lab, reboot, resource, service, sh, until
-from migrating import NODE_PORT, assert_gone, assert_refused, calling, kill_at, migrate, serve, unfinished
-from scenarios import altered, await_health, edited
+from migrating import NODE_PORT, assert_gone, assert_refused, calling, kill_at, migrate, serve, unfinished, upgrade_and_restore
+from scenarios import altered, edited
 
 pytestmark = [pytest.mark.long, pytest.mark.small]
 
@@ -115,10 +115,5 @@ def test_a_pod_with_no_controller_gets_the_new_addresses(site, capsys):
 
 
 def test_upgrade_and_restore_work_afterwards(site):
-    site.edit(version=harness.VERSION)
-    site.kbs("upgrade", "-y")
-    site.kbs("backup", "after.backup")
-    site.kbs("restore", "after.backup", "-y")
-    await_health(site)
-    site.kbs("plan", "--check")
+    upgrade_and_restore(site)
     site.assert_pods_connect("w2", "w1", domain="corp.test")
