@@ -43,10 +43,12 @@ each() {
 
 # within SECONDS COMMAND...: tries until COMMAND succeeds.
 within() {
-  within_end=$(($(date +%s) + $1)) || return
+  read -r within_now _ </proc/uptime
+  within_end=$((${within_now%.*} + $1))
   shift
   until "$@"; do
-    [ "$(date +%s)" -lt "$within_end" ] || return 1
+    read -r within_now _ </proc/uptime
+    [ "${within_now%.*}" -lt "$within_end" ] || return 1
     sleep 0.2
   done
 }
@@ -163,17 +165,21 @@ api_is_ready() { case $(api_complaint) in '' | anonymous) ;; *) return 1 ;; esac
 # manifest_flag COMPONENT NAME
 manifest_flag() { last_value "^ *- [\"']\{0,1\}--$2=" "$MANIFESTS/$1.yaml"; }
 
-# With IPv6 addresses it is not 127.0.0.1.
-own_etcd() {
-  etcd_urls=$(manifest_flag etcd listen-client-urls) || return
-  etcd_urls=${etcd_urls%%,*}
-  case $etcd_urls in
-    '') echo https://127.0.0.1:2379 ;;
-    *//0.0.0.0:*) echo "${etcd_urls%%//*}//127.0.0.1:${etcd_urls##*:}" ;;
-    *'//[::]:'*) echo "${etcd_urls%%//*}//[::1]:${etcd_urls##*:}" ;;
-    *) printf '%s\n' "$etcd_urls" ;;
+# The probe replaces this, to read all manifests at once.
+# find_flag COMPONENT NAME: sets $flag.
+find_flag() { flag=$(manifest_flag "$1" "$2"); }
+
+# Sets $etcd_url. With IPv6 addresses it is not 127.0.0.1.
+find_own_etcd() {
+  find_flag etcd listen-client-urls || return
+  etcd_url=${flag%%,*}
+  case $etcd_url in
+    '') etcd_url=https://127.0.0.1:2379 ;;
+    *//0.0.0.0:*) etcd_url=${etcd_url%%//*}//127.0.0.1:${etcd_url##*:} ;;
+    *'//[::]:'*) etcd_url="${etcd_url%%//*}//[::1]:${etcd_url##*:}" ;;
   esac
 }
+own_etcd() { find_own_etcd && printf '%s\n' "$etcd_url"; }
 ETCD_LOGIN="--cacert $PKI/etcd/ca.crt --cert $PKI/etcd/healthcheck-client.crt --key $PKI/etcd/healthcheck-client.key"
 # shellcheck disable=SC2086
 etcd_curl() { local_curl $ETCD_LOGIN "$@"; }
@@ -188,7 +194,13 @@ etcd_size() { stat -c %s "$(etcd_data_dir)/member/snap/db"; }
 # A pod may run a program of the same name as one of the cluster's own.
 # shellcheck disable=SC3013
 on_host_network() { [ "/proc/$1/ns/net" -ef /proc/self/ns/net ]; }
-pids_named() { grep -lsx "$(printf %.15s "$1")" /proc/[0-9]*/comm | cut -d / -f 3; }
+# The kernel keeps 15 bytes of a name. A process may end while it is read.
+pids_named() {
+  for comm in /proc/[0-9]*/comm; do
+    read -r comm_name <"$comm" || continue
+    case ${#comm_name}:$1 in 15:"$comm_name"* | "${#1}:$comm_name") comm=${comm#/proc/} && echo "${comm%/comm}" ;; esac
+  done 2>/dev/null
+}
 pids_of() {
   for pid in $(pids_named "$1"); do
     if on_host_network "$pid"; then echo "$pid"; fi

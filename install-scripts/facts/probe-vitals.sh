@@ -23,36 +23,53 @@ report_kubelet_files() {
   [ -z "$given" ] || grep -rHo --include='*.conf' '^[a-zA-Z0-9]*:' "$given" | sed 's/^/kubelet-drop-in /; s/:$//'
 }
 
+# Sets $proxy and $etcd_runs to those processes' folders, and $sandboxes if any pod has a network of its own.
 report_processes() {
   read -r uptime _ </proc/uptime
-  value clock "$(date +%s.%N) $uptime"
-  sandboxes='' proxy=''
-  # shellcheck disable=SC2013
-  for found in $(grep -HsxE 'etcd|kube-(apiserver|controller|scheduler|proxy)|kubelet|pause' /proc/[0-9]*/comm); do
-    process=${found%/comm:*} name=${found#*:}
+  date "+clock %s.%N $uptime"
+  sources=
+  for process in /proc/[0-9]*; do
+    read -r name <"$process/comm" || continue
+    case $name in etcd | kube-apiserver | kube-controller | kube-scheduler | kube-proxy | kubelet | pause) ;; *) continue ;; esac
     if ! on_host_network "${process#/proc/}"; then
       [ "$name" != pause ] || sandboxes=yes
-    elif [ "$name" != pause ] && read -r stat <"$process/stat"; then
-      # shellcheck disable=SC2086
-      set -- $stat
-      words=$(tr '\0\n' '\t ' <"$process/cmdline")
-      value process "$name ${22} $words"
-      [ "$name" != kube-proxy ] || proxy=$process
-      [ "$name" != kubelet ] || [ -z "$words" ] || report_kubelet_files
+    elif [ "$name" != pause ]; then
+      sources="$sources $process/stat $process/cmdline"
+      case $name in kube-proxy) proxy=$process ;; etcd) etcd_runs=$process ;; esac
     fi
   done
+  # Each file becomes a line, with tabs between the words of a command.
+  # shellcheck disable=SC2086
+  [ -z "$sources" ] || each report_process "$(paste -zs $sources | tr '\0\n' '\n ')"
+}
+report_process() {
+  case $1 in
+    [0-9]*' ('*') '*)
+      # shellcheck disable=SC2086
+      set -- $1
+      name=${2#\(} && name=${name%\)} && started=${22}
+      ;;
+    *)
+      words=$1$TAB
+      value process "$name $started $words"
+      [ "$name" != kubelet ] || report_kubelet_files
+      ;;
+  esac
 }
 
-# proxy_url SETTING USUAL_PORT PATH
-proxy_url() {
-  address=$(last_value "^$1: *" "$proxy/root/var/lib/kube-proxy/config.conf")
-  port=$2
+# find_proxy_url SETTING USUAL_PORT PATH: sets $url.
+find_proxy_url() {
+  last_after "$1:" "$proxy_settings"
+  address=$flag port=$2
   case $address in *:[0-9]*[0-9]) port=${address##*:} address=${address%:*} ;; esac
   case $address in '') address=localhost ;; 0.0.0.0 | '[::]' | ::) address=127.0.0.1 ;; esac
-  echo "http://$address:$port/$3"
+  url=http://$address:$port/$3
 }
-proxy_health() { proxy_url healthzBindAddress 10256 livez; }
-proxy_metrics() { proxy_url metricsBindAddress 10249 metrics; }
+find_proxy_urls() {
+  proxy_settings=$(grep '^[a-z]*BindAddress:' "$proxy/root/var/lib/kube-proxy/config.conf")
+  find_proxy_url healthzBindAddress 10256 livez && proxy_health=$url
+  find_proxy_url metricsBindAddress 10249 metrics && proxy_metrics=$url
+}
 
 # Its health check passes, with the time of day, before it has heard from the API. Only this metric tells.
 has_synced() {
@@ -61,18 +78,44 @@ has_synced() {
 }
 
 # curl takes longer to start than to ask, so one asks them all. Only after a bad answer is each asked by itself.
-master_is_well() {
-  [ -f "$MANIFESTS/kube-apiserver.yaml" ] && [ -n "$etcd_is_up" ] && [ -n "$proxy" ] || return
-  urls="https://$(own_api)/readyz $(health_url kube-controller-manager) $(health_url kube-scheduler) $(proxy_health) $(proxy_metrics)"
+all_is_well() {
+  [ -n "$proxy" ] || return
+  urls="$proxy_health $proxy_metrics"
+  set -- -q
+  if [ -f "$MANIFESTS/kube-apiserver.yaml" ]; then
+    last_after '*kube-apiserver.advertise-address.endpoint:' "$settings" && urls="https://$flag/readyz $urls"
+    for component in kube-controller-manager kube-scheduler; do find_health_url $component && urls="$url $urls"; done
+  elif exists "$MANIFESTS"/kube-*.yaml; then
+    return 1
+  fi
+  if [ -f "$MANIFESTS/etcd.yaml" ]; then
+    # shellcheck disable=SC2086
+    set -- -q -gsf --noproxy '*' -m 1 $ETCD_LOGIN -d '{}' -w '\n' "$etcd_url/v3/cluster/member/list" \
+      --next -gsf --noproxy '*' -m 1 $ETCD_LOGIN "$etcd_url/health" --next
+  fi
   # shellcheck disable=SC2086
-  said=$(set -f && local_curl -fk --fail-early -m 1 $urls) || return
-  has_synced "$said"
+  said=$(set -f && exec curl "$@" -gsfk --noproxy '*' -m 1 --fail-early $urls) && has_synced "$said" || return
+  [ -f "$MANIFESTS/etcd.yaml" ] || return 0
+  case $said in *'"health":"true"'*) etcd_is_up=yes ;; *) return 1 ;; esac
+  value etcd-members "${said%%"$NL"*}"
+}
+
+report_etcd() {
+  # shellcheck disable=SC2086
+  said=$(etcd_curl -m 3 -d '{}' -w '\n' "$etcd_url/v3/cluster/member/list" --next -g --noproxy '*' $ETCD_LOGIN -m 4 "$etcd_url/health")
+  value etcd-members "${said%%"$NL"*}"
+  case $said in
+    *'"health":"true"'*) etcd_is_up=yes ;;
+    *ALARM*)
+      value alarms "$(etcd_curl -m 3 -d '{"action":"GET"}' "$etcd_url/v3/maintenance/alarm")"
+      etcd_is_healthy "$etcd_url" && etcd_is_up=yes
+      ;;
+  esac
 }
 
 report_static_pod() {
   [ -f "$MANIFESTS/$1.yaml" ] || return
   case $1 in
-    # The probe has asked etcd already.
     etcd) [ -n "$etcd_is_up" ] && return ;;
     kube-apiserver)
       complaint=$(api_complaint)
@@ -88,15 +131,20 @@ report_static_pod() {
 }
 
 report_etcd_data() {
-  [ -z "$etcd_is_up" ] || etcd_runs_on_its_data && return
+  [ -n "$etcd_is_up" ] || return
+  for open in "$etcd_runs"/fd/*; do
+    # shellcheck disable=SC3013
+    [ "$open" -ef "$etcd_runs/root$data/member/snap/db" ] && return
+  done
+  etcd_runs_on_its_data && return
   in_use=
   for aside in /var/lib/etcd*; do etcd_has_open "$aside/member/snap/db" && in_use=$aside; done
   value etcd-astray "$in_use"
 }
 
 report_proxy() {
-  case $(local_curl -m 3 -w ' %{http_code}' "$(proxy_health)") in
-    *' 200') if said=$(local_curl -f -m 3 "$(proxy_metrics)") && ! has_synced "$said"; then value unsynced kube-proxy; fi ;;
+  case $(local_curl -m 3 -w ' %{http_code}' "$proxy_health") in
+    *' 200') if said=$(local_curl -f -m 3 "$proxy_metrics") && ! has_synced "$said"; then value unsynced kube-proxy; fi ;;
     *' 503') value complaint "kube-proxy cannot write its rules" ;;
     *) value complaint "kube-proxy does not answer its health check" ;;
   esac
@@ -118,13 +166,17 @@ report_dns() {
   value unreached-dns "$dns"
 }
 
+sandboxes='' proxy='' etcd_runs='' etcd_is_up=''
 if [ -f /etc/kubernetes/kubelet.conf ] || exists "$MANIFESTS"/*; then
   report_processes
-  if ! master_is_well; then
+  find_own_etcd
+  [ -z "$proxy" ] || find_proxy_urls
+  if ! all_is_well; then
+    [ ! -f "$MANIFESTS/etcd.yaml" ] || report_etcd
     for component in etcd kube-apiserver kube-controller-manager kube-scheduler; do report_static_pod $component; done
     [ -z "$proxy" ] || report_proxy
   fi
-  [ -z "$etcd_alarms" ] || value alarms "$etcd_alarms"
+  value etcd-healthy "$etcd_is_up"
   report_etcd_data
   report_bridge
   report_dns

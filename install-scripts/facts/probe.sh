@@ -10,6 +10,29 @@ first_line() { line='' && read -r line <"$2"; value "$1" "$line"; }
 unread=
 failed() { unread=$unread$1$NL; }
 
+# last_after PATTERN LINES: sets $flag to what follows PATTERN on the last line that has it, without quotes around it.
+# Sets $found if there is such a line.
+last_after() {
+  flag='' found=''
+  IFS=$NL && set -f
+  for line in $2; do
+    # shellcheck disable=SC2254,SC2295
+    case $line in $1*) flag=${line#$1} found=yes ;; esac
+  done
+  unset IFS && set +f
+  flag=${flag#"${flag%%[! \"\']*}"} && flag=${flag%[\"\']}
+}
+wanted_flags='data-dir|listen-client-urls|secure-port|bind-address|([a-z-]*-)?(config|config-file|policy-file)'
+settings=
+for file in "$MANIFESTS"/*.yaml /etc/kubernetes/admin.conf; do
+  [ -f "$file" ] || continue
+  settings=$(grep -HE "^ *(- [\"']?--($wanted_flags)=|server: )|kube-apiserver.advertise-address.endpoint:" \
+    "$MANIFESTS"/*.yaml /etc/kubernetes/admin.conf)
+  break
+done
+# Of $wanted_flags alone.
+find_flag() { last_after "$MANIFESTS/$1.yaml:*--$2=" "$settings"; }
+
 section values
 # shellcheck disable=SC1091
 (. /etc/os-release && value os "${ID:-}" && value os-like "${ID_LIKE:-}" && value os-name "${PRETTY_NAME:-}" &&
@@ -22,15 +45,15 @@ first_line boot-id /proc/sys/kernel/random/boot_id
 first_line product-uuid /sys/class/dmi/id/product_uuid
 first_line selinux /sys/fs/selinux/enforce
 first_line memory /proc/meminfo
-arch=$(uname -m)
+read -r arch </proc/sys/kernel/arch || arch=$(uname -m)
 value arch "$arch"
 [ "$arch" = aarch64 ] && value bits "$(getconf LONG_BIT)"
 for file in /boot/firmware/cmdline.txt /boot/cmdline.txt; do [ -f $file ] && value cmdline-file $file; done
 has cloud-init && [ ! -e /run/cloud-init/result.json ] && [ ! -e /run/cloud-init/disabled ] && value cloud-init yes
-value cpus "$(nproc)"
-value glibc "$(getconf GNU_LIBC_VERSION)"
-value disk "$(stat -f -c '%a %S' /var/lib)"
-value time "$(date +%s)"
+printf 'cpus ' && nproc || echo
+printf 'glibc ' && getconf GNU_LIBC_VERSION || echo
+stat -f -c 'disk %a %S' /var/lib
+date '+time %s'
 [ -d /run/systemd/system ] && value systemd yes
 [ -w /usr/local/bin ] || value local-read-only yes
 [ -w /usr/lib ] || value usr-read-only yes
@@ -61,9 +84,9 @@ each print_module "$modules"
 for link in /sys/class/net/cni0/lower_*; do
   [ -e "$link/mtu" ] && first_line pod-mtu "$link/mtu"
 done
-if [ -e "$RUN/steps.lock" ] && ! flock -n "$RUN/steps.lock" true; then
-  for script in "$RUN"/*.sh; do script=${script##*/} && value busy "${script%%.*}"; done
-fi
+for script in "$RUN"/*.sh; do
+  [ -e "$script" ] && ! flock -n "$RUN/steps.lock" true && script=${script##*/} && value busy "${script%%.*}"
+done
 if [ -f /etc/kubernetes/kubelet.conf ]; then
   value kubelet-conf yes
   sed -n 's/^ *server: /kubelet-server /p; s/^ *client-certificate-data: /kubelet-embedded /p
@@ -73,28 +96,12 @@ fi
 for name in ca front-proxy-ca etcd/ca; do
   [ -f "$PKI/apiserver.crt" ] && [ -f "$PKI/$name.crt" ] && [ ! -f "$PKI/$name.key" ] && value no-key $name
 done
-[ -f /etc/kubernetes/admin.conf ] && value admin-server "$(sed -n 's/^ *server: //p' /etc/kubernetes/admin.conf)"
+[ -f /etc/kubernetes/admin.conf ] && last_after '/etc/kubernetes/admin.conf:*server:' "$settings" && value admin-server "$flag"
 [ -f /etc/kubernetes/bootstrap-kubelet.conf ] && value bootstrapping yes
 [ -s /opt/cni/bin/bridge ] && value cni-plugins /opt/cni/bin
-if [ -f "$MANIFESTS/etcd.yaml" ]; then data=$(etcd_data_dir); else data=/var/lib/etcd; fi
+find_flag etcd data-dir && data=${flag:-/var/lib/etcd}
 [ -d "$data/member" ] && value etcd-data yes
 for aside in /var/lib/etcd-aside-*/member; do [ -d "$aside" ] && value etcd-aside yes; done
-etcd_is_up='' etcd_alarms=''
-if [ -f "$MANIFESTS/etcd.yaml" ]; then
-  etcd=$(own_etcd)
-  # shellcheck disable=SC2086
-  said=$(etcd_curl -m 3 -d '{}' -w '\n' "$etcd/v3/cluster/member/list" --next -g --noproxy '*' $ETCD_LOGIN -m 4 "$etcd/health")
-  value etcd-members "${said%%"$NL"*}"
-  case $said in
-    *'"health":"true"'*) etcd_is_up=yes ;;
-    *ALARM*)
-      # shellcheck disable=SC2034
-      etcd_alarms=$(etcd_curl -m 3 -d '{"action":"GET"}' "$etcd/v3/maintenance/alarm")
-      etcd_is_healthy "$etcd" && etcd_is_up=yes
-      ;;
-  esac
-  value etcd-healthy "$etcd_is_up"
-fi
 
 # The last word shows where the file ends, which is not at a line's end if it was cut short.
 section record
@@ -111,18 +118,30 @@ section programs
 unset -f kubeadm
 note_binary() { case $1 in 'binary '*) binaries=$binaries$NL$1 ;; esac }
 binaries='' && each note_binary "$record"
-print_program() {
-  path=$1
-  case ${kubeadm_path:+path-}${kubectl_path:+path-}$record in *path-*) path=$(tool "$1") ;; esac
-  path=$(command -v "$path") || return 0
+# locate PROGRAM: adds it to $located, and its path to $paths.
+locate() {
+  name=$1
+  case ${kubeadm_path:+path-}${kubectl_path:+path-}$record in *path-*) name=$(tool "$1") ;; esac
+  case $name in */*) path=$name ;; *)
+    IFS=:
+    for folder in $PATH; do path=$folder/$name && [ -f "$path" ] && [ -x "$path" ] && break; done
+    unset IFS
+    ;;
+  esac
+  [ -f "$path" ] && [ -x "$path" ] || return 0
   # Where sbin is a link to bin, the program has two paths, and the record knows one.
   twin=${path%/sbin/*}/bin/${path##*/}
   # shellcheck disable=SC3013
   [ "$twin" -ef "$path" ] && [ -L "${path%/*}" ] && path=$twin
-  known="${NL}binary $(stat -L -c %s:%Y "$path") $1 "
+  located="$located$1 $path$NL" paths=$paths$path$NL
+}
+print_program() {
+  program=${1%% *} path=${1#* }
+  stamp=${stamps%%" $path$NL"*}
+  known="${NL}binary ${stamp##*"$NL"} $program "
   case $binaries in
     *"$known"*) said=${binaries#*"$known"} ;;
-    *) case $1 in
+    *) case $program in
       kubeadm) said=$("$path" version -o short) ;;
       kubectl) said=$("$path" version --client) ;;
       *) said=$("$path" --version) ;;
@@ -132,11 +151,13 @@ print_program() {
   case $path in /usr/bin/* | /usr/sbin/*)
     owner=$(package_of "$path") || owner= ;;
   esac
-  printf '%s %s\t%s\t%s\n' "$1" "$path" "$owner" "${said%%"$NL"*}"
+  printf '%s %s\t%s\t%s\n' "$program" "$path" "$owner" "${said%%"$NL"*}"
 }
-for program in kubeadm kubelet kubectl containerd runc; do
-  if [ -n "$record$kubeadm_path$kubectl_path" ] || has $program; then print_program $program; fi
-done
+located='' paths=''
+for program in kubeadm kubelet kubectl containerd runc; do locate $program; done
+# shellcheck disable=SC2086
+[ -z "$paths" ] || stamps=$(IFS=$NL && set -f && exec stat -L -c '%s:%Y %n' $paths)$NL
+each print_program "$located"
 
 section packages
 if [ -n "$packages" ]; then
@@ -156,8 +177,8 @@ sort_unit() {
   done
   printf 'Id=%s\n\n' "$1"
 }
-unit_folders="$(echo /etc/systemd/system*/ /run/systemd/*/ /usr/local/lib/systemd/system/ /usr/lib/systemd/system/)"
-unit_folders="$unit_folders /lib/systemd/system/ /run/systemd/units/invocation:"
+unit_folders='/usr/lib/systemd/system/ /lib/systemd/system/ /run/systemd/units/invocation:'
+for folder in /etc/systemd/system*/ /run/systemd/*/ /usr/local/lib/systemd/system/; do unit_folders="$folder $unit_folders"; done
 each sort_unit "$units"
 if [ -n "$present" ] && [ -d /run/systemd/system ]; then
   # shellcheck disable=SC2086
@@ -220,8 +241,8 @@ recorded='kubelet ' && each add_recorded "$record"
 # A file may go between two looks, which is no failure.
 over_listed texts grep -aHZ '' || [ $? -le 2 ] || failed "files (grep fails)"
 each add_path "$hashed$NL$ROUTE_TABLE"
-[ -f "$MANIFESTS/kube-apiserver.yaml" ] &&
-  each add_path "$(sed -En 's/^ *- --([a-z-]*-)?(config|config-file|policy-file)=//p' "$MANIFESTS"/*.yaml)"
+add_named() { case ${1%%=*} in *-config | *-file) add_path "${1#*=}" ;; esac }
+[ -f "$MANIFESTS/kube-apiserver.yaml" ] && each add_named "$settings"
 recorded='' && each add_recorded "$record"
 try_file() { [ ! -f "$1" ] || sha256sum "$1" >/dev/null || failed "file $1"; }
 over_listed hashes sha256sum || if [ $? = 1 ]; then each try_file "$listed"; else failed "files (sha256sum fails)"; fi

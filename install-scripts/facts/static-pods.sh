@@ -1,12 +1,12 @@
 #!/bin/sh
 # Comes before the scripts that look at or restart the control plane's pods. It only defines things.
 
-# health_url COMPONENT: of the scheduler or the controller manager. Empty where it serves none.
-health_url() {
-  port=$(manifest_flag "$1" secure-port) && address=$(manifest_flag "$1" bind-address) || return
-  case $address in '' | 0.0.0.0 | ::) address=127.0.0.1 ;; *:*) address="[$address]" ;; esac
+# find_health_url COMPONENT: sets $url, for the scheduler or the controller manager. It is empty where that serves none.
+find_health_url() {
+  find_flag "$1" secure-port && port=$flag && find_flag "$1" bind-address || return
+  case $flag in '' | 0.0.0.0 | ::) address=127.0.0.1 ;; *:*) address="[$flag]" ;; *) address=$flag ;; esac
   if [ "$1" = kube-scheduler ]; then usual=10259; else usual=10257; fi
-  [ "$port" = 0 ] || echo "https://$address:${port:-$usual}/healthz"
+  if [ "$port" = 0 ]; then url=; else url=https://$address:${port:-$usual}/healthz; fi
 }
 
 # answers COMPONENT: whether its own health check passes.
@@ -14,7 +14,7 @@ answers() {
   case $1 in
     etcd) etcd_is_healthy ;;
     kube-apiserver) api_is_ready ;;
-    *) url=$(health_url "$1") && { [ -z "$url" ] || local_curl -fk -m 3 -o /dev/null "$url" 2>/dev/null; } ;;
+    *) find_health_url "$1" && { [ -z "$url" ] || local_curl -fk -m 3 -o /dev/null "$url" 2>/dev/null; } ;;
   esac
 }
 

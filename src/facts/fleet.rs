@@ -13,6 +13,16 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 use tokio::time::Instant;
+use tokio_util::task::AbortOnDropHandle;
+
+/// How much older than the last host's facts the cluster's may be.
+const FRESH: Duration = Duration::from_secs(2);
+
+/// The cluster's probe through the first master, begun before it is known which master can speak for the cluster.
+struct EarlyProbe {
+    began: Instant,
+    answer: AbortOnDropHandle<anyhow::Result<ClusterFacts>>,
+}
 
 pub struct Fleet {
     pub inventory: Inventory,
@@ -25,7 +35,7 @@ pub struct Fleet {
     dialer: Arc<Dialer>,
     /// What every probe asks.
     usual_questions: fn(&Host) -> Questions,
-    /// Logins that failed while the lock was taken, so that the survey does not wait for them again.
+    /// Logins that have just failed, so that the next survey does not wait for them again.
     failed: RefCell<BTreeMap<usize, Problem>>,
 }
 
@@ -77,6 +87,7 @@ impl Fleet {
         let deadline = Instant::now() + self.timeouts.login;
         // The first workers log in meanwhile, which costs nothing.
         let early = (0..self.remotes.len()).filter(|&index| self.is_master(index) || index < self.parallel);
+        let early: Vec<_> = early.filter(|index| !self.failed.borrow().contains_key(index)).collect();
         let log_in = async |index: usize| {
             let login = self.connect(index, needed(index).then_some(deadline)).await;
             // For the probe, on a master for the lock, and on the first one for the calls to its API.
@@ -100,6 +111,12 @@ impl Fleet {
         let mut lock = ClusterLock::default();
         let taken = lock.take(masters, wait, |text| activity.say(text), on_unusable).await;
         activity.end(taken).map(|()| lock)
+    }
+
+    /// For a survey that follows this one at once.
+    pub fn keep_failed_logins(&self, facts: &Facts) {
+        let failed = facts.unreachable().filter(|(_, why)| why.step == "connect");
+        self.failed.borrow_mut().extend(failed.map(|(index, why)| (index, why.clone())));
     }
 
     /// Adds the masters that have come within reach since the lock was taken.
@@ -128,16 +145,22 @@ impl Fleet {
         settle: bool,
     ) -> Facts {
         let deadline = Instant::now() + self.timeouts.login;
+        let early = RefCell::new(None);
         let probe_host = async |index: usize| {
             if let Some(problem) = self.failed.borrow_mut().remove(&index) {
                 return Err(problem);
             }
             self.connect(index, needed(index).then_some(deadline)).await?;
+            if index == 0 && !settle {
+                let kube = self.kube(index);
+                let answer = AbortOnDropHandle::new(tokio::spawn(async move { cluster::probe(&kube, index).await }));
+                early.replace(Some(EarlyProbe { began: Instant::now(), answer }));
+            }
             let questions = questions(&self.remotes[index].host);
             self.probe(index, questions, settle).await.map_err(|problem| problem.on(self.remotes[index].name()))
         };
         let mut facts = Facts { hosts: self.each(0..self.remotes.len(), probe_host).await, ..Facts::default() };
-        self.ask_cluster(&mut facts).await;
+        self.ask_cluster(&mut facts, early.take().filter(|early| early.began.elapsed() < FRESH)).await;
         self.ask_newcomers(&mut facts).await;
         facts.migrate(&self.inventory);
         facts
@@ -198,7 +221,7 @@ impl Fleet {
         }
     }
 
-    async fn ask_cluster(&self, facts: &mut Facts) {
+    async fn ask_cluster(&self, facts: &mut Facts, mut early: Option<EarlyProbe>) {
         let masters: Vec<_> = facts.reached().filter(|(index, _)| self.is_master(*index)).collect();
         let claimants: Vec<_> = masters.iter().map(|(_, host)| *host).collect();
         let Some(identity) = Identity::chosen(&claimants, &facts.all_reached().collect_vec()) else { return };
@@ -206,7 +229,10 @@ impl Fleet {
         let mut outcome = Err(Problem::failed("probe", "no master has a healthy etcd member, so etcd has no quorum"));
         let mut api_works = masters.iter().any(|(_, host)| host.vitals.is_well(Component::ApiServer));
         for (index, host) in witnesses(&masters, &identity) {
-            let found = cluster::probe(&self.kube(index), index).await;
+            let found = match early.take().filter(|_| index == 0) {
+                Some(early) => early.answer.await.map_err(anyhow::Error::from).flatten(),
+                None => cluster::probe(&self.kube(index), index).await,
+            };
             // A master that lost etcd's data serves a new, empty cluster under the old CA.
             let empty = found.as_ref().err().and_then(|error| error.downcast_ref::<cluster::Empty>());
             outcome = if empty.is_some_and(|empty| host.record.cluster_id() != Some(&empty.id)) {

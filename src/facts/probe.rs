@@ -72,6 +72,8 @@ fn parse(output: &str) -> Result<HostFacts> {
     let record = take("record").strip_suffix("end").map(Record::read).unwrap_or_default();
     ensure!(!record.is_too_new(), "a newer kbs wrote this host's record. Upgrade kbs");
     let files = parse_files(take("texts"), take("hashes"), take("modes"));
+    let vitals = take("vitals");
+    let vital = |key| pairs(vitals).find_map(|(name, value)| (name == key).then_some(value));
     let units = take("units").split("\n\n").filter_map(parse_unit).collect::<BTreeMap<_, _>>();
     let firewalld = units.get("firewalld.service").is_some_and(|unit| unit.active);
     let sysctls = take("sysctls").lines().filter_map(|line| line.split_once('\0'));
@@ -118,7 +120,7 @@ fn parse(output: &str) -> Result<HostFacts> {
         packages: take("packages").lines().map(Into::into).collect(),
         sysctls: sysctls.filter(|(_, value)| !value.is_empty()).map(owned).collect(),
         boot_sysctls: take("boot-sysctls").lines().filter_map(parse_assignment).collect(),
-        vitals: Vitals::parse(take("vitals")),
+        vitals: Vitals::parse(vitals),
         addresses: take("addresses").lines().filter_map(parse_address).collect(),
         routes: take("routes").lines().filter_map(parse_route).collect(),
         unrouted: take("unrouted").lines().filter_map(parse_hop).collect(),
@@ -133,8 +135,8 @@ fn parse(output: &str) -> Result<HostFacts> {
         lacking_keys: every("no-key").collect(),
         etcd_data: values.contains_key("etcd-data"),
         etcd_aside: values.contains_key("etcd-aside"),
-        etcd_members: etcd::parse_members(text("etcd-members"), "").unwrap_or_default(),
-        etcd_healthy: values.contains_key("etcd-healthy"),
+        etcd_members: etcd::parse_members(vital("etcd-members").unwrap_or(""), "").unwrap_or_default(),
+        etcd_healthy: vital("etcd-healthy").is_some(),
         extra: sections.into_iter().map(owned).collect(),
         record,
         units,

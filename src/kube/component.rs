@@ -4,7 +4,9 @@ use serde_json::Value;
 
 pub const MANIFESTS: &str = "/etc/kubernetes/manifests/";
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, strum::IntoStaticStr)]
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, strum::IntoStaticStr, serde::Serialize, serde::Deserialize,
+)]
 #[strum(serialize_all = "kebab-case")]
 pub enum Component {
     Etcd,

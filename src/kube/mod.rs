@@ -92,10 +92,10 @@ impl Kube {
         }
     }
 
-    /// One API path, with no discovery, so nothing is cached on the host.
     pub async fn get<T: DeserializeOwned>(&self, path: &str) -> Result<T> {
-        let text = self.run(&["get", "--request-timeout=30s", "--raw", path], "").await?;
-        serde_json::from_str(&text).with_context(|| format!("cannot read the answer to {path}"))
+        let (replies, _) = self.send(&[batch::Call::get(path)], 30, None).await?;
+        let text = replies[0].text().map_err(anyhow::Error::msg).with_context(|| format!("cannot get {path}"))?;
+        serde_json::from_str(text).with_context(|| format!("cannot read the answer to {path}"))
     }
 
     pub async fn list<T: DeserializeOwned>(&self, path: &str) -> Result<Vec<T>> {

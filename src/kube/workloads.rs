@@ -155,6 +155,7 @@ pub struct Lease {
     /// Seconds since 1970, by the holder's clock.
     pub renewed: f64,
     pub seconds: f64,
+    pub resource_version: String,
 }
 
 impl From<coordination::v1::Lease> for Lease {
@@ -162,6 +163,7 @@ impl From<coordination::v1::Lease> for Lease {
         let spec = lease.spec.unwrap_or_default();
         Self {
             name: lease.metadata.name.unwrap_or_default(),
+            resource_version: lease.metadata.resource_version.unwrap_or_default(),
             holder: spec.holder_identity.unwrap_or_default().rsplit_once('_').map_or("", |(host, _)| host).into(),
             renewed: spec.renew_time.map_or(0.0, |time| time.0.as_duration().as_secs_f64()),
             seconds: spec.lease_duration_seconds.unwrap_or(0).into(),

@@ -51,10 +51,10 @@ pub async fn up(app: &App, args: &UpArgs) -> Result<(), Failure> {
     let (session, up) = open(app, args)?;
     let path = kubeconfig::destination(session.inventory(), &args.write)?;
     let (listed, limit) = (args.limit.listed(session.inventory()), |world: &World| args.limit.scope(&session, world));
-    let mut driver = Driver::new(&session, &up, session.survey(&|index| listed.covers(index)).await?, &limit);
+    let mut driver = Driver::new(&session, &up, session.glance(&|index| listed.covers(index)).await?, &limit);
     let first = driver.facts.clone();
     // Beside the planning, in case that nothing changes.
-    let early = async { kubeconfig::build(&session, &first, first.cluster.as_ref()?.via, None).await.ok() };
+    let early = async { kubeconfig::as_surveyed(&session, &first).await };
     let (result, early) = tokio::join!(driver.run(), early);
 
     // A failed worker leaves a cluster that the operator will want to look at.

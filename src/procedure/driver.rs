@@ -16,6 +16,10 @@ use tokio::time::{Instant, sleep};
 pub trait Runner: Reader {
     /// `needed` picks the hosts that are waited for.
     fn survey(&self, needed: &dyn Fn(usize) -> bool) -> impl Future<Output = Result<Facts, Failure>>;
+    /// Whether the last facts were read without the lock, which the next survey takes.
+    fn is_unlocked(&self) -> impl Future<Output = bool> {
+        async { false }
+    }
     /// Shows the plan's warnings, and gets all that must hold before its first step, and consent to what comes `later`.
     fn agree(&self, facts: &Facts, plan: &Plan, later: &[Consent]) -> impl Future<Output = Result<(), Failure>>;
     fn execute(&self, facts: &Facts, plan: &Plan) -> impl Future<Output = Result<(), Failure>>;
@@ -99,6 +103,12 @@ impl<'a, R: Runner> Driver<'a, R> {
     async fn run_stages(&mut self, problems: &mut Vec<Problem>) -> Result<(), Failure> {
         let has_steps = |plan: &Plan| !plan.steps.is_empty();
         let mut drafts = self.drafts(has_steps).await?;
+        if drafts.iter().any(has_steps) && self.runner.is_unlocked().await {
+            // Another run may have come between.
+            self.scope.take();
+            self.facts = self.survey_again(|_, _| false).await?.into();
+            drafts = self.drafts(has_steps).await?;
+        }
         while let Some(plan) = drafts.pop_front() {
             let later = drafts.iter().flat_map(Plan::consent).filter(|_| has_steps(&plan));
             self.runner.agree(&self.facts, &plan, &Vec::from_iter(later.cloned())).await?;

@@ -1,6 +1,6 @@
 //! The cluster lock: `flock` on every reachable master, held for as long as heartbeats arrive.
 
-use super::{Login, Process, Remote, script};
+use super::{Login, Process, Remote, Script, script};
 use crate::base::{Exit, InStep, Problem};
 use crate::inventory::Host;
 use std::collections::{BTreeMap, BTreeSet};
@@ -20,6 +20,11 @@ pub type Held = BTreeSet<String>;
 /// Clones share a machine id, so a master's part is known by the login that leads to it.
 pub fn seat(host: &Host) -> String {
     format!("{}:{}", host.host, host.port.unwrap_or(22))
+}
+
+/// Adds the section `lock` to a host's probe. It has text only while a run holds the lock there.
+pub fn lock_probe() -> Script {
+    script!("remote/probe-lock")
 }
 
 #[derive(Default)]

@@ -15,7 +15,7 @@ pub use budget::{Budget, raise_open_files};
 pub use command::Answer;
 pub use config::Traffic;
 pub use connection::Login;
-pub use lock::{ClusterLock, Held, seat};
+pub use lock::{ClusterLock, Held, lock_probe, seat};
 pub use process::Process;
 pub(crate) use script::script;
 pub use script::{Script, sections};

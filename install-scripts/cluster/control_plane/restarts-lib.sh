@@ -26,15 +26,34 @@ hurry_start() {
 }
 
 # An API server with no etcd lets calls hang, among them the kubelet's before it starts the new etcd. Stopped, as
-# kubeadm's manual advises, it takes no new ones. It stays until the kubelet has asked, or its successor would hang too.
+# kubeadm's manual advises, it takes no new ones.
 # make_way_for_etcd OLD_ETCD_PIDS
 make_way_for_etcd() {
   server=$(pids_of kube-apiserver)
   # shellcheck disable=SC2086
   [ -n "$1" ] && [ -n "$server" ] && kill $server || return 0
-  # To restart an etcd that has not changed, kubeadm takes its manifest away for a while.
+  if within 14 has_ended etcd "$1" && [ -f "$MANIFESTS/etcd.yaml" ]; then
+    kill_api_server "$server"
+    spare_back_offs "$server"
+    return
+  fi
+  # To restart an etcd that has not changed, kubeadm takes its manifest away for a while. The API server stays until
+  # the kubelet has asked, or its successor would hang too.
   if ! within 14 is_replaced etcd "$1" && within 15 test -f "$MANIFESTS/etcd.yaml"; then sleep 2; fi
   kill_api_server "$server"
+}
+
+# The kubelet puts the new pod off for 10 s or more, and then backs off from its API server. A restart ends each wait.
+# spare_back_offs OLD_API_SERVER_PIDS
+spare_back_offs() {
+  manifests=$(stat -c %i "$MANIFESTS"/*) && within 5 has_ended kube-apiserver "$1" || return 0
+  restart_idle_kubelet
+  if within 40 is_back kube-apiserver "$1"; then restart_idle_kubelet; fi
+}
+# It must not miss the end of a pod whose manifest is new, nor find the new release's configuration.
+restart_idle_kubelet() {
+  [ -d "$work" ] && [ "$(stat -c %i "$MANIFESTS"/*)" = "$manifests" ] || return 0
+  [ "$(cat /var/lib/kubelet/config.yaml)" != "$old_config" ] || systemctl restart kubelet
 }
 
 inode_of() { stat -c %i "$MANIFESTS/$1.yaml" 2>/dev/null || echo none; }
@@ -57,9 +76,7 @@ ease_restart() {
     etcd) if [ -n "$2" ] && kubelet_uses_own_api; then make_way_for_etcd "$old"; fi ;;
     kube-apiserver)
       hurry_api_server "$old" "$address"
-      [ -n "$2" ] && kubelet_uses_own_api && within 40 is_back "$1" "$old" || return 0
-      # The old kubelet must not find the new release's configuration.
-      if [ -d "$work" ] && [ "$(cat /var/lib/kubelet/config.yaml)" = "$old_config" ]; then systemctl restart kubelet; fi
+      if [ -n "$2" ] && kubelet_uses_own_api; then spare_back_offs "$old"; fi
       ;;
     *) hurry_start "$1" ;;
   esac

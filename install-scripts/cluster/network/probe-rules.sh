@@ -9,9 +9,31 @@ lacks() {
   case $? in 0 | 4) return 1 ;; esac
 }
 
+# One process lists every chain that matters. Only a rule that it does not show is asked for by itself.
+CHAINS='*filter
+-S FORWARD
+COMMIT
+*nat
+-S PREROUTING
+-S OUTPUT
+-S POSTROUTING
+-S KUBE-SERVICES 1
+COMMIT'
+# shows IPTABLES PATTERN...
+listed_by=
+shows() {
+  [ "$listed_by" = "$1" ] || listing=$(printf '%s\n' "$CHAINS" | "$1-restore" --noflush -w 2)
+  listed_by=$1 && shift
+  for rule; do
+    last_after "-A $rule" "$listing"
+    [ -n "$found" ] || return
+  done
+}
+
 report_pod_rules() {
   case $1 in *:*) tool=ip6tables ;; *) tool=iptables ;; esac
   mark='-m comment --comment kbs-pods'
+  shows $tool "POSTROUTING -s $1 ! -d $1 $mark -j MASQUERADE" "FORWARD -s $1 $mark -j ACCEPT" "FORWARD -d $1 $mark -j ACCEPT" && return
   # shellcheck disable=SC2086
   if lacks $tool -w 2 -t nat -C POSTROUTING $mark -s "$1" ! -d "$1" -j MASQUERADE ||
     lacks $tool -w 2 -C FORWARD $mark -s "$1" -j ACCEPT || lacks $tool -w 2 -C FORWARD $mark -d "$1" -j ACCEPT; then
@@ -20,7 +42,9 @@ report_pod_rules() {
 }
 # firewalld flushes these rules when it reloads, so kbs gives it the same ones, and compares those.
 if [ -f /etc/kbs/pod-routes ] && ! { [ -f /etc/kbs/firewall ] && systemctl -q is-active firewalld; }; then
-  each report_pod_rules "$(sed -n 's/^cluster //p' /etc/kbs/pod-routes)"
+  ranges=
+  while read -r kind range && [ "$kind" = cluster ]; do ranges=$ranges$range$NL; done </etc/kbs/pod-routes
+  each report_pod_rules "$ranges"
 fi
 
 # The runtime keeps what it asked of the bridge for each sandbox. portmap names that sandbox in its rules.
@@ -32,7 +56,7 @@ report_host_ports() {
   done
   if grep -qsF "$sandbox" /proc/[0-9]*/cgroup; then value host-port "$sandbox"; fi
 }
-each report_host_ports "$(grep -ils '"hostport": *[1-9]' /var/lib/cni/results/pods-*-eth0)"
+exists /var/lib/cni/results/pods-*-eth0 && each report_host_ports "$(grep -ils '"hostport": *[1-9]' /var/lib/cni/results/pods-*-eth0)"
 
 # lacks_proxy_rules IPTABLES: the jumps from the kernel's own chains, which every mode but nftables has.
 lacks_proxy_rules() {
@@ -46,6 +70,8 @@ lacks_proxy_rules() {
 }
 # The kernel has two sets of tables, and kube-proxy may use the other one. Asking for a legacy table would create it.
 report_proxy_rules() {
+  shows "$1" 'PREROUTING *-j KUBE-SERVICES' 'OUTPUT *-j KUBE-SERVICES' 'POSTROUTING *-j KUBE-POSTROUTING' \
+    'FORWARD *-j KUBE-FORWARD' 'KUBE-SERVICES ' && return
   lacks_proxy_rules "$1" || return 0
   if has "$1-nft" && "$1-nft" -t nat -S >/dev/null && ! lacks_proxy_rules "$1-nft"; then return 0; fi
   if grep -qsx nat "/proc/net/${1%tables}_tables_names" && ! lacks_proxy_rules "$1-legacy"; then return 0; fi

@@ -1,12 +1,14 @@
 //! Asks each master's kubeadm what it would write, since only it knows its own defaults.
 
 use crate::base::merge::{Zeros, equivalent};
+use crate::base::secret::masked;
 use crate::base::sha256;
 use crate::host::kubeadm;
 use crate::kube::Component;
 use crate::model::{Machine, World};
 use crate::remote::{Script, script};
 use base64::prelude::*;
+use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use std::collections::BTreeMap;
 
@@ -14,7 +16,7 @@ const APPLIED: &str = "/var/lib/kbs/control-plane.json";
 
 pub type Pods = BTreeMap<Component, Value>;
 
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Rendering {
     pub wanted: Pods,
     /// From the settings that this master last took. Empty where they are the wanted ones.
@@ -41,6 +43,21 @@ impl Rendering {
         let is_whole = rendering.wanted.contains_key(&Component::ApiServer);
         is_whole.then_some(rendering).ok_or("its dry run wrote no manifest".into())
     }
+
+    pub fn has_secrets(&self) -> bool {
+        [&self.wanted, &self.before, &self.unpatched].into_iter().flat_map(Pods::values).any(|pod| masked(pod) != *pod)
+    }
+}
+
+pub fn probe() -> Script {
+    script!("cluster/control_plane/probe-inputs")
+}
+
+/// A hash of all that decides what `script` prints on this master: the settings, patches and address in it, and the
+/// files that kubeadm reads there.
+pub fn dry_run_inputs(machine: &Machine, script: &Script) -> Option<String> {
+    let files = machine.facts.extra.get("dry-run-inputs").filter(|files| !files.trim().is_empty())?;
+    Some(sha256(script.text(machine.host) + files))
 }
 
 /// What a master stores when it takes the inventory's settings. It holds until the cluster's own, `over`, change.

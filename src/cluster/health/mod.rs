@@ -2,6 +2,7 @@
 
 pub mod checkup;
 mod control_plane;
+mod elections;
 pub mod gate;
 mod node;
 pub mod ready;

@@ -1,7 +1,7 @@
 //! Looks at the cluster until it is healthy, and says what is wrong if it does not become so.
 
 use super::gate::{Awaited, Gate};
-use super::{Subject, examine, ready};
+use super::{Subject, elections, examine, ready};
 use crate::base::{Event, Exit, Failure, Problem};
 use crate::facts::{ClusterFacts, Fleet, HostFacts};
 use crate::graph::Context;
@@ -129,6 +129,11 @@ impl Waiter<'_> {
             fleet.ask_again(via).await.map_err(|problem| problems.push(problem.on(fleet.remotes[via].name()))).ok();
         let has_departed = |holder: &str| self.gate.departed.iter().any(|name| name.eq_ignore_ascii_case(holder));
         cluster.iter_mut().for_each(|cluster| cluster.leases.retain(|lease| !has_departed(&lease.holder)));
+        let masters: Vec<_> = self.hosts.iter().filter_map(|host| self.facts.get(&host.index)).collect();
+        let leases = cluster.iter().flat_map(|cluster| &cluster.leases);
+        let releases = leases.filter(|lease| elections::is_orphaned(lease, &masters)).map(elections::release);
+        // The lease runs out either way.
+        let _ = fleet.kube(via).batch(&Vec::from_iter(releases)).await;
 
         let subjects = self.hosts.iter().map(|host| Subject {
             host: fleet.remotes[host.index].name(),

@@ -60,6 +60,7 @@ pub fn questions(host: &Host) -> Questions {
         units: owned(&[&checkup::UNITS[..], &units, &timers::UNITS, &managers.map(|(unit, ..)| unit)].concat()),
         modules: kernel::modules(&host.settings, true).map(Into::into).collect(),
         extra: vec![
+            control_plane::probe(),
             firewall::probe(),
             network::rules::probe(),
             network::policies::host::probe(),

@@ -12,7 +12,7 @@ use crate::cluster::security::users::{self, Grant};
 use crate::facts::{API_CERTIFICATE, Certificate, Facts};
 use crate::inventory::{Endpoint, Host, Inventory, Role};
 use crate::kube::kubeconfig::{ADMIN_CONF, answers, for_operator, with_token};
-use crate::kube::{CONTROL_PLANE, Kube};
+use crate::kube::{CONTROL_PLANE, Kube, Node};
 use anyhow::{Context, Result};
 use clap::Args;
 use entries::Entries;
@@ -104,13 +104,28 @@ async fn cluster_id(kube: &Kube, facts: &Facts) -> Option<String> {
     namespace["metadata"]["uid"].as_str().map(Into::into)
 }
 
+/// The command may have changed the masters since `facts` were read.
 pub async fn build(session: &Session<'_>, facts: &Facts, via: usize, server: Option<&str>) -> Result<Built> {
+    let nodes = session.fleet.kube(via).list(&format!("/api/v1/nodes?labelSelector={CONTROL_PLANE}")).await;
+    build_among(session, facts, via, server, nodes.ok()).await
+}
+
+/// For a command that changes nothing.
+pub async fn as_surveyed(session: &Session<'_>, facts: &Facts) -> Option<Built> {
+    build_among(session, facts, facts.cluster.as_ref()?.via, None, None).await.ok()
+}
+
+async fn build_among(
+    session: &Session<'_>,
+    facts: &Facts,
+    via: usize,
+    server: Option<&str>,
+    nodes: Option<Vec<Node>>,
+) -> Result<Built> {
     let kube = session.fleet.kube(via);
     let world = session.world(facts);
-    let each_master = async {
-        let nodes = kube.list(&format!("/api/v1/nodes?labelSelector={CONTROL_PLANE}")).await;
-        masters::find(&world, &nodes.unwrap_or_else(|_| world.nodes().cloned().collect())).await
-    };
+    let nodes = nodes.unwrap_or_else(|| world.nodes().cloned().collect());
+    let each_master = masters::find(&world, &nodes);
     let (files, id, mut masters) =
         tokio::join!(kube.read_files(&[ADMIN_CONF, API_CERTIFICATE]), cluster_id(&kube, facts), each_master);
     let files = files?;

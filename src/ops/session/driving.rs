@@ -2,7 +2,7 @@
 
 use super::Session;
 use crate::artifacts::{POLICY_ENFORCER, Store};
-use crate::base::{Activity, Failure, InStep, Problem, Version, table};
+use crate::base::{Activity, Failure, InStep, Problem, Version, sha256, table};
 use crate::cluster::addons;
 use crate::cluster::control_plane::{self, Rendering, Renderings};
 use crate::cluster::evict::Evict;
@@ -13,7 +13,7 @@ use crate::inventory::Inventory;
 use crate::model::{Setting, World};
 use crate::procedure::driver::{Driver, Runner};
 use crate::procedure::{Later, Reader};
-use crate::remote::Script;
+use crate::remote::{Script, seat};
 use serde_json::json;
 use std::collections::BTreeMap;
 
@@ -55,7 +55,22 @@ impl Reader for Session<'_> {
     fn renderings<'a>(&'a self, world: &'a World) -> Later<'a, Renderings> {
         Box::pin(async {
             let scripts = control_plane::rendering_scripts(world);
-            let ask = async |at: usize| (at, Rendering::parse(self.fleet.remotes[at].read(&scripts[&at]).await));
+            let ask = async |at: usize| {
+                let (remote, script) = (&self.fleet.remotes[at], &scripts[&at]);
+                let inputs = world.machine(at).and_then(|machine| control_plane::dry_run_inputs(machine, script));
+                let shelf = format!("dry-run-{}", sha256(seat(&remote.host)));
+                if let Some(inputs) = &inputs
+                    && let Some(kept) = self.store.recall(&shelf, inputs).await
+                {
+                    return (at, Ok(kept));
+                }
+                let rendering = Rendering::parse(remote.read(script).await);
+                if let Some((inputs, rendering)) = inputs.zip(rendering.as_ref().ok().filter(|one| !one.has_secrets()))
+                {
+                    self.store.remember(&shelf, &inputs, rendering).await;
+                }
+                (at, rendering)
+            };
             self.fleet.each(scripts.keys().copied(), ask).await.into_iter().collect()
         })
     }
@@ -88,6 +103,10 @@ impl Reader for Session<'_> {
 impl Runner for Session<'_> {
     async fn survey(&self, needed: &dyn Fn(usize) -> bool) -> Result<Facts, Failure> {
         Session::survey(self, needed).await
+    }
+
+    async fn is_unlocked(&self) -> bool {
+        self.lock.lock().await.is_none()
     }
 
     async fn agree(&self, facts: &Facts, plan: &Plan, later: &[Consent]) -> Result<(), Failure> {

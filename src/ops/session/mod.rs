@@ -15,14 +15,14 @@ use crate::artifacts::Store;
 use crate::base::{Exit, Failure, InStep, Problem};
 use crate::cluster::membership::destroy::remains;
 use crate::cluster::membership::prepare;
-use crate::facts::{Facts, Fleet};
+use crate::facts::{Facts, Fleet, HostFacts, Questions};
 use crate::graph::{Consent, Plan, Step};
 use crate::inventory::{Host, Inventory};
 use crate::model::World;
 use crate::model::quorum::Electorate;
 use crate::procedure::Reader;
 use crate::procedure::driver::Runner;
-use crate::remote::{Budget, ClusterLock, Dialer, Held, Script, Timeouts, Traffic, raise_open_files};
+use crate::remote::{Budget, ClusterLock, Dialer, Held, Script, Timeouts, Traffic, lock_probe, raise_open_files};
 use app::{App, is_called};
 use flags::InventoryArg;
 use itertools::Itertools;
@@ -48,6 +48,14 @@ pub struct Session<'a> {
     is_preview: bool,
     /// What this command's surveys add to the probe.
     extra_probe: Option<Script>,
+}
+
+fn asking_also(extra: Option<Script>) -> impl Fn(&Host) -> Questions {
+    move |host| {
+        let mut questions = prepare::questions(host);
+        questions.extra.extend(extra.clone());
+        questions
+    }
 }
 
 impl<'a> Session<'a> {
@@ -113,6 +121,21 @@ impl<'a> Session<'a> {
         self.fleet.survey(&prepare::questions, &|_| false, false).await
     }
 
+    /// Facts for a run that may have nothing to do. Where the cluster is at rest, the lock is left for the driver to take.
+    pub async fn glance(&self, needed: &dyn Fn(usize) -> bool) -> Result<Facts, Failure> {
+        let facts = self.fleet.survey(&asking_also(Some(lock_probe())), needed, false).await;
+        let is_at_rest = |host: &HostFacts| {
+            let is_free = host.extra.get("lock").is_some_and(|held| held.trim().is_empty());
+            is_free && host.busy.is_empty() && host.has_cluster_state()
+        };
+        if facts.cluster.is_some() && facts.hosts.iter().all(|host| host.as_ref().is_ok_and(is_at_rest)) {
+            self.app.extend_field("changes", []);
+            return self.admit(&facts).map(|()| facts);
+        }
+        self.fleet.keep_failed_logins(&facts);
+        self.survey(needed).await
+    }
+
     /// Facts under the lock. `needed` picks the hosts that are waited for.
     pub async fn survey(&self, needed: &dyn Fn(usize) -> bool) -> Result<Facts, Failure> {
         if self.is_preview {
@@ -130,12 +153,7 @@ impl<'a> Session<'a> {
             }
         };
         lock.forget_lapses();
-        let questions = |host: &Host| {
-            let mut questions = prepare::questions(host);
-            questions.extra.extend(self.extra_probe.clone());
-            questions
-        };
-        let facts = self.fleet.survey(&questions, needed, true).await;
+        let facts = self.fleet.survey(&asking_also(self.extra_probe.clone()), needed, true).await;
         self.admit(&facts)?;
         self.fleet.widen_lock(lock, &facts, wait).await?;
         Ok(facts)
