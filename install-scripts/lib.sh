@@ -43,13 +43,14 @@ each() {
 
 # within SECONDS COMMAND...: tries until COMMAND succeeds.
 within() {
-  read -r within_now _ </proc/uptime
-  within_end=$((${within_now%.*} + $1))
+  read -r within_now _ </proc/uptime || return
+  within_end=$((${within_now%.*} + $1)) within_slow=$((${within_now%.*} + 3))
   shift
   until "$@"; do
-    read -r within_now _ </proc/uptime
+    read -r within_now _ </proc/uptime || return
     [ "${within_now%.*}" -lt "$within_end" ] || return 1
-    sleep 0.2
+    # Each try takes CPU time from what it waits for.
+    if [ "${within_now%.*}" -lt "$within_slow" ]; then sleep 0.2; else sleep 0.5; fi
   done
 }
 

@@ -42,12 +42,13 @@ report_processes() {
   # shellcheck disable=SC2086
   [ -z "$sources" ] || each report_process "$(paste -zs $sources | tr '\0\n' '\n ')"
 }
+# A process's stat comes before its command, and begins with its ID.
 report_process() {
   case $1 in
-    [0-9]*' ('*') '*)
+    [0-9]*)
       # shellcheck disable=SC2086
       set -- $1
-      name=${2#\(} && name=${name%\)} && started=${22}
+      name=${2#?} && name=${name%?} && started=${22}
       ;;
     *)
       words=$1$TAB

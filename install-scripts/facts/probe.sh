@@ -16,7 +16,7 @@ last_after() {
   flag='' found=''
   IFS=$NL && set -f
   for line in $2; do
-    # shellcheck disable=SC2254,SC2295
+    # shellcheck disable=SC2254,SC2295,SC2034
     case $line in $1*) flag=${line#$1} found=yes ;; esac
   done
   unset IFS && set +f

@@ -1,13 +1,10 @@
-//! Downloads, kept under their checksums, and results that take long to work out.
-//! An entry is checked each time a run first uses it.
+//! Downloads, kept under their checksums. An entry is checked each time a run first uses it.
 
 use super::checksum::{is_sha256, measure};
 use super::{Blob, Home};
 use crate::base::{Progress, sha256};
 use anyhow::{Context, Result, ensure};
 use futures_util::{Stream, StreamExt};
-use serde::Serialize;
-use serde::de::DeserializeOwned;
 use sha2::{Digest, Sha256};
 use std::fs::{DirBuilder, File};
 use std::io::Write;
@@ -75,20 +72,6 @@ impl Cache {
         let mut file = self.scratch()?;
         file.write_all(bytes).context("cannot write to the cache")?;
         self.keep(file, bytes.len() as u64, sha256(bytes))
-    }
-
-    /// What [`Self::remember`] last put on this shelf, if that came from the same `inputs`.
-    pub fn recall<T: DeserializeOwned>(&self, shelf: &str, inputs: &str) -> Option<T> {
-        let text = std::fs::read_to_string(self.folder.join(shelf)).ok()?;
-        let (seal, result) = text.split_once('\n')?;
-        (seal == sha256(format!("{inputs}\n{result}"))).then(|| serde_json::from_str(result).ok())?
-    }
-
-    pub fn remember(&self, shelf: &str, inputs: &str, result: &impl Serialize) -> Result<()> {
-        let (mut file, result) = (self.scratch()?, serde_json::to_string(result)?);
-        write!(file, "{}\n{result}", sha256(format!("{inputs}\n{result}")))?;
-        file.persist(self.folder.join(shelf))?;
-        Ok(())
     }
 
     fn scratch(&self) -> Result<NamedTempFile> {

@@ -11,6 +11,7 @@ mod digests;
 pub(crate) mod http;
 mod registry;
 pub mod releases;
+mod results;
 mod store;
 #[cfg(test)]
 mod tests;

@@ -8,8 +8,6 @@ use crate::base::{Progress, Version, VersionSpec};
 use crate::inventory::{Inventory, Manifest, Proxy, Registry};
 use anyhow::{Context, Result, anyhow, ensure};
 use futures_util::{TryStreamExt, future::OptionFuture};
-use serde::Serialize;
-use serde::de::DeserializeOwned;
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -56,15 +54,6 @@ impl Store {
     /// False without a bundle.
     pub fn bundle_lacks(&self, image: &str) -> bool {
         self.bundle.as_ref().is_some_and(|bundle| !bundle.has_image(image))
-    }
-
-    pub async fn recall<T: DeserializeOwned>(&self, shelf: &str, inputs: &str) -> Option<T> {
-        self.cache().await.ok()?.recall(shelf, inputs)
-    }
-
-    /// A result that cannot be kept is only worked out again.
-    pub async fn remember(&self, shelf: &str, inputs: &str, result: &impl Serialize) {
-        let _ = self.cache().await.and_then(|cache| cache.remember(shelf, inputs, result));
     }
 
     pub fn bundled_version(&self) -> Option<Version> {

@@ -4,6 +4,7 @@ pub mod balancer;
 pub mod clock;
 pub mod containerd;
 pub mod defences;
+pub mod dry_run;
 pub mod fields;
 pub mod files;
 pub mod firewall;

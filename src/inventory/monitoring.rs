@@ -13,13 +13,26 @@ pub const MASTER_PORTS: [u16; 3] = [ETCD_PORT, 10257, 10259];
 /// node_exporter's and kube-proxy's.
 pub const NODE_PORTS: [u16; 2] = [9100, PROXY_PORT];
 
+fn flag(name: &str, value: &str, on: bool) -> Value {
+    json!({"extraArgs": [{"name": name, "value": on.then_some(value)}]})
+}
+
+fn of_etcd(on: bool) -> Value {
+    flag("listen-metrics-urls", &format!("http://{EVERY_ADDRESS}:{ETCD_PORT}"), on)
+}
+
+/// Whether `kubeadm.cluster.etcd.local` holds what `monitoring` stands for, and nothing of the user's own.
+pub fn is_all_of_etcds_settings(inventory: &Inventory) -> bool {
+    let local = inventory.kubeadm.cluster.get("etcd").map(|etcd| &etcd["local"]);
+    inventory.monitoring.is_some_and(|on| local == Some(&of_etcd(on)))
+}
+
 pub(super) fn expand(inventory: &mut Inventory) {
     let Some(on) = inventory.monitoring else { return };
-    let flag = |name: &str, value: &str| json!({"extraArgs": [{"name": name, "value": on.then_some(value)}]});
-    let listening = flag("bind-address", EVERY_ADDRESS);
+    let listening = flag("bind-address", EVERY_ADDRESS, on);
     let mut cluster = json!({"controllerManager": listening, "scheduler": listening});
     if inventory.etcd.is_none() {
-        cluster["etcd"]["local"] = flag("listen-metrics-urls", &format!("http://{EVERY_ADDRESS}:{ETCD_PORT}"));
+        cluster["etcd"]["local"] = of_etcd(on);
     }
     let kubeadm = &mut inventory.kubeadm;
     kubeadm.cluster = stacked(&cluster, &kubeadm.cluster);

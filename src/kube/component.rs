@@ -4,9 +4,7 @@ use serde_json::Value;
 
 pub const MANIFESTS: &str = "/etc/kubernetes/manifests/";
 
-#[derive(
-    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, strum::IntoStaticStr, serde::Serialize, serde::Deserialize,
-)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, strum::IntoStaticStr)]
 #[strum(serialize_all = "kebab-case")]
 pub enum Component {
     Etcd,

@@ -213,7 +213,7 @@ impl Spec {
         merge(&mut config, &inventory.kubeadm.cluster);
         // kubeadm refuses both, and `local` is for after a migration or an adoption, or comes from `monitoring`.
         let is_on_nodes = running.is_some_and(ClusterFacts::has_outer_etcd);
-        let is_spare = inventory.etcd_is_off || is_on_nodes || inventory.monitoring.is_some();
+        let is_spare = inventory.etcd_is_off || is_on_nodes || monitoring::is_all_of_etcds_settings(inventory);
         if is_spare && config["etcd"]["external"].is_object() {
             config["etcd"] = json!({"external": config["etcd"]["external"].take()});
         }
@@ -333,7 +333,7 @@ impl Spec {
             reasons.push(format!("{} is {}, and the inventory says {}. {advice}", change.key, change.from, change.to));
         }
         let has_local = inventory.kubeadm.cluster.get("etcd").is_some_and(|etcd| etcd["local"].is_object());
-        if has_local && cluster.has_outer_etcd() && inventory.monitoring.is_none() && !asked.stacked {
+        if has_local && cluster.has_outer_etcd() && !monitoring::is_all_of_etcds_settings(inventory) && !asked.stacked {
             let why = "`kubeadm.cluster.etcd.local` does not reach an etcd that is a service. Leave it out, or run `kbs adopt`";
             reasons.push(why.into());
         }

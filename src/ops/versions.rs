@@ -163,7 +163,7 @@ pub async fn versions(app: &App, args: &VersionsArgs) -> Result<Exit, Failure> {
     app.field("versions", rows.iter().map(entry).collect::<Vec<_>>());
     app.field("next", json!(next));
     let lines: Vec<_> = rows.iter().map(|(name, currency)| cells(name, currency)).collect();
-    app.print(base::table(&["NAME", "RUNNING", "PATCH", "NEWEST", "END OF LIFE", "NOTE"], &lines));
+    app.remark(base::table(&["NAME", "RUNNING", "PATCH", "NEWEST", "END OF LIFE", "NOTE"], &lines));
     next.inspect(|next| {
         app.remark(format!("\nFor the next minor, write `version: {next}`, and run `kbs upgrade --plan`."))
     });

@@ -7,7 +7,7 @@ use crate::cluster::up::Request;
 use crate::facts::Facts;
 use crate::graph::Plan;
 use crate::inventory::Inventory;
-use crate::model::{Scope, Setting, World};
+use crate::model::{Machine, Scope, Setting, World};
 use crate::remote::Script;
 use std::collections::BTreeMap;
 
@@ -25,6 +25,17 @@ pub trait Reader {
         summary: Option<&'a str>,
         scripts: BTreeMap<usize, Script>,
     ) -> Later<'a, Result<BTreeMap<usize, String>, Failure>>;
+
+    /// The output of a `script` that only has a host's kubeadm work something out. One that `may_keep` is not asked for
+    /// again until an input changes.
+    fn dry_run<'a>(
+        &'a self,
+        machine: &'a Machine,
+        script: Script,
+        _may_keep: fn(&str) -> bool,
+    ) -> Later<'a, Result<String, Failure>> {
+        Box::pin(async { Ok(self.read(None, [(machine.index, script)].into()).await?.into_values().collect()) })
+    }
 
     /// What kubeadm makes of the cluster's settings on each master, which only it can tell.
     fn renderings<'a>(&'a self, world: &'a World) -> Later<'a, Renderings>;

@@ -75,10 +75,11 @@ pub fn vet_fields() -> Stage<'static> {
         if look.facts.identity.is_some() {
             fields::misplaced(&look.world)?;
         }
-        if let Some(question) = fields::Question::for_member(&look.world) {
-            let said =
-                look.reader.read(None, [(question.host, question.script.clone().named("fields"))].into()).await?;
-            question.verdict(&said[&question.host])?;
+        if let Some(question) = fields::Question::for_member(&look.world)
+            && let Some(machine) = look.world.machine(question.host)
+        {
+            let script = question.script.clone().named("fields");
+            question.verdict(&look.reader.dry_run(machine, script, str::is_empty).await?)?;
         }
         Ok(Plan::default())
     })

@@ -9,6 +9,7 @@ mod judge;
 mod marks;
 mod migrations;
 mod rehearsal;
+mod restarts;
 mod rollbacks;
 
 use crate::simulation::{CA, Link, Site, Survey};

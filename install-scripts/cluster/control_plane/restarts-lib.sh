@@ -46,13 +46,14 @@ make_way_for_etcd() {
 # The kubelet puts the new pod off for 10 s or more, and then backs off from its API server. A restart ends each wait.
 # spare_back_offs OLD_API_SERVER_PIDS
 spare_back_offs() {
-  manifests=$(stat -c %i "$MANIFESTS"/*) && within 5 has_ended kube-apiserver "$1" || return 0
+  known_files=$(stat -c %i "$MANIFESTS"/*) && within 5 has_ended kube-apiserver "$1" || return 0
   restart_idle_kubelet
-  if within 40 is_back kube-apiserver "$1"; then restart_idle_kubelet; fi
+  # A short back-off ends by itself as soon.
+  if ! within 12 is_back kube-apiserver "$1" && within 40 is_back kube-apiserver "$1"; then restart_idle_kubelet; fi
 }
 # It must not miss the end of a pod whose manifest is new, nor find the new release's configuration.
 restart_idle_kubelet() {
-  [ -d "$work" ] && [ "$(stat -c %i "$MANIFESTS"/*)" = "$manifests" ] || return 0
+  [ -d "$work" ] && [ "$(stat -c %i "$MANIFESTS"/*)" = "$known_files" ] || return 0
   [ "$(cat /var/lib/kubelet/config.yaml)" != "$old_config" ] || systemctl restart kubelet
 }
 

@@ -8,7 +8,7 @@ command "$program" version -o short >/dev/null || die "kubeadm does not run, so 
 ask() {
   printf %s "${1#* }" | base64 -d >"$work/fields"
   # It also fails for what these partial documents lack, which is no fault of the inventory's.
-  command "$program" config validate --config "$work/fields" >"$work/said" 2>&1 || true
+  command "$program" config validate --config "$work/fields" >"$work/said" 2>&1 || [ $? -lt 126 ] || die "kubeadm was killed"
   sed -n "s/.*error unmarshaling configuration [^}]*}: /${1%% *} /p" "$work/said"
 }
 each ask "$documents"

@@ -59,7 +59,8 @@ pub fn is_suspect(name: &Name, wanted: &Value, live: &Value, manager: &str) -> b
         .filter(|entry| entry["manager"] != manager && entry["subresource"] != "status");
     // An operator writes its defaults into the lists of its own kinds, and would do so again after each repair.
     let mut others = others.filter(|_| !name.is_custom());
-    !wanted.as_object().into_iter().flatten().all(sets) || others.any(|entry| overlaps(&entry["fieldsV1"], wanted))
+    !wanted.as_object().into_iter().flatten().all(sets)
+        || others.any(|entry| overlaps(&entry["fieldsV1"], wanted, live))
 }
 
 /// Whether `live` has all that `wanted` sets. The server stores nothing that is empty.
@@ -79,18 +80,18 @@ fn holds(live: &Value, wanted: &Value) -> bool {
     }
 }
 
-/// Whether a manager's `fields` take in something that `wanted` sets. That shows what was added to a value that counts as
-/// one whole, such as a selector or a role's rules.
-fn overlaps(fields: &Value, wanted: &Value) -> bool {
-    let Some(fields) = fields.as_object().filter(|_| !wanted.is_null()) else { return false };
+/// Whether a manager's `fields` take in something that `wanted` sets, and `live` has otherwise. That shows what was added
+/// to a value that counts as one whole, such as a selector or a role's rules.
+fn overlaps(fields: &Value, wanted: &Value, live: &Value) -> bool {
+    let Some(fields) = fields.as_object().filter(|_| !wanted.is_null() && wanted != live) else { return false };
     fields.is_empty()
         || fields.iter().any(|(path, inner)| match path.split_once(':') {
-            Some(("f", key)) => overlaps(inner, &wanted[key]),
+            Some(("f", key)) => overlaps(inner, &wanted[key], &live[key]),
             Some(("k", keys)) => {
                 // A key may be left to its default, as a port's protocol is.
                 let keys: Map<String, Value> = serde_json::from_str(keys).unwrap_or_default();
-                let is_it = |item: &&Value| keys.iter().all(|(key, value)| item[key].is_null() || item[key] == *value);
-                items(wanted).filter(is_it).any(|item| overlaps(inner, item))
+                let is_it = |item: &Value| keys.iter().all(|(key, value)| item[key].is_null() || item[key] == *value);
+                items(wanted).zip(items(live)).any(|(item, live)| is_it(item) && overlaps(inner, item, live))
             }
             _ => false,
         })

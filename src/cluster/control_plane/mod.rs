@@ -5,7 +5,7 @@ mod comparison;
 mod rendering;
 
 pub use comparison::{Comparison, compare};
-pub use rendering::{Rendering, Renderings, applied, dry_run_inputs, is_behind, probe, scripts as rendering_scripts};
+pub use rendering::{Rendering, Renderings, applied, is_behind, scripts as rendering_scripts};
 
 use crate::base::{items, joined, yaml};
 use crate::facts::{API_CERTIFICATE, API_MANIFEST, Certificate};

@@ -8,7 +8,6 @@ use crate::kube::Component;
 use crate::model::{Machine, World};
 use crate::remote::{Script, script};
 use base64::prelude::*;
-use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use std::collections::BTreeMap;
 
@@ -16,7 +15,7 @@ const APPLIED: &str = "/var/lib/kbs/control-plane.json";
 
 pub type Pods = BTreeMap<Component, Value>;
 
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default)]
 pub struct Rendering {
     pub wanted: Pods,
     /// From the settings that this master last took. Empty where they are the wanted ones.
@@ -44,20 +43,12 @@ impl Rendering {
         is_whole.then_some(rendering).ok_or("its dry run wrote no manifest".into())
     }
 
-    pub fn has_secrets(&self) -> bool {
-        [&self.wanted, &self.before, &self.unpatched].into_iter().flat_map(Pods::values).any(|pod| masked(pod) != *pod)
+    /// Whether `output` is a whole one with no secret in it.
+    pub fn may_keep(output: &str) -> bool {
+        Self::parse(Ok(output.into())).is_ok_and(|Self { wanted, before, unpatched }| {
+            [wanted, before, unpatched].iter().flat_map(Pods::values).all(|pod| masked(pod) == *pod)
+        })
     }
-}
-
-pub fn probe() -> Script {
-    script!("cluster/control_plane/probe-inputs")
-}
-
-/// A hash of all that decides what `script` prints on this master: the settings, patches and address in it, and the
-/// files that kubeadm reads there.
-pub fn dry_run_inputs(machine: &Machine, script: &Script) -> Option<String> {
-    let files = machine.facts.extra.get("dry-run-inputs").filter(|files| !files.trim().is_empty())?;
-    Some(sha256(script.text(machine.host) + files))
 }
 
 /// What a master stores when it takes the inventory's settings. It holds until the cluster's own, `over`, change.

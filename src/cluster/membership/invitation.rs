@@ -6,8 +6,9 @@ use crate::cluster::security::random_word;
 use crate::facts::{CA_CERTIFICATE, Certificate};
 use crate::graph::{Context, Work};
 use crate::host::kubeadm;
+use crate::kube::batch::Call;
 use crate::kube::etcd;
-use crate::remote::{Script, script};
+use crate::remote::Script;
 use anyhow::{Context as _, Result, ensure};
 use base64::prelude::*;
 use serde_json::{Value, json};
@@ -19,6 +20,7 @@ use std::time::{Duration, SystemTime};
 
 /// Long enough for a slow host's install, which may end well after the token is made.
 const TOKEN_LIFE: Duration = Duration::from_secs(3600);
+const NAMESPACE: &str = "/api/v1/namespaces/kube-system";
 
 /// Made by one step of a plan, for its joins.
 pub type Invitation = Rc<OnceCell<Token>>;
@@ -56,9 +58,13 @@ impl Work for Invite {
         let kube = cx.kube();
         let files =
             async { if self.masters { kube.shared_files().await } else { kube.read_files(&[CA_CERTIFICATE]).await } };
-        let create = script!("cluster/membership/invite").var("secret", object);
-        let (namespace, files) = tokio::try_join!(kube.master().read(&create), files)?;
-        let cluster_id = crate::facts::cluster_id(&namespace)?;
+        let calls = [Call::create(&format!("{NAMESPACE}/secrets"), &object), Call::get(NAMESPACE)];
+        let ((replies, _), files) = tokio::try_join!(kube.send(&calls, 40, None), files)?;
+        // A second try finds the token that the first has made.
+        if replies[0].status != 409 {
+            replies[0].text().map_err(anyhow::Error::msg).context("cannot create the join token")?;
+        }
+        let cluster_id = crate::facts::cluster_id(replies[1].text().map_err(anyhow::Error::msg)?)?;
         let _ = self.invitation.set(Token { token: Secret::new(format!("{id}.{secret}")), id, cluster_id, files });
         Ok(())
     }
@@ -70,8 +76,8 @@ pub struct Revoke(pub Invitation);
 impl Work for Revoke {
     async fn perform(&self, cx: &Context<'_>) -> Result<()> {
         let Some(token) = self.0.get() else { return Ok(()) };
-        let path = "/api/v1/namespaces/kube-system/secrets?labelSelector=kbs/token";
-        let revoked = cx.retry_briefly(async || cx.kube().run(&["delete", "--raw", path], "").await).await;
+        let deletion = [Call::delete(format!("{NAMESPACE}/secrets?labelSelector=kbs/token"), &json!({}))];
+        let revoked = cx.retry_briefly(async || cx.kube().all(&deletion).await).await;
         revoked.map(drop).with_context(|| format!("the token {} stays valid until it expires", token.id))
     }
 }

@@ -19,7 +19,8 @@ use crate::host::install::{self, base_packages};
 use crate::host::kubelet::resolvers;
 use crate::host::upload::ImportImages;
 use crate::host::{
-    balancer, containerd, defences, files, kernel, kubeadm, kubelet, locksmith, network_managers, os, storage, upkeep,
+    balancer, containerd, defences, dry_run, files, kernel, kubeadm, kubelet, locksmith, network_managers, os, storage,
+    upkeep,
 };
 use crate::inventory::{Hook, Host, InstallMethod};
 use crate::model::{Machine, World, proxy};
@@ -60,7 +61,7 @@ pub fn questions(host: &Host) -> Questions {
         units: owned(&[&checkup::UNITS[..], &units, &timers::UNITS, &managers.map(|(unit, ..)| unit)].concat()),
         modules: kernel::modules(&host.settings, true).map(Into::into).collect(),
         extra: vec![
-            control_plane::probe(),
+            dry_run::probe(),
             firewall::probe(),
             network::rules::probe(),
             network::policies::host::probe(),

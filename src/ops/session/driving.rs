@@ -2,15 +2,16 @@
 
 use super::Session;
 use crate::artifacts::{POLICY_ENFORCER, Store};
-use crate::base::{Activity, Failure, InStep, Problem, Version, sha256, table};
+use crate::base::{Activity, Failure, InStep, Problem, Version, table};
 use crate::cluster::addons;
 use crate::cluster::control_plane::{self, Rendering, Renderings};
 use crate::cluster::evict::Evict;
 use crate::cluster::up::Request;
 use crate::facts::Facts;
 use crate::graph::{Consent, Plan, Step};
+use crate::host::dry_run;
 use crate::inventory::Inventory;
-use crate::model::{Setting, World};
+use crate::model::{Machine, Setting, World};
 use crate::procedure::driver::{Driver, Runner};
 use crate::procedure::{Later, Reader};
 use crate::remote::{Script, seat};
@@ -52,26 +53,23 @@ impl Reader for Session<'_> {
         })
     }
 
+    fn dry_run<'a>(
+        &'a self,
+        machine: &'a Machine,
+        script: Script,
+        may_keep: fn(&str) -> bool,
+    ) -> Later<'a, Result<String, Failure>> {
+        Box::pin(async move { Ok(self.ask_kubeadm(machine, &script, may_keep).await.in_step(script.name())?) })
+    }
+
     fn renderings<'a>(&'a self, world: &'a World) -> Later<'a, Renderings> {
         Box::pin(async {
             let scripts = control_plane::rendering_scripts(world);
             let ask = async |at: usize| {
-                let (remote, script) = (&self.fleet.remotes[at], &scripts[&at]);
-                let inputs = world.machine(at).and_then(|machine| control_plane::dry_run_inputs(machine, script));
-                let shelf = format!("dry-run-{}", sha256(seat(&remote.host)));
-                if let Some(inputs) = &inputs
-                    && let Some(kept) = self.store.recall(&shelf, inputs).await
-                {
-                    return (at, Ok(kept));
-                }
-                let rendering = Rendering::parse(remote.read(script).await);
-                if let Some((inputs, rendering)) = inputs.zip(rendering.as_ref().ok().filter(|one| !one.has_secrets()))
-                {
-                    self.store.remember(&shelf, &inputs, rendering).await;
-                }
-                (at, rendering)
+                let output = self.ask_kubeadm(world.machine(at)?, &scripts[&at], Rendering::may_keep).await;
+                Some((at, Rendering::parse(output)))
             };
-            self.fleet.each(scripts.keys().copied(), ask).await.into_iter().collect()
+            self.fleet.each(scripts.keys().copied(), ask).await.into_iter().flatten().collect()
         })
     }
 
@@ -123,6 +121,25 @@ impl Runner for Session<'_> {
 impl Session<'_> {
     pub fn previewing(self, is_preview: bool) -> Self {
         Self { is_preview, ..self }
+    }
+
+    /// kubeadm runs only if one of its inputs has changed since this machine last asked.
+    async fn ask_kubeadm(
+        &self,
+        machine: &Machine<'_>,
+        script: &Script,
+        may_keep: fn(&str) -> bool,
+    ) -> anyhow::Result<String> {
+        let (name, inputs) = (format!("{} on {}", script.name(), seat(machine.host)), dry_run::inputs(machine, script));
+        if let Some(kept) = inputs.as_ref().and_then(|inputs| self.store.recall(&name, inputs)) {
+            return Ok(kept);
+        }
+        let output = self.fleet.remotes[machine.index].read(script).await?;
+        if let Some(inputs) = inputs.filter(|_| may_keep(&output)) {
+            // One that cannot be kept is only asked for again.
+            let _ = self.store.remember(&name, &inputs, &output);
+        }
+        Ok(output)
     }
 
     pub async fn drive(&self, driver: &mut Driver<'_, Self>) -> Result<(), Failure> {

@@ -83,7 +83,8 @@ fn add_nodes(all: &mut Metrics, world: &World, is_shown: &dyn Fn(Option<&str>) -
     let of = |node: &crate::kube::Node| vec![("node", node.name.clone()), ("role", node.role().as_str().into())];
     all.gauges("node_ready", "Whether the Node is Ready.", nodes().map(|node| (of(node), node.ready)));
     all.gauges("node_cordoned", "Whether the Node is cordoned.", nodes().map(|node| (of(node), node.cordoned)));
-    let members = world.etcd().into_iter().map(|member| (vec![("member", member.label().into())], member.healthy));
+    let members =
+        world.etcd_on_nodes().into_iter().map(|member| (vec![("member", member.label().into())], member.healthy));
     all.gauges("etcd_member_healthy", "Whether the member of etcd is healthy.", members);
     let states = world.health().iter().filter(|state| is_shown(state.host.as_deref()));
     let states = states.map(|state| {

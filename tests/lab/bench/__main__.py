@@ -9,13 +9,13 @@ from harness import lab
 
 import bench
 from bench.cases import Bench
-from bench.table import CASES, USUAL_CASES, table
+from bench.table import CASES, USUAL_CASES, milestones, table
 
 
 def main():
     parser = argparse.ArgumentParser(description=bench.__doc__)
     parser.add_argument("cases", nargs="*", metavar="CASE", help=f"{', '.join(CASES)}; all but the last four by default")
-    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--rounds", type=int, default=5)
     options = parser.parse_args()
     if set(options.cases) - set(CASES) or options.rounds < 1:
         parser.error(f"the cases are {', '.join(CASES)}, and --rounds is 1 or more")
@@ -31,7 +31,7 @@ def main():
         try:
             run.all()
         finally:
-            print(table(run.samples), flush=True)
+            print(table(run.samples), milestones(run.samples), sep="\n\n", flush=True)
             if not os.environ.get("KEEP_LAB"):
                 lab("stop")
 

@@ -19,8 +19,6 @@ WORKERS = ("w1", "w2")
 ADDED = "w3"
 # A command that takes seconds is run so many times in each round.
 REPEATS = 3
-# Each pair takes twenty minutes.
-MOST_UPGRADES = 2
 # A cluster that is new, or has just got many objects, is busy with itself for a while.
 SETTLING_SECONDS = 15
 
@@ -79,7 +77,7 @@ class Bench:
 
     def three_masters(self, side):
         site = self.up("ha", side, MASTERS, PREVIOUS)
-        upgrades = "upgrade" in self.cases and len(self.samples.seconds["upgrade", side]) < MOST_UPGRADES
+        upgrades = "upgrade" in self.cases
         if upgrades or side == "kbs" and "no-op" in self.cases:
             time.sleep(SETTLING_SECONDS)
         if side == "kbs" and "no-op" in self.cases:
@@ -93,10 +91,10 @@ class Bench:
     def nothing_to_do(self, site):
         lab("far", str(DELAY_MS))
         for distance, where in (("near", ()), ("far", FAR)):
-            for command in ("up", "status") * REPEATS:
+            for command in ("up", "plan", "status") * REPEATS:
                 self.samples.logins(f"{distance}-{command}", list(map(ip, MASTERS + WORKERS)), where=where)
                 said = self.samples.kbs(f"{distance}-{command}", site, command, where=where)
-                assert command != "up" or "Nothing to change" in said, said
+                assert {"up": "Nothing to change", "plan": "No changes", "status": "yes"}[command] in said, said
 
     def loaded(self):
         """The baseline is kbs itself, with no `manifests` or with fewer pods."""

@@ -217,6 +217,34 @@ def test_a_second_up_changes_and_restarts_nothing(cluster):
     assert (cluster.folder / "other.kubeconfig").stat().st_size
 
 
+def test_an_up_with_nothing_to_do_takes_no_lock_but_respects_one(cluster):
+    holder = sh("m1", "cat /run/kbs/cluster.holder")
+    assert cluster.kbs("up", "-o", "json").steps == []
+    assert sh("m1", "cat /run/kbs/cluster.holder") == holder
+    with in_background("m1", "a-run", "exec flock /run/kbs/cluster.lock sleep infinity"):
+        until(lambda: not succeeds("m1", "flock -n /run/kbs/cluster.lock true"), "the lock to be held", 10)
+        assert "is locked by" in cluster.kbs("up", code=4).text
+
+
+def test_kubeadm_is_asked_again_whenever_one_of_its_inputs_changes(cluster):
+    def asks_kubeadm():
+        return "$ render-control-plane" in cluster.kbs("plan", "-v").text
+
+    patch = "/etc/kubernetes/kbs-patches/kube-scheduler+merge.json"
+    for change, undo in (
+        (f"""echo '{{"metadata": {{"labels": {{"a": "b"}}}}}}' >{patch}""", f"rm {patch}"),
+        ("mv /etc/kubernetes/pki/ca.key /root/", "mv /root/ca.key /etc/kubernetes/pki/"),
+        ("cd /usr/local/bin; cp -p kubeadm .new; mv .new kubeadm", "true"),
+    ):
+        asks_kubeadm()
+        assert not asks_kubeadm()
+        with altered("m1", change, undo):
+            assert asks_kubeadm()
+    with edited(cluster, kubeadm={"cluster": {"scheduler": {"extraEnvs": [{"name": "TOKEN", "value": "hunter2-hunter2"}]}}}):
+        assert asks_kubeadm()
+    assert not any(b"hunter2" in path.read_bytes() for path in (cluster.folder / "cache/kbs/results").iterdir())
+
+
 @pytest.mark.parametrize("kind", DRIFT)
 def test_drift_is_mended_and_nothing_else_is_touched(cluster, kind):
     cause, mended = DRIFT[kind]

@@ -44,6 +44,20 @@ fn what_a_cluster_does_not_run_gets_no_setting() {
 }
 
 #[test]
+fn the_users_own_settings_for_an_etcd_that_is_a_service_are_refused_beside_monitoring() {
+    let mut site = Site::running(1, 0, "etcd: {endpoints: 'https://192.0.2.5:2379'}");
+    let mut refusals = |settings: &str| {
+        site.configure(&format!("monitoring: true\n{settings}"));
+        let mut survey = site.survey();
+        survey.facts.cluster.as_mut().unwrap().outer_etcd = vec![Default::default()];
+        let world = survey.world();
+        world.spec.refusals(&survey.inventory, world.cluster.unwrap()).len()
+    };
+    assert_eq!(refusals(""), 0);
+    assert_eq!(refusals("kubeadm: {cluster: {etcd: {local: {imageTag: 3.6.0-0}}}}"), 1);
+}
+
+#[test]
 fn the_ports_are_open_to_nodes_and_not_to_the_operator() {
     let site = watched();
     let callers = |host: usize, port: u16| -> Vec<_> {

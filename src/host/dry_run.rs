@@ -1,0 +1,16 @@
+//! What decides the result of a dry run of kubeadm on a master.
+
+use crate::base::sha256;
+use crate::model::Machine;
+use crate::remote::{Script, script};
+
+pub fn probe() -> Script {
+    script!("host/probe-dry-run")
+}
+
+/// A hash of the settings, patches and address in `script`, and of the files that kubeadm reads on this host.
+/// `None` where those are not known.
+pub fn inputs(machine: &Machine, script: &Script) -> Option<String> {
+    let files = machine.facts.extra.get("dry-run-inputs").filter(|files| !files.trim().is_empty())?;
+    Some(sha256(script.text(machine.host) + files))
+}
