@@ -172,7 +172,8 @@ fn missing_variables(path: &str, source: &BTreeMap<String, String>, scripts: &BT
     let named = |text: &str| matches(r#"script!\("([\w/-]+)"\)"#, text.split("mod tests {").next().unwrap());
     let of = |name: &str| variables(&scripts[&format!("install-scripts/{name}.sh")]);
     let wrappers = WRAPPERS.iter().filter(|(sign, _)| source[path].contains(sign)).map(|(_, file)| *file);
-    let mut given = BTreeSet::from(["work", "kubeadm_path", "kubectl_path"].map(String::from));
+    // lib.sh's functions set the first three.
+    let mut given = BTreeSet::from(["work", "flag", "etcd_url", "kubeadm_path", "kubectl_path"].map(String::from));
     for text in wrappers.chain([path]).map(|file| &source[file]) {
         given.extend(matches(r#"\.(?:var|flag|list)\(\s*"(\w+)""#, text));
         given.extend(named(text).iter().flat_map(|name| of(name).0));

@@ -5,7 +5,7 @@ use crate::model::Machine;
 use crate::remote::{Script, script};
 
 pub fn probe() -> Script {
-    script!("host/probe-dry-run")
+    script!("facts/probe-dry-run")
 }
 
 /// A hash of the settings, patches and address in `script`, and of the files that kubeadm reads on this host.

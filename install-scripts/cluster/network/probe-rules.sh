@@ -26,7 +26,7 @@ shows() {
   listed_by=$1 && shift
   for rule; do
     last_after "-A $rule" "$listing"
-    [ -n "$found" ] || return
+    [ -n "${found:-}" ] || return
   done
 }
 

@@ -218,6 +218,7 @@ impl Site {
             holder: leader.unwrap().into(),
             renewed: NOW - 1.0,
             seconds: 15.0,
+            ..Lease::default()
         };
         ClusterFacts {
             via,

@@ -3,7 +3,7 @@
 # and each folder of trusted certificates are there.
 set +e
 section dry-run-inputs
-if [ -f "$MANIFESTS/kube-apiserver.yaml" ] && last_after 'kubeadm ' "$located" && [ -n "$found" ]; then
+if [ -f "$MANIFESTS/kube-apiserver.yaml" ] && last_after 'kubeadm ' "${located:-}" && [ -n "${found:-}" ]; then
   stat -L -c '%n %i %s %z' "$flag" /etc/kubernetes/kbs-patches/* "$PKI/ca.crt" "$PKI/ca.key" \
     /etc/pki /etc/pki/ca-trust /etc/pki/tls/certs /etc/ca-certificates /usr/share/ca-certificates /usr/local/share/ca-certificates
 fi
