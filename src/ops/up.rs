@@ -54,7 +54,7 @@ pub async fn up(app: &App, args: &UpArgs) -> Result<(), Failure> {
     let mut driver = Driver::new(&session, &up, session.glance(&|index| listed.covers(index)).await?, &limit);
     let first = driver.facts.clone();
     // Beside the planning, in case that nothing changes.
-    let early = async { kubeconfig::as_surveyed(&session, &first).await };
+    let early = kubeconfig::as_surveyed(&session, &first);
     let (result, early) = tokio::join!(driver.run(), early);
 
     // A failed worker leaves a cluster that the operator will want to look at.
