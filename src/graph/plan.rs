@@ -32,7 +32,8 @@ pub struct Step {
     pub host: Option<usize>,
     pub name: &'static str,
     pub summary: String,
-    pub diff: Option<String>,
+    /// Shared, since plans are cloned and a fleet's diffs are most of their size.
+    pub diff: Option<Rc<str>>,
     /// `None` stands for all that the step waits for, which keeps the graph's edges linear in the hosts.
     pub work: Option<Rc<dyn AnyWork>>,
     /// These must have succeeded.
@@ -92,7 +93,7 @@ impl Step {
     }
 
     pub fn showing(self, diff: impl Into<Option<String>>) -> Self {
-        Self { diff: diff.into().filter(|diff| !diff.is_empty()), ..self }
+        Self { diff: diff.into().filter(|diff| !diff.is_empty()).map(Rc::from), ..self }
     }
 
     pub fn asking(mut self, consent: impl IntoIterator<Item = Consent>) -> Self {

@@ -12,6 +12,7 @@ use crate::model::World;
 use crate::procedure::driver::Driver;
 use crate::procedure::up::Up;
 use clap::Args;
+use std::rc::Rc;
 
 #[derive(Args)]
 pub struct UpArgs {
@@ -60,7 +61,9 @@ pub async fn up(app: &App, args: &UpArgs) -> Result<(), Failure> {
     // A failed worker leaves a cluster that the operator will want to look at.
     let is_interrupted = result.as_ref().is_err_and(|failure| failure.exit() == Exit::Interrupted);
     let Some(plan) = driver.plan_of("converge").filter(|_| !is_interrupted) else { return result };
-    let written = match early.filter(|_| result.is_ok() && !app.has_changed()) {
+    // After a second survey, another run may have done the work.
+    let is_as_first_seen = result.is_ok() && !app.has_changed() && Rc::ptr_eq(&first, &driver.facts);
+    let written = match early.filter(|_| is_as_first_seen) {
         Some(built) => kubeconfig::keep(&session, built, &path),
         None => kubeconfig::write(&session, &driver.facts, plan.via, &path).await,
     };

@@ -79,7 +79,7 @@ pub fn step(world: &World, machine: &Machine) -> Option<Step> {
         false => return None,
     };
     let work = Decorate { node: machine.name.clone(), wanted };
-    Some(Step { diff, ..Step::new(machine.index, "labels", "set labels and taints", work) })
+    Some(Step::new(machine.index, "labels", "set labels and taints", work).showing(diff))
 }
 
 impl Decoration {

@@ -24,7 +24,7 @@ use crate::procedure::Reader;
 use crate::procedure::driver::Runner;
 use crate::remote::{Budget, ClusterLock, Dialer, Held, Script, Timeouts, Traffic, lock_probe, raise_open_files};
 use app::{App, is_called};
-use flags::InventoryArg;
+use flags::{Format, InventoryArg};
 use itertools::Itertools;
 use serde_json::{Value, json};
 use std::cell::{Cell, RefCell};
@@ -201,10 +201,13 @@ impl<'a> Session<'a> {
         self.warn(plan);
         let with_diff = |step: &Step| {
             let mut change = self.change(step);
-            change["diff"] = json!(step.diff);
+            change["diff"] = json!(step.diff.as_deref());
             change
         };
-        self.app.extend_field("changes", plan.changes().map(with_diff));
+        // Text never prints these copies, and a fleet's take many megabytes.
+        if self.app.global.output != Format::Text {
+            self.app.extend_field("changes", plan.changes().map(with_diff));
+        }
         let hosts = &self.inventory().hosts;
         let unseen: Vec<_> = facts.unreachable().map(|(index, _)| &hosts[index].host).collect();
         let count = shown::count(plan).unwrap_or_else(|| match () {

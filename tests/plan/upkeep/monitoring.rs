@@ -2,6 +2,7 @@
 
 use crate::simulation::{Link, Site};
 use kbs::kube::Component;
+use kbs::kube::etcd::Member;
 use kbs::model::Finding;
 use kbs::ops::status::prometheus::metrics;
 use serde_json::{Value, json};
@@ -111,4 +112,12 @@ fn the_metrics_have_what_status_shows() {
         r#"kbs_cluster_info{name="a\"b","#,
     ];
     lines.into_iter().for_each(|line| assert!(sick.contains(line), "no {line} in {sick}"));
+}
+
+#[test]
+fn the_metrics_have_an_etcd_that_is_a_service_on_a_node() {
+    let mut survey = Site::running(1, 0, "etcd: {endpoints: 'https://192.0.2.5:2379'}").survey();
+    survey.facts.cluster.as_mut().unwrap().outer_etcd = vec![Member { name: "etcd1".into(), ..Member::default() }];
+    let said = metrics(&survey.world(), &[], None, 9, &|_| true);
+    assert!(said.contains(r#"kbs_etcd_member_healthy{member="etcd1"} 0"#), "{said}");
 }
