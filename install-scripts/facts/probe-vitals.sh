@@ -38,9 +38,10 @@ report_processes() {
       case $name in kube-proxy) proxy=$process ;; etcd) etcd_runs=$process ;; esac
     fi
   done
-  # Each file becomes a line, with tabs between the words of a command.
+  # Each file becomes a line, with tabs between the words of a command. uutils' paste prints none if one process has ended.
   # shellcheck disable=SC2086
-  [ -z "$sources" ] || each report_process "$(paste -zs $sources | tr '\0\n' '\n ')"
+  [ -z "$sources" ] ||
+    each report_process "$({ paste -zs $sources || for source in $sources; do paste -zs "$source"; done; } | tr '\0\n' '\n ')"
 }
 # A process's stat comes before its command, and begins with its ID.
 report_process() {
@@ -84,7 +85,7 @@ all_is_well() {
   urls="$proxy_health $proxy_metrics"
   set -- -q
   if [ -f "$MANIFESTS/kube-apiserver.yaml" ]; then
-    last_after '*kube-apiserver.advertise-address.endpoint:' "$settings" && urls="https://$flag/readyz $urls"
+    last_after "$MANIFESTS/kube-apiserver.yaml:*.endpoint:" "$settings" && urls="https://$flag/readyz $urls"
     for component in kube-controller-manager kube-scheduler; do find_health_url $component && urls="$url $urls"; done
   elif exists "$MANIFESTS"/kube-*.yaml; then
     return 1

@@ -84,9 +84,10 @@ each print_module "$modules"
 for link in /sys/class/net/cni0/lower_*; do
   [ -e "$link/mtu" ] && first_line pod-mtu "$link/mtu"
 done
-for script in "$RUN"/*.sh; do
-  [ -e "$script" ] && ! flock -n "$RUN/steps.lock" true && script=${script##*/} && value busy "${script%%.*}"
-done
+# A timer holds the lock too, and leaves no script.
+if [ -e "$RUN/steps.lock" ] && ! flock -n "$RUN/steps.lock" true; then
+  for script in "$RUN"/*.sh; do script=${script##*/} && value busy "${script%%.*}"; done
+fi
 if [ -f /etc/kubernetes/kubelet.conf ]; then
   value kubelet-conf yes
   sed -n 's/^ *server: /kubelet-server /p; s/^ *client-certificate-data: /kubelet-embedded /p
