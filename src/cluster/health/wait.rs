@@ -5,6 +5,7 @@ use super::{Subject, elections, examine, ready};
 use crate::base::{Event, Exit, Failure, Problem};
 use crate::facts::{ClusterFacts, Fleet, HostFacts};
 use crate::graph::Context;
+use crate::inventory::Role;
 use crate::kube::{Component, Node};
 use crate::model::{Fault, Finding, Kind, State, some_of};
 use crate::remote::script;
@@ -104,6 +105,7 @@ struct Waiter<'a> {
     facts: BTreeMap<usize, HostFacts>,
     /// Nodes that were healthy at the last look, and are not asked again.
     settled: BTreeSet<usize>,
+    orphans: elections::Orphans,
 }
 
 impl Waiter<'_> {
@@ -129,11 +131,9 @@ impl Waiter<'_> {
             fleet.ask_again(via).await.map_err(|problem| problems.push(problem.on(fleet.remotes[via].name()))).ok();
         let has_departed = |holder: &str| self.gate.departed.iter().any(|name| name.eq_ignore_ascii_case(holder));
         cluster.iter_mut().for_each(|cluster| cluster.leases.retain(|lease| !has_departed(&lease.holder)));
-        let masters: Vec<_> = self.hosts.iter().filter_map(|host| self.facts.get(&host.index)).collect();
-        let leases = cluster.iter().flat_map(|cluster| &cluster.leases);
-        let releases = leases.filter(|lease| elections::is_orphaned(lease, &masters)).map(elections::release);
-        // The lease runs out either way.
-        let _ = fleet.kube(via).batch(&Vec::from_iter(releases)).await;
+        if let Some(cluster) = &cluster {
+            self.end_orphaned_leases(cluster, via).await;
+        }
 
         let subjects = self.hosts.iter().map(|host| Subject {
             host: fleet.remotes[host.index].name(),
@@ -156,6 +156,16 @@ impl Waiter<'_> {
         let is_settled = |host: &&&Awaited| cluster.is_some() && !faulty.contains(host.name.as_str());
         self.settled = self.hosts.iter().filter(is_settled).map(|host| host.index).collect();
         Look { states, cluster, problems }
+    }
+
+    async fn end_orphaned_leases(&mut self, cluster: &ClusterFacts, via: usize) {
+        let facts_of = |node: &Node| self.facts.get(&self.hosts.iter().find(|host| host.name == node.name)?.index);
+        // One that was not seen may have the holder's hostname.
+        let masters = cluster.nodes.values().filter(|node| node.role() == Role::Master).map(facts_of);
+        let Some(masters) = masters.collect::<Option<Vec<_>>>() else { return };
+        let releases = self.orphans.look(&cluster.leases, &masters, Instant::now()).into_iter().map(elections::release);
+        // The lease runs out either way.
+        let _ = self.cx.run.fleet.kube(via).batch(&Vec::from_iter(releases)).await;
     }
 
     /// A pod that has failed for long waits minutes for its next try, though the cause may be gone.
@@ -195,7 +205,8 @@ pub async fn wait(cx: &Context<'_>, gate: &Gate) -> Result<()> {
     let dns = gate.dns && hosts.len() == gate.hosts.len();
     let names: Vec<_> = hosts.iter().filter(|host| host.as_node).map(|host| host.name.clone()).collect();
     let mut likely = Box::pin(ready::nodes_and_dns(cx, &names, gate.versions, dns).fuse());
-    let mut waiter = Waiter { cx, gate, hosts, dns, facts: BTreeMap::new(), settled: BTreeSet::new() };
+    let (facts, settled, orphans) = Default::default();
+    let mut waiter = Waiter { cx, gate, hosts, dns, facts, settled, orphans };
     let (began, mut seen, mut told) = (Instant::now(), BTreeMap::new(), String::new());
     let dns_pods = cx.cluster().into_iter().flat_map(|cluster| &cluster.dns_pods);
     let mut old_dns_pods: BTreeSet<_> = dns_pods.map(|pod| pod.name.clone()).collect();
