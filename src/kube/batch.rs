@@ -107,9 +107,12 @@ impl Kube {
         let script = script!("kube/batch").list("calls", calls).var("seconds", seconds);
         let (script, mut tries) = (then.into_iter().fold(script, Script::then), 1);
         loop {
+            let used = self.master();
             let output = self.read(&script).await?;
             let (replies, rest) = replies(&output, calls.len())?;
-            if tries == MOST_TRIES || replies.iter().all(|reply| reply.status != TRY_AGAIN) {
+            // A server that has lost its etcd still answers.
+            let has_switched = replies.iter().any(|reply| reply.status >= 500) && self.switch_from(used).await;
+            if tries == MOST_TRIES || !has_switched && replies.iter().all(|reply| reply.status != TRY_AGAIN) {
                 return Ok((replies, rest.into()));
             }
             tries += 1;
