@@ -130,7 +130,10 @@ impl<'a> Session<'a> {
         };
         if facts.cluster.is_some() && facts.hosts.iter().all(|host| host.as_ref().is_ok_and(is_at_rest)) {
             self.app.extend_field("changes", []);
-            return self.admit(&facts).map(|()| facts);
+            let (was_named, admitted) = (self.is_named.get(), self.admit(&facts));
+            // Until the lock is taken, another run may put a cluster of another name there.
+            self.is_named.set(was_named);
+            return admitted.map(|()| facts);
         }
         self.fleet.keep_failed_logins(&facts);
         self.survey(needed).await
