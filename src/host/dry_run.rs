@@ -12,5 +12,7 @@ pub fn probe() -> Script {
 /// `None` where those are not known.
 pub fn inputs(machine: &Machine, script: &Script) -> Option<String> {
     let files = machine.facts.extra.get("dry-run-inputs").filter(|files| !files.trim().is_empty())?;
-    Some(sha256(script.text(machine.host) + files))
+    // The program's file may be a wrapper, which stays the same.
+    let version = machine.facts.version_of("kubeadm")?;
+    Some(sha256(format!("{}{files}{version}", script.text(machine.host))))
 }

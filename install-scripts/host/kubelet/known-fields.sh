@@ -8,7 +8,10 @@ command "$program" version -o short >/dev/null || die "kubeadm does not run, so 
 ask() {
   printf %s "${1#* }" | base64 -d >"$work/fields"
   # It also fails for what these partial documents lack, which is no fault of the inventory's.
-  command "$program" config validate --config "$work/fields" >"$work/said" 2>&1 || [ $? -lt 126 ] || die "kubeadm was killed"
+  status=0 && command "$program" config validate --config "$work/fields" >"$work/said" 2>&1 || status=$?
+  [ $status -lt 126 ] || die "kubeadm was killed"
+  # Go's own status for a crash. Only silence is kept as an answer.
+  [ $status != 2 ] || echo crashed
   sed -n "s/.*error unmarshaling configuration [^}]*}: /${1%% *} /p" "$work/said"
 }
 each ask "$documents"

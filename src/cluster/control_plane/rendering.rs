@@ -1,7 +1,7 @@
 //! Asks each master's kubeadm what it would write, since only it knows its own defaults.
 
 use crate::base::merge::{Zeros, equivalent};
-use crate::base::secret::masked;
+use crate::base::secret::{Redactor, Secret, masked};
 use crate::base::sha256;
 use crate::host::kubeadm;
 use crate::kube::Component;
@@ -43,10 +43,13 @@ impl Rendering {
         is_whole.then_some(rendering).ok_or("its dry run wrote no manifest".into())
     }
 
-    /// Whether `output` is a whole one with no secret in it.
-    pub fn may_keep(output: &str) -> bool {
+    /// Whether `output` is a whole one with nothing in it that kbs's own output would hide.
+    pub fn may_keep(output: &str, secrets: &[Secret]) -> bool {
+        let mut redactor = Redactor::default();
+        secrets.iter().for_each(|secret| redactor.conceal(secret));
+        let is_plain = |pod: &Value| masked(pod) == *pod && redactor.redact(&pod.to_string()) == pod.to_string();
         Self::parse(Ok(output.into())).is_ok_and(|Self { wanted, before, unpatched }| {
-            [wanted, before, unpatched].iter().flat_map(Pods::values).all(|pod| masked(pod) == *pod)
+            [wanted, before, unpatched].iter().flat_map(Pods::values).all(is_plain)
         })
     }
 }

@@ -66,7 +66,8 @@ impl Reader for Session<'_> {
         Box::pin(async {
             let scripts = control_plane::rendering_scripts(world);
             let ask = async |at: usize| {
-                let output = self.ask_kubeadm(world.machine(at)?, &scripts[&at], Rendering::may_keep).await;
+                let may_keep = |output: &str| Rendering::may_keep(output, &world.inventory.secrets);
+                let output = self.ask_kubeadm(world.machine(at)?, &scripts[&at], may_keep).await;
                 Some((at, Rendering::parse(output)))
             };
             self.fleet.each(scripts.keys().copied(), ask).await.into_iter().flatten().collect()
@@ -128,7 +129,7 @@ impl Session<'_> {
         &self,
         machine: &Machine<'_>,
         script: &Script,
-        may_keep: fn(&str) -> bool,
+        may_keep: impl Fn(&str) -> bool,
     ) -> anyhow::Result<String> {
         let (name, inputs) = (format!("{} on {}", script.name(), seat(machine.host)), dry_run::inputs(machine, script));
         if let Some(kept) = inputs.as_ref().and_then(|inputs| self.store.recall(&name, inputs)) {

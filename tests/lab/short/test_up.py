@@ -240,9 +240,15 @@ def test_kubeadm_is_asked_again_whenever_one_of_its_inputs_changes(cluster):
         assert not asks_kubeadm()
         with altered("m1", change, undo):
             assert asks_kubeadm()
-    with edited(cluster, kubeadm={"cluster": {"scheduler": {"extraEnvs": [{"name": "TOKEN", "value": "hunter2-hunter2"}]}}}):
-        assert asks_kubeadm()
-    assert not any(b"hunter2" in path.read_bytes() for path in (cluster.folder / "cache/kbs/results").iterdir())
+    for name, value in (("TOKEN", "hunter2-hunter2"), ("TRACES", "https://ops:hunter2-hunter2@example.com/")):
+        with edited(cluster, kubeadm={"cluster": {"scheduler": {"extraEnvs": [{"name": name, "value": value}]}}}):
+            assert asks_kubeadm() and asks_kubeadm(), f"a result with {name} was kept"
+
+
+def test_a_plan_tells_of_a_timer_at_work(cluster):
+    with in_background("m1", "a-timer", "exec flock /run/kbs/steps.lock sleep infinity"):
+        until(lambda: not succeeds("m1", "flock -n /run/kbs/steps.lock true"), "the lock to be held", 10)
+        assert "another run is at work here" in cluster.kbs("plan").text
 
 
 @pytest.mark.parametrize("kind", DRIFT)
