@@ -47,7 +47,10 @@ impl Rendering {
     pub fn may_keep(output: &str, secrets: &[Secret]) -> bool {
         let mut redactor = Redactor::default();
         secrets.iter().for_each(|secret| redactor.conceal(secret));
-        let is_plain = |pod: &Value| masked(pod) == *pod && redactor.redact(&pod.to_string()) == pod.to_string();
+        let is_plain = |pod: &Value| {
+            let text = pod.to_string();
+            masked(pod) == *pod && redactor.redact(&text) == text
+        };
         Self::parse(Ok(output.into())).is_ok_and(|Self { wanted, before, unpatched }| {
             [wanted, before, unpatched].iter().flat_map(Pods::values).all(is_plain)
         })
