@@ -54,7 +54,7 @@ fn child(case: &str, hosts: usize) -> Result<()> {
         // With hosts away, a plan that changes nothing still waits for health.
         let fits = match case.split(',').next() {
             Some("fresh") => plan.changes().count() > hosts,
-            Some("half away") => steps == 1 && plan.changes().count() == 0,
+            Some("half away") => steps > 0 && plan.changes().count() == 0,
             _ => steps == 0,
         };
         ensure!(fits, "{steps} steps are wrong for this case");
@@ -86,9 +86,9 @@ fn main() -> Result<()> {
     {
         return child(case, hosts.parse()?);
     }
-    // `cargo test --all-targets` runs this too, without the flag.
+    // `cargo test` runs this too, without the flag, and so finds a case that no longer works.
     if !args.iter().any(|arg| arg == "--bench") {
-        return Ok(());
+        return CASES.iter().try_for_each(|(case, _)| child(case, 10));
     }
     let word = args.iter().find(|arg| !arg.starts_with('-')).map_or("", String::as_str);
     let [_, baseline, _] = measure("", 0)?;

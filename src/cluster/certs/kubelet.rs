@@ -122,11 +122,13 @@ impl Work for Restart {
 
 /// Whether a worker has missed a change of the cluster's CA, or a restore has taken one back.
 fn has_other_authorities(world: &World, machine: &Machine) -> Option<bool> {
-    let cluster = world.cluster.filter(|_| !machine.facts.is_control_plane() && Change::under_way(world).is_none())?;
+    let cluster = world.cluster.filter(|_| !machine.facts.is_control_plane())?;
     let master = world.facts.host(cluster.via)?;
     let [own, right] = [machine.facts, master].map(|host| host.text(CA_CERTIFICATE).map(Certificate::fingerprints));
     let is_former = |fingerprint: &String| cluster.noted(FORMER_CAS).is_some_and(|all| all.contains(fingerprint));
-    Some(machine.facts.ca != master.ca || own?.difference(&right?).any(is_former))
+    let differs = machine.facts.ca != master.ca || own?.difference(&right?).any(is_former);
+    // Last, since it looks at every host.
+    Some(differs && Change::under_way(world).is_none())
 }
 
 pub fn finding(world: &World, machine: &Machine) -> Option<Finding> {
