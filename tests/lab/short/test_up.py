@@ -245,6 +245,12 @@ def test_kubeadm_is_asked_again_whenever_one_of_its_inputs_changes(cluster):
             assert asks_kubeadm() and asks_kubeadm(), f"a result with {name} was kept"
 
 
+@pytest.mark.parametrize("command", ["status", "plan", "versions"])
+def test_a_quiet_report_prints_nothing(cluster, command):
+    assert cluster.kbs(command).text.strip()
+    assert not cluster.kbs(command, "-q").text.strip()
+
+
 def test_a_plan_tells_of_a_timer_at_work(cluster):
     with in_background("m1", "a-timer", "exec flock /run/kbs/steps.lock sleep infinity"):
         until(lambda: not succeeds("m1", "flock -n /run/kbs/steps.lock true"), "the lock to be held", 10)
