@@ -7,7 +7,7 @@ import signal
 import pytest
 from breakages import SLOW_TO_RECOVER, assert_named_while_broken
 from harness import VERSION, ip, lab, sh, succeeds, until
-from scenarios import Run, assert_healthy, await_health, edited, process
+from scenarios import Run, altered, assert_healthy, await_health, edited, process
 
 pytestmark = pytest.mark.long
 
@@ -59,6 +59,17 @@ def test_a_roll_goes_on_through_another_master(site):
             assert run.watch(lambda: "evict: done" in run.stderr)
         finally:
             lab("power-on", "m1")
+        run.finish(0)
+    assert_healthy(site, *MASTERS, "w1")
+
+
+def test_a_roll_goes_on_through_another_master_when_a_server_has_lost_its_etcd(site):
+    manifest = "/etc/kubernetes/manifests/etcd.yaml"
+    with held_upgrade(site) as run:
+        with altered("m1", f"mv {manifest} /root/", f"mv /root/etcd.yaml {manifest}"):
+            until(lambda: not succeeds("m1", "pgrep -x etcd"), "etcd to stop")
+            release()
+            assert run.watch(lambda: "evict: done" in run.stderr)
         run.finish(0)
     assert_healthy(site, *MASTERS, "w1")
 
