@@ -320,6 +320,8 @@ class TestThreeMasters:
                     run.await_step("m2", "issue", 2)
                     reboot("m2")
             made |= {text for name in self.HOSTS[:3] if (text := on_disk(name, f"{PKI[1:]}/kbs-next/ca.crt").strip())}
+            if step == "serve":
+                assert any(" serving" in on_disk(name, "var/lib/kbs/record") for name in self.HOSTS[:3])
             if step == "trust":
                 assert "kbs certs rotate-ca" in site.kbs("up", "--wait-lock", "2m", code=4).text
         [entry] = [one for one in site.kbs("status", "-o", "json", code=None).json["unfinished"] if one["procedure"] == "certs rotate-ca"]
