@@ -174,7 +174,12 @@ impl Turn<'_> {
             // Pods that stayed would be deleted with the old name, unasked.
             let forced = Pace { drain: true, ignore_budgets: pace.ignore_budgets || !pace.drain, ..pace };
             let eviction = visit::evict(old, if self.is_renamed { forced } else { pace }).filter(|_| carried.is_none());
-            lane.then(plan, [eviction, Some(passage.keep(false)), self.is_renamed.then(|| passage.move_volumes())]);
+            lane.then(plan, [eviction]);
+            // Its etcd will restart, and another master may have failed during the drain.
+            if self.is_renamed && old.is_master() && carried.is_none() {
+                lane.check(plan, Gate::between(after, &[]));
+            }
+            lane.then(plan, [Some(passage.keep(false)), self.is_renamed.then(|| passage.move_volumes())]);
             lane.then(plan, [self.needs_new_node().then(|| passage.unregister(blocks))]);
             lane.then(plan, [passage.register(blocks), self.on_host()].map(Some));
         }
