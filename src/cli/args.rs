@@ -106,7 +106,7 @@ pub enum Command {
     /// Undo `cordon` or `drain --keep`
     #[command(after_help = "Example:\n  kbs uncordon worker3")]
     Uncordon(drain::CordonArgs),
-    /// Join NEW with OLD's role and settings, then drain OLD
+    /// Join NEW with OLD's role and settings, then drain OLD. A dead OLD is removed first
     #[command(after_help = "Example:\n  kbs replace 192.0.2.11 192.0.2.14")]
     Replace(replace::ReplaceArgs),
     /// Reset every host

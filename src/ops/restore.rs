@@ -28,7 +28,7 @@ pub struct RestoreArgs {
     /// A file with the private age or SSH key that decrypts the backup
     #[arg(long, value_name = "FILE", conflicts_with = "from")]
     pub identity: Vec<PathBuf>,
-    /// Only prove that the backup would restore, and change nothing
+    /// Only check the backup, and change nothing
     #[arg(long, conflicts_with = "from")]
     pub verify: bool,
     /// Only show the stages and their steps

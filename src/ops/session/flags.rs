@@ -84,7 +84,7 @@ pub struct InventoryArg {
 
 #[derive(Args, Clone, Copy, Default)]
 pub struct RemovalArgs {
-    /// Remove a node that is dead. Never overrides the quorum guard
+    /// Remove a node that is dead, unless etcd would lose its quorum
     #[arg(long)]
     pub force: bool,
     /// Delete pods that a disruption budget holds
