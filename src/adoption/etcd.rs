@@ -8,7 +8,7 @@ use crate::cluster::control_plane::Renderings;
 use crate::cluster::health::gate::Gate;
 use crate::cluster::membership::prepare;
 use crate::cluster::roll::Roll;
-use crate::facts::{Certificate, ETCD_MANIFEST, PKI, Process};
+use crate::facts::{Certificate, PKI, Process};
 use crate::graph::{Disturbs, Plan, Step, guard_quorum};
 use crate::host::kubeadm;
 use crate::inventory::Endpoint;
@@ -54,7 +54,7 @@ fn masters<'w, 'a>(world: &'w World<'a>) -> impl Iterator<Item = &'w Machine<'a>
 }
 
 fn services<'w, 'a>(world: &'w World<'a>) -> impl Iterator<Item = &'w Machine<'a>> {
-    masters(world).filter(|master| !master.facts.files.contains_key(ETCD_MANIFEST))
+    masters(world).filter(|master| !master.facts.has_etcd_pod())
 }
 
 /// Why kubeadm's pods cannot take over these members.
@@ -123,10 +123,12 @@ impl Conversion {
             }
         }
         if !differing.is_empty() {
+            // A member that was given another's folder would start with no data.
+            let may_choose = differing.iter().all(|name| *name != "data-dir");
             let message = format!(
-                "etcd's members differ in --{}, and kubeadm gives all the same flags. Make them alike, or choose one value in \
-                 kubeadm.cluster.etcd.local.extraArgs",
-                joined(differing, ", --")
+                "etcd's members differ in --{}, and kubeadm gives all the same flags. Make them alike{}",
+                joined(differing, ", --"),
+                if may_choose { ", or choose one value in kubeadm.cluster.etcd.local.extraArgs" } else { "" }
             );
             return Err(Problem::refused("Layout", message).into());
         }

@@ -166,11 +166,10 @@ fn vet(plan: &mut Plan, world: &World, source: &Source, seed: &Machine) -> StepI
 /// A backup of the state that is about to be replaced, unless an earlier try has begun to replace it.
 fn save(world: &World, seed: &Machine, masters: &[&Machine], command: &str) -> Vec<Step> {
     let has_begun = |master: &&Machine| restoring::is_marked(master.facts) || master.facts.record.is_pending("restore");
-    let holders =
-        masters.iter().filter(|master| master.facts.etcd_data && master.facts.files.contains_key(ETCD_MANIFEST));
+    let holders = masters.iter().filter(|master| master.facts.etcd_data && master.facts.has_etcd_pod());
     let best = holders.min_by_key(|master| (!master.facts.etcd_healthy, master.index != seed.index));
     let best = best.filter(|_| !masters.iter().any(has_begun));
-    best.map(|master| before::steps(world, master, Before::Restore, command, None)).unwrap_or_default()
+    before::steps(world, best.copied(), Before::Restore, command, None)
 }
 
 /// With no `command`, the note is dropped, and with `frees` the control plane runs on what it has.

@@ -2,7 +2,7 @@
 
 use crate::cluster::control_plane;
 use crate::cluster::membership::prepare::Preparer;
-use crate::facts::{API_MANIFEST, ETCD_MANIFEST, Identity};
+use crate::facts::{API_MANIFEST, Identity};
 use crate::graph::{Plan, Step};
 use crate::host::upkeep::{self, undo};
 use crate::model::standing::Standing;
@@ -22,7 +22,7 @@ fn can_start(world: &World, machine: &Machine) -> bool {
 
 fn is_down(world: &World, machine: &Machine) -> bool {
     let facts = machine.facts;
-    let silent_etcd = facts.files.contains_key(ETCD_MANIFEST) && facts.etcd_data && !facts.etcd_healthy;
+    let silent_etcd = facts.has_etcd_pod() && facts.etcd_data && !facts.etcd_healthy;
     machine.is_master()
         && facts.files.contains_key(API_MANIFEST)
         && can_start(world, machine)

@@ -1,7 +1,7 @@
 //! Which connections between nodes to try, and what their failures mean.
 
 use super::{Member, members};
-use crate::facts::{ETCD_MANIFEST, Facts};
+use crate::facts::Facts;
 use crate::inventory::{Endpoint, Inventory};
 use crate::model::{Finding, some_of};
 use std::collections::{BTreeMap, BTreeSet};
@@ -84,7 +84,7 @@ pub fn needed(inventory: &Inventory, facts: &Facts) -> Vec<Port> {
         if let Some(at) = host.kubelet_server.as_deref().and_then(endpoint) {
             calls("the API endpoint", at);
         }
-        if !host.files.contains_key(ETCD_MANIFEST) {
+        if !host.has_etcd_pod() {
             let servers = host.api_flag("etcd-servers").unwrap_or("").split(',').filter_map(endpoint);
             servers.filter(|at| at.host != "127.0.0.1").for_each(|at| calls("the external etcd", at));
         }

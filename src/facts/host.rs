@@ -266,6 +266,10 @@ impl HostFacts {
         })
     }
 
+    pub fn has_etcd_pod(&self) -> bool {
+        self.files.contains_key(ETCD_MANIFEST)
+    }
+
     pub fn is_control_plane(&self) -> bool {
         [API_MANIFEST, ETCD_MANIFEST, API_CERTIFICATE].into_iter().any(|path| self.files.contains_key(path))
     }

@@ -137,6 +137,11 @@ impl Plan {
         self.add(step.after(0..self.steps.len()))
     }
 
+    /// Adds `step`, which runs only if every step so far succeeds.
+    pub fn add_on_success(&mut self, step: Step) -> StepId {
+        self.add(step.needs(0..self.steps.len()))
+    }
+
     /// Adds `step` behind the chain that ends at `last`, and makes it the new end.
     pub fn chain(&mut self, last: &mut Option<StepId>, step: Step) -> StepId {
         *last.insert(self.add(step.needs(*last)))

@@ -20,6 +20,9 @@ use serde_json::Value;
 use std::collections::BTreeMap;
 use std::net::IpAddr;
 
+pub const ALL_ARE_NEEDED: &str =
+    "Every host is needed. If this one is gone for good, remove it with `kbs drain HOST --force`";
+
 /// The first release in which ServiceCIDR objects are on by default.
 const SERVICE_CIDRS_SINCE: u32 = 33;
 /// The controller manager splits a range into at most 2^16 blocks.

@@ -2,7 +2,7 @@
 
 use crate::base::sha256;
 use crate::cluster::network;
-use crate::facts::{ClusterFacts, ETCD_MANIFEST, Key};
+use crate::facts::{ClusterFacts, Key};
 use crate::graph::{Context, Step, Work};
 use crate::kube::SETTINGS_MAP;
 use crate::kube::batch::Call;
@@ -59,7 +59,7 @@ impl Course {
         let new = Self { from: running.clone(), goal: running, allocates: allocates(cluster), ..Self::default() };
         let mut course = Self::noted(cluster).unwrap_or(new);
         // The external etcd lacks what was written since the masters took over.
-        let has_moved = world.members().any(|machine| machine.facts.files.contains_key(ETCD_MANIFEST));
+        let has_moved = world.members().any(|machine| machine.facts.has_etcd_pod());
         let base = Choices { stacked: course.from.stacked || has_moved, ..course.from.clone() };
         let goal = base.under(world.inventory, cluster);
         if goal != course.goal {

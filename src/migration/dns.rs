@@ -81,7 +81,8 @@ pub fn replace_pods(world: &World, until: i64, pace: Pace) -> Result<Plan, Failu
         Step::new(None, "pods", "replace each workload's pods, one at a time", work).disturbing(Disturbs::Pods),
     );
     for machine in world.members() {
-        let script = script!("migration/restart-pods").var("until", until + machine.facts.time - via_time(world));
+        let script =
+            script!("migration/restart-pods").var("until", until.saturating_add(machine.facts.time - via_time(world)));
         let summary = "restart the pods that have no controller, or would lose data";
         roll.add(&mut plan, world, Step::script(machine.index, "pods", summary, script).disturbing(Disturbs::Service));
     }

@@ -110,8 +110,7 @@ pub fn plan(world: &World, renderings: &Renderings) -> Result<Plan, Failure> {
         Step::new(first.index, "etcd-trial", "try a snapshot of the external etcd", with_etcdutl(world, first, true));
     plan.chain(&mut last, trial.unchanging());
     cut_over(&mut plan, world, &masters, last);
-    let last = plan.all_of(0..plan.steps.len());
-    plan.add(Gate::between(world, &[]).step().needs(last));
+    plan.add_on_success(Gate::between(world, &[]).step());
     Ok(plan)
 }
 

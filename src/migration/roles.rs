@@ -45,9 +45,7 @@ pub fn quorum_refusal(world: &World) -> Option<Problem> {
             }
             members.retain(|other| other.id != leaving.id);
         } else if has_other_role(machine) && machine.is_master() {
-            if let Some(dead) = members.iter().find(|member| !member.healthy && !member.learner) {
-                let why =
-                    format!("etcd takes no new member while {} is down. Bring it back, or drain it", dead.label());
+            if let Some(why) = quorum::addition_obstacle(members.iter().filter(|member| !member.learner)) {
                 return Some(machine.refusal("Quorum", why));
             }
             members.push(Member { id: machine.name.clone(), healthy: true, ..Member::default() });

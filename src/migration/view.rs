@@ -4,7 +4,6 @@ use super::course::Course;
 use super::{carried, ranges, services};
 use crate::base::merge::{merged, stacked};
 use crate::base::{items, joined};
-use crate::facts::ETCD_MANIFEST;
 use crate::inventory::{Inventory, Role};
 use crate::model::spec::api_flag;
 use crate::model::{Machine, World, address};
@@ -93,7 +92,7 @@ pub fn on_the_way(world: &World, course: &Course, reach: Reach) -> Inventory {
     if course.changes(|all| all.kube_proxy) && cluster.version.minor >= 31 {
         declare(config, json!({"proxy": {"disabled": (!goal.kube_proxy).then_some(true)}}));
     }
-    if course.changes(|all| all.stacked) && world.members().any(|one| one.facts.files.contains_key(ETCD_MANIFEST)) {
+    if course.changes(|all| all.stacked) && world.members().any(|one| one.facts.has_etcd_pod()) {
         declare(config, json!({"etcd": {"external": null, "local": local_etcd(world.inventory)}}));
     }
     if reach >= Reach::Kubelets && course.changes_dns() {

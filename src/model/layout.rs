@@ -2,7 +2,7 @@
 
 use super::{Machine, World};
 use crate::base::{Problem, joined};
-use crate::facts::{CA_CERTIFICATE, ClusterFacts, ETCD_MANIFEST, PKI};
+use crate::facts::{CA_CERTIFICATE, ClusterFacts, PKI};
 use crate::inventory::Endpoint;
 use crate::kube::etcd::Member;
 
@@ -43,7 +43,7 @@ pub fn has_etcd_services(world: &World) -> bool {
     let calls_itself = |machine: &Machine| {
         let servers = machine.facts.api_flag("etcd-servers").unwrap_or("").split(',').filter_map(Endpoint::of_url);
         let is_own = |at: Endpoint| at.host.parse().is_ok_and(|address| machine.facts.holds(address));
-        !machine.facts.files.contains_key(ETCD_MANIFEST) && servers.into_iter().any(is_own)
+        !machine.facts.has_etcd_pod() && servers.into_iter().any(is_own)
     };
     let by_the_cluster = world.cluster.map(ClusterFacts::has_outer_etcd);
     !is_named && by_the_cluster.unwrap_or_else(|| world.machines.iter().any(calls_itself))
@@ -51,7 +51,7 @@ pub fn has_etcd_services(world: &World) -> bool {
 
 /// The member that runs there outside kubeadm's static pod.
 pub fn etcd_service(world: &World, machine: &Machine) -> Option<Member> {
-    let is_a_service = has_etcd_services(world) && !machine.facts.files.contains_key(ETCD_MANIFEST);
+    let is_a_service = has_etcd_services(world) && !machine.facts.has_etcd_pod();
     world.etcd_on_nodes().into_iter().find(|member| is_a_service && super::quorum::runs(machine, member))
 }
 

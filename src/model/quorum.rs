@@ -1,7 +1,7 @@
 //! The guards that no flag overrides.
 
 use super::{Machine, World};
-use crate::facts::{Condition, ETCD_MANIFEST};
+use crate::facts::Condition;
 use crate::inventory::Role;
 use crate::kube::etcd::Member;
 use crate::remote::{Held, seat};
@@ -15,7 +15,7 @@ fn majority(voters: usize) -> usize {
 /// etcd's members by the masters' own word, or with none, one for each listed master. Only a member that kbs saw
 /// to be healthy counts as such. Empty where nothing works, so that there is no quorum to lose.
 pub(super) fn without_the_api(world: &World) -> Vec<Member> {
-    let masters = || world.members().filter(|machine| machine.facts.files.contains_key(ETCD_MANIFEST));
+    let masters = || world.members().filter(|machine| machine.facts.has_etcd_pod());
     let may_have_a_quorum = match world.facts.condition() {
         Condition::Absent => false,
         Condition::Down => masters().any(|master| master.facts.etcd_healthy),
@@ -48,6 +48,14 @@ pub fn restart_obstacle(members: &[Member]) -> Option<String> {
     (!down.is_empty() && up.len() <= majority(up.len() + down.len())).then(|| {
         format!("restarting an etcd member would cost the quorum while {names} is down. Fix or drain it first")
     })
+}
+
+/// Why no member may be added to `members`.
+pub fn addition_obstacle<'m>(members: impl IntoIterator<Item = &'m Member>) -> Option<String> {
+    let name = members.into_iter().find(|member| !member.healthy)?.label();
+    Some(format!(
+        "etcd takes no new member while {name} is down. Bring it back, or remove it with `kbs drain {name} --force`"
+    ))
 }
 
 /// Why `leaving` may not be removed from `members`.

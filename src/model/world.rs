@@ -154,6 +154,11 @@ impl<'a> World<'a> {
         hosts.filter(|(host, _)| host.role == Role::Master)
     }
 
+    /// Why each absent host is so, and then `advice`.
+    pub fn absences(&self, advice: &str) -> impl Iterator<Item = Problem> {
+        self.absent.iter().map(move |(_, why, _)| Problem { message: format!("{why}\n{advice}"), ..(*why).clone() })
+    }
+
     /// Nodes that no listed host accounts for.
     pub fn unlisted(&self) -> Vec<&'a Node> {
         let reached = self.machines.iter().map(|machine| machine.name.as_str());

@@ -86,7 +86,7 @@ fn targets<'w, 'a>(session: &Session, world: &'w World<'a>, names: &[String]) ->
 
 pub async fn drain(app: &App, args: &DrainArgs) -> Result<(), Failure> {
     let mut source = app.read(&InventoryArg::default())?;
-    let mut session = Session::for_removals(app, app.parse(&source)?, args.keep_backups)?;
+    let mut session = Session::new(app, app.parse(&source)?)?.erasing(args.keep_backups);
     let listed = session.inventory().hosts.len();
     let facts = session.survey(&|_| false).await?;
     let facts = if args.keep { facts } else { reach_unlisted(&mut session, facts, &args.nodes).await? };
@@ -128,7 +128,7 @@ pub async fn cordon(app: &App, args: &CordonArgs, on: bool) -> Result<(), Failur
 }
 
 pub async fn down(app: &App, source: &InventoryArg, force: bool, keep_backups: bool) -> Result<(), Failure> {
-    let session = Session::for_removals(app, app.load(source)?, keep_backups)?.called("down");
+    let session = Session::new(app, app.load(source)?)?.erasing(keep_backups).called("down");
     let facts = session.survey(&|_| !force).await?;
     let plan = down::plan(&session.world(&facts), force)?;
     session.agree(&facts, &plan, &[]).await?;

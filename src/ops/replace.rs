@@ -6,14 +6,12 @@ use super::session::Session;
 use super::session::app::App;
 use super::session::flags::{InventoryArg, RemovalArgs};
 use crate::base::{Failure, Problem};
-use crate::cluster::membership::destroy;
-use crate::cluster::membership::remove::{self, Removal};
-use crate::cluster::up::Request;
-use crate::graph::{Consent, Plan, Step};
+use crate::cluster::membership::{destroy, remove};
+use crate::graph::Plan;
 use crate::inventory::{Edit, Host};
 use crate::model::{Scope, World};
 use crate::procedure::driver::Driver;
-use crate::procedure::{Look, Procedure, Stage, up};
+use crate::procedure::replace::Replace;
 use clap::Args;
 
 #[derive(Args)]
@@ -32,41 +30,12 @@ pub struct ReplaceArgs {
     pub no_save: bool,
 }
 
-/// Either half may be left out, since a dead node must leave the inventory before another can join in its place.
-struct Replace {
-    joins: bool,
-    removes: Option<usize>,
-    removal: Removal,
-    /// What the removal will ask, which can be planned only after the join.
-    asked: Vec<Consent>,
-}
-
-impl Procedure for Replace {
-    fn name(&self) -> &'static str {
-        "replace"
-    }
-
-    fn stages(&self) -> Vec<Stage<'_>> {
-        let ask = Stage::new("ask", "ask for all that it takes", async |_| {
-            Ok(Plan { steps: vec![Step::barrier().asking(self.asked.clone())], ..Plan::default() })
-        });
-        let joining = |look: &Look| Ok(Request { only: look.scope()?.0, ..up::Up::joining().0 });
-        let remove = self.removes.map(|old| {
-            Stage::new("remove", "take the old node out", async move |look| {
-                remove::plan(&look.world, &[remove::listed(&look.world, old)], self.removal, false)
-            })
-        });
-        let first = if self.joins { vec![ask.transparent(), up::converge(joining)] } else { vec![up::vet_fields()] };
-        first.into_iter().chain(remove).collect()
-    }
-}
-
 pub async fn replace(app: &App, args: &ReplaceArgs) -> Result<(), Failure> {
     let usage = |message: String| Failure::from(Problem::usage("usage", message));
     let source = app.read(&InventoryArg::default())?;
     let [typed] = <[Host; 1]>::try_from(typed_hosts(&args.new)?).map_err(|_| usage("NEW must be one host".into()))?;
     let nodename = app.nodenames(&[&typed])?.pop().map(|(_, name)| name);
-    let mut session = Session::for_removals(app, app.parse(&source)?, args.keep_backups)?;
+    let mut session = Session::new(app, app.parse(&source)?)?.erasing(args.keep_backups);
 
     let facts = session.survey(&|_| false).await?;
     let world = session.world(&facts);

@@ -102,9 +102,7 @@ async fn answers(look: &Look<'_>) -> Result<Answers, Failure> {
 
 /// Every node changes, so each must be listed, and be reached.
 fn of_hosts(world: &World) -> Vec<Problem> {
-    let advice = "Every host is needed. If this one is gone for good, remove it with `kbs drain HOST --force`";
-    let absent =
-        world.absent.iter().map(|(_, why, _)| Problem { message: format!("{why}\n{advice}"), ..(*why).clone() });
+    let absent = world.absences(checks::ALL_ARE_NEEDED);
     let unlisted = Some(some_of(world.unlisted().iter().map(|node| &node.name))).filter(|names| !names.is_empty());
     let unlisted = unlisted.map(|names| {
         Problem::refused("Unlisted", format!("every node must change, and the inventory lacks {names}. List them"))
@@ -167,10 +165,7 @@ impl Adopt<'_> {
         plan.chain_all(&mut last, saving.steps);
         if is_new {
             let saver = asked.machine(cluster.via).filter(|_| !cluster.etcd_on_nodes().is_empty());
-            plan.chain_all(
-                &mut last,
-                saver.into_iter().flat_map(|master| before::steps(asked, master, Before::Adopt, "", None)),
-            );
+            plan.chain_all(&mut last, before::steps(asked, saver, Before::Adopt, "", None));
             if saver.is_none() {
                 plan.warn("LeftToYou", None, "kbs cannot back up an etcd that no node runs, so first take a snapshot, and copy a master's /etc/kubernetes");
             }
@@ -219,8 +214,7 @@ async fn once(name: &'static str, look: &Look<'_>) -> Result<Plan, Failure> {
     }
     Failure::unless_empty(of_hosts(&look.world))?;
     let mut plan = plan(name, look, &goal).await?;
-    let all = plan.all_of(0..plan.steps.len());
-    plan.add(goal.step(Some(name)).needs(all));
+    plan.add_on_success(goal.step(Some(name)));
     Ok(plan)
 }
 

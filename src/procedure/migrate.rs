@@ -117,8 +117,9 @@ impl Procedure for Migrate {
             "a migration is unfinished",
             "run `kbs migrate`, with the new inventory or the old",
         );
-        let entry =
-            |stage| Entry::new(stage, finding).holding(Holds::EveryHost, &["restore", "readdress", "certs renew"]);
+        // etcd's move cannot end without a master that a drain would take away.
+        let holds = if etcd::is_cut_over(world) { Holds::Cluster } else { Holds::EveryHost };
+        let entry = |stage| Entry::new(stage, finding).holding(holds, &["restore", "readdress", "certs renew", "down"]);
         Vec::from_iter(stage.map(entry))
     }
 }
@@ -149,10 +150,7 @@ impl Migrate {
             return Ok(plan);
         }
         let strangers = asked.machines.iter().filter_map(Machine::foreign_refusal);
-        let advice = "Every host is needed. If this one is gone for good, remove it with `kbs drain HOST --force`";
-        let absent =
-            asked.absent.iter().map(|(_, why, _)| Problem { message: format!("{why}\n{advice}"), ..(*why).clone() });
-        Failure::unless_empty(absent.chain(strangers).collect())?;
+        Failure::unless_empty(asked.absences(checks::ALL_ARE_NEEDED).chain(strangers).collect())?;
         let (held, on_the_way) = (view::as_it_runs(asked), view::on_the_way(asked, &course, Reach::ControlPlane));
         let (running, aimed) = (look.under(&held), || view::aimed(look.under(&on_the_way).world, &course));
         // Once it is under way, the goal's routes and address are kbs's own.
@@ -186,12 +184,7 @@ impl Migrate {
             let able = running.world.members().filter(|machine| machine.facts.etcd_healthy);
             // A master that becomes a worker loses its backups.
             let saver = able.min_by_key(|machine| rejoining.iter().any(|one| one.index == machine.index));
-            plan.chain_all(
-                &mut last,
-                saver
-                    .map(|master| before::steps(&running.world, master, Before::Migrate, "", None))
-                    .unwrap_or_default(),
-            );
+            plan.chain_all(&mut last, before::steps(&running.world, saver, Before::Migrate, "", None));
             plan.side_by_side(&mut last, ending::forgetting(asked));
             plan.side_by_side(&mut last, course::marking(asked));
         }
@@ -211,8 +204,7 @@ impl Migrate {
         }
         let mut plan = self.plan(name, look, &course).await?;
         if name != "retire" && !course.done.contains_key(name) {
-            let all = plan.all_of(0..plan.steps.len());
-            plan.add(course.step(Some(name)).needs(all));
+            plan.add_on_success(course.step(Some(name)));
         }
         Ok(plan)
     }

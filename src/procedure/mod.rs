@@ -2,22 +2,21 @@
 
 pub mod adopt;
 pub mod authorities;
-pub mod driver;
-pub mod journal;
-mod look;
+mod engine;
 pub mod migrate;
 pub mod outage;
 pub mod readdress;
 pub mod reboot;
+pub mod replace;
 pub mod restore;
 pub mod rollback;
 pub mod rotate;
-mod stage;
 pub mod up;
 pub mod upgrade;
 
-pub use look::{Later, Look, Reader};
-pub use stage::Stage;
+pub use engine::look::{Later, Look, Reader};
+pub use engine::stage::Stage;
+pub use engine::{driver, journal};
 
 use crate::model::World;
 use journal::Entry;
@@ -37,6 +36,7 @@ pub fn all() -> Vec<Box<dyn Procedure>> {
         Box::<upgrade::Upgrade>::default(),
         Box::<rotate::Rotate>::default(),
         Box::<reboot::Reboot>::default(),
+        Box::<replace::Replace>::default(),
         Box::<up::Up>::default(),
     ]
 }

@@ -74,6 +74,10 @@ impl Script {
         library.named(self.name).then(self)
     }
 
+    pub fn bodies(&self) -> &[&'static str] {
+        &self.bodies
+    }
+
     pub fn value(&self, name: &str) -> Option<&str> {
         self.vars.iter().rev().find(|(key, _)| *key == name).map(|(_, value)| &**value)
     }

@@ -2,10 +2,10 @@
 //! begins the next, so that nothing is shown a certificate or a token that it does not trust yet.
 
 use super::kubelet::{self, Renews};
-use super::next;
 use super::pods::Replace;
 use super::progress::{Change, Kind, Phase, masters, nodes};
 use super::publish::Publish;
+use super::requests::LEAVES;
 use crate::base::{Failure, Problem};
 use crate::cluster::health::gate::Gate;
 use crate::cluster::roll::{self, Pace, Roll};
@@ -26,22 +26,11 @@ use std::rc::Rc;
 
 const NEXT: &str = "kbs-next";
 const OLD: &str = "kbs-next/old";
-/// Each as kubeadm calls it, and its file.
-const SERVING: &str = "apiserver apiserver.crt";
-const CLIENTS: [&str; 6] = [
-    "apiserver-kubelet-client apiserver-kubelet-client.crt",
-    "front-proxy-client front-proxy-client.crt",
-    "admin.conf admin.conf",
-    "super-admin.conf super-admin.conf",
-    "controller-manager.conf controller-manager.conf",
-    "scheduler.conf scheduler.conf",
-];
-const OF_ETCD: [&str; 4] = [
-    "apiserver-etcd-client apiserver-etcd-client.crt",
-    "etcd-healthcheck-client etcd/healthcheck-client.crt",
-    "etcd-peer etcd/peer.crt",
-    "etcd-server etcd/server.crt",
-];
+
+/// One of the `LEAVES` as kubeadm calls it, and its file.
+fn named((name, _): (&str, &str)) -> String {
+    format!("{} {name}{}", name.replace('/', "-"), if name.ends_with(".conf") { "" } else { ".crt" })
+}
 
 fn proving(refuses_old: bool) -> Script {
     script!("cluster/authorities/prove").flag("refuses_old", refuses_old)
@@ -51,7 +40,7 @@ fn writing(
     world: &World,
     master: &Machine,
     trusted: &[&str],
-    leaves: Vec<&str>,
+    leaves: &[(&str, &str)],
     restarting: &[Component],
     rescue: bool,
 ) -> Script {
@@ -59,7 +48,7 @@ fn writing(
         .var("config", super::config(world, master))
         .list("trusted", trusted)
         .var("signer", if trusted.len() > 1 { trusted[0] } else { "" })
-        .list("leaves", leaves)
+        .list("leaves", leaves.iter().copied().map(named))
         .list("restarting", restarting.iter().map(|component| component.name()))
         .flag("rescue", rescue)
         .behind(script!("cluster/certs/kubeconfig-lib"))
@@ -69,9 +58,8 @@ fn writing(
 pub fn abandoned(world: &World, survivor: &Machine) -> Vec<Step> {
     let Some(change) = Change::under_way(world) else { return Vec::new() };
     let Some(phase) = change.phase(survivor).filter(|phase| *phase < Phase::Done) else { return Vec::new() };
-    let leaves = OF_ETCD.into_iter().chain(CLIENTS).chain([SERVING]).collect();
     let kept = if phase < Phase::Issued { OLD } else { NEXT };
-    let script = writing(world, survivor, &[kept], leaves, &[Component::ControllerManager], true);
+    let script = writing(world, survivor, &[kept], &LEAVES, &[Component::ControllerManager], true);
     let script = kubeadm::with_static_pods(world, survivor, script);
     let end = Step::script(survivor.index, "drop", "end the change of CAs, with the one that signs now", script);
     vec![end, kubelet::step(world, survivor, survivor, Renews::Login, Some(change.reaching(world, Phase::Done)))]
@@ -79,21 +67,17 @@ pub fn abandoned(world: &World, survivor: &Machine) -> Vec<Step> {
 
 /// The step that gets a master's control plane to `phase`.
 pub(super) fn control_plane(world: &World, change: &Change, machine: &Machine, phase: Phase) -> Step {
-    let of_etcd = OF_ETCD.into_iter().filter(|_| next::has_own_etcd(machine));
+    let own = Vec::from_iter(LEAVES.into_iter().filter(|(_, ca)| *ca != "etcd/ca" || machine.facts.has_etcd_pod()));
+    let (clients, serving) = own.split_at(own.len() - 1);
     let (all, rescue) = (&Component::CONTROL_PLANE[..], super::is_rescue(world));
     let but_etcd = &[Component::ApiServer, Component::ControllerManager, Component::Scheduler][..];
-    let (name, what, trusted, leaves, restarting): (_, _, &[_], Vec<_>, _) = match (phase, change.kind) {
-        (Phase::Trusting, _) => ("trust", "trust the new authorities beside the old", &[OLD, NEXT], Vec::new(), all),
+    let (name, what, trusted, leaves, restarting): (_, _, &[_], &[_], _) = match (phase, change.kind) {
+        (Phase::Trusting, _) => ("trust", "trust the new authorities beside the old", &[OLD, NEXT], &[], all),
         // etcd reads its own certificates for each new connection.
-        (Phase::Issued, _) => {
-            ("issue", "sign and log in with the new keys", &[NEXT, OLD], of_etcd.chain(CLIENTS).collect(), but_etcd)
-        }
-        (Phase::Serving, _) => ("serve", "give the API server a new certificate", &[NEXT, OLD], vec![SERVING], &[][..]),
-        (_, Kind::Rotate) => ("drop", "stop trusting the old authorities", &[NEXT], Vec::new(), all),
-        (_, Kind::Extend) => {
-            let leaves = of_etcd.chain(CLIENTS).chain([SERVING]).collect();
-            ("certs", "use the extended authorities, and renew certificates", &[NEXT], leaves, all)
-        }
+        (Phase::Issued, _) => ("issue", "sign and log in with the new keys", &[NEXT, OLD], clients, but_etcd),
+        (Phase::Serving, _) => ("serve", "give the API server a new certificate", &[NEXT, OLD], serving, &[][..]),
+        (_, Kind::Rotate) => ("drop", "stop trusting the old authorities", &[NEXT], &[], all),
+        (_, Kind::Extend) => ("certs", "use the extended authorities, and renew certificates", &[NEXT], &own, all),
     };
     let script = writing(world, machine, trusted, leaves, restarting, rescue);
     let proof = (phase >= Phase::Serving && !rescue).then(|| proving(name == "drop"));

@@ -8,7 +8,7 @@ use crate::base::{Exit, Failure, Problem};
 use crate::cluster::membership::invitation::secret_lines;
 use crate::cluster::security::encryption;
 use crate::cluster::{notes, roll};
-use crate::facts::{CA_CERTIFICATE, Certificate, ETCD_MANIFEST};
+use crate::facts::{CA_CERTIFICATE, Certificate, PKI};
 use crate::graph::{Consent, Context, Plan, Step, Work};
 use crate::host::{kubeadm, upkeep};
 use crate::inventory::Authority;
@@ -21,7 +21,6 @@ use itertools::Itertools;
 use std::collections::BTreeMap;
 use std::time::{Duration, UNIX_EPOCH};
 
-const PKI: &str = "/etc/kubernetes/pki";
 const AUTHORITIES: [&str; 3] = ["ca", "front-proxy-ca", "etcd/ca"];
 /// As kubeadm gives a CA.
 const LIFE: Duration = Duration::from_secs(3650 * 86_400);
@@ -33,12 +32,8 @@ const LAYOUT: [(&str, &str); 4] = [
     ("service-account-signing-key-file", "sa.key"),
 ];
 
-pub fn has_own_etcd(master: &Machine) -> bool {
-    master.facts.files.contains_key(ETCD_MANIFEST)
-}
-
 fn files(master: &Machine) -> Vec<String> {
-    let authorities = AUTHORITIES.into_iter().filter(|name| has_own_etcd(master) || !name.starts_with("etcd"));
+    let authorities = AUTHORITIES.into_iter().filter(|name| master.facts.has_etcd_pod() || !name.starts_with("etcd"));
     let pairs = authorities.flat_map(|name| [format!("{name}.crt"), format!("{name}.key")]);
     pairs.chain(["sa.pub".into(), "sa.key".into()]).collect()
 }

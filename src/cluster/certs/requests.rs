@@ -1,8 +1,7 @@
 //! With no `ca.key`, the user's own authority signs. One run writes the requests, and the next puts the answers in place.
 
-use super::next::has_own_etcd;
 use crate::base::Problem;
-use crate::facts::{Certificate, REQUESTS, manifest_flag};
+use crate::facts::{Certificate, PKI, REQUESTS, manifest_flag};
 use crate::graph::{Plan, Step};
 use crate::host::kubeadm;
 use crate::kube::Component;
@@ -10,19 +9,19 @@ use crate::model::{Machine, World};
 use crate::remote::{Script, script};
 use itertools::Itertools;
 
-/// What a master needs signed, as kubeadm names its file, and the CA that signs it.
-const LEAVES: [(&str, &str); 11] = [
-    ("apiserver", "ca"),
-    ("apiserver-kubelet-client", "ca"),
-    ("admin.conf", "ca"),
-    ("super-admin.conf", "ca"),
-    ("controller-manager.conf", "ca"),
-    ("scheduler.conf", "ca"),
-    ("front-proxy-client", "front-proxy-ca"),
+/// What a master needs signed, as kubeadm names its file, and the CA that signs it. The one that clients see is last.
+pub(super) const LEAVES: [(&str, &str); 11] = [
     ("apiserver-etcd-client", "etcd/ca"),
     ("etcd/healthcheck-client", "etcd/ca"),
     ("etcd/peer", "etcd/ca"),
     ("etcd/server", "etcd/ca"),
+    ("apiserver-kubelet-client", "ca"),
+    ("front-proxy-client", "front-proxy-ca"),
+    ("admin.conf", "ca"),
+    ("super-admin.conf", "ca"),
+    ("controller-manager.conf", "ca"),
+    ("scheduler.conf", "ca"),
+    ("apiserver", "ca"),
 ];
 
 fn file<'m>(master: &'m Machine, name: &str, ending: &str) -> Option<&'m str> {
@@ -31,7 +30,8 @@ fn file<'m>(master: &'m Machine, name: &str, ending: &str) -> Option<&'m str> {
 
 /// An external etcd's CA is none of the masters' own.
 fn unsignable<'m>(master: &'m Machine) -> impl Iterator<Item = (&'static str, &'static str)> + 'm {
-    let is_elsewhere = |ca: &str| master.facts.lacking_keys.contains(ca) && (ca != "etcd/ca" || has_own_etcd(master));
+    let is_elsewhere =
+        |ca: &str| master.facts.lacking_keys.contains(ca) && (ca != "etcd/ca" || master.facts.has_etcd_pod());
     LEAVES.into_iter().filter(move |(_, ca)| is_elsewhere(ca))
 }
 
@@ -41,7 +41,7 @@ fn asked<'m>(master: &'m Machine) -> impl Iterator<Item = (&'static str, &'stati
 
 /// Why the answer to one request cannot be used.
 fn flaw(master: &Machine, (name, ca): (&str, &str)) -> Option<String> {
-    let ca = master.facts.text(&format!("/etc/kubernetes/pki/{ca}.crt")).unwrap_or("");
+    let ca = master.facts.text(&format!("{PKI}/{ca}.crt")).unwrap_or("");
     let flaw = match file(master, name, "crt") {
         None => "is missing",
         Some(answer) if Certificate::parse(answer).is_some_and(|own| own.expires <= master.facts.time) => "has expired",
@@ -66,7 +66,7 @@ fn signs_with_a_missing_key(master: &Machine) -> Option<Problem> {
         "its controller manager cannot start again without {key}. Put that back, or give both --cluster-signing flags in \
          {manifest} an empty value, as kubeadm does with an external CA"
     );
-    let is_missing = key == "/etc/kubernetes/pki/ca.key" && master.facts.lacking_keys.contains("ca");
+    let is_missing = key == format!("{PKI}/ca.key") && master.facts.lacking_keys.contains("ca");
     is_missing.then(|| master.refusal("Unsigned", message))
 }
 
@@ -82,7 +82,8 @@ pub fn open(world: &World, masters: &[&Machine]) -> Option<Plan> {
                 .list("names", unsignable(master).map(|(name, _)| name));
             let script = kubeadm::running(world, master, script.behind(script!("cluster/certs/kubeconfig-lib")));
             plan.add(Step::script(master.index, "requests", format!("write signing requests to {REQUESTS}"), script));
-            flaws = format!("it has no {}", unsignable(master).map(|(_, ca)| format!("{ca}.key")).dedup().join(" or "));
+            flaws =
+                format!("it has no {}", unsignable(master).map(|(_, ca)| format!("{ca}.key")).unique().join(" or "));
         }
         let message = format!(
             "nothing is renewed yet: {flaws}. Have your CA sign each NAME.csr in {REQUESTS}, save each answer there as \

@@ -89,9 +89,6 @@ pub fn workloads(world: &World) -> Result<Plan, Failure> {
         let note = step(machine, "started", "note that it has started", script!("cluster/outage/started"));
         plan.add(note.unchanging().needs(last).after(back));
     }
-    plan.problems.extend(world.absent.iter().map(|(_, why, _)| Problem {
-        message: format!("{}\nThe other hosts go on without it. Run `kbs start` again once it is back", why.message),
-        ..(*why).clone()
-    }));
+    plan.problems.extend(world.absences("The other hosts go on without it. Run `kbs start` again once it is back"));
     Ok(plan)
 }

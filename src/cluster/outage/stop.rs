@@ -31,10 +31,7 @@ pub fn backup(world: &World) -> Result<Plan, Failure> {
     }
     let with_data = nodes(world).filter(|machine| machine.is_master() && machine.facts.etcd_data);
     let saver = with_data.min_by_key(|machine| (!machine.facts.etcd_healthy, machine.index != plan.via));
-    plan.chain_all(
-        &mut None,
-        saver.into_iter().flat_map(|master| before::steps(world, master, Before::Stop, "", None)),
-    );
+    plan.chain_all(&mut None, before::steps(world, saver, Before::Stop, "", None));
     Ok(plan)
 }
 

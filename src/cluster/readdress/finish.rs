@@ -36,7 +36,8 @@ pub fn objects(world: &World) -> Result<Plan, Failure> {
     let is_repointed = moves.iter().any(|one| super::is_repointed(one.machine));
     if is_repointed {
         let summary = "put the API's address in the ConfigMaps of kubeadm and kube-proxy";
-        plan.chain(&mut last, Step::new(None, "settings", summary, Repoint::to(Servers::new(world, &moves))));
+        let servers = Servers::new(world, &moves);
+        plan.chain(&mut last, Step::new(None, "settings", summary, Repoint(Box::new(move |old| servers.after(old)))));
         let vip = world.inventory.api.vip.filter(|_| cluster.noted("vip").is_some()).map(|vip| vip.to_string());
         vip.and_then(|vip| notes::note(cluster, "note the floating address", &[("vip", &vip)]))
             .map(|step| plan.chain(&mut last, step));
@@ -87,12 +88,6 @@ pub fn network(world: &World, all: bool) -> Result<Plan, Failure> {
 pub struct Repoint(pub Box<Successor>);
 
 type Successor = dyn Fn(&Endpoint) -> Option<Endpoint>;
-
-impl Repoint {
-    fn to(servers: Servers) -> Self {
-        Self(Box::new(move |old| servers.after(old)))
-    }
-}
 
 impl Work for Repoint {
     async fn perform(&self, cx: &Context<'_>) -> Result<()> {

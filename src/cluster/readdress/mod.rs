@@ -53,7 +53,7 @@ fn begin(plan: &mut Plan, world: &World, masters: &[&Move], last: &mut Option<St
     };
     let saver = moving().min_by_key(|one| !one.machine.facts.etcd_healthy);
     if let Some(one) = saver.filter(|_| masters.iter().all(|one| one.is_new() || !one.has_mark("begun"))) {
-        plan.chain_all(last, before::steps(world, one.machine, Before::Readdress, "", Some(marking(one))));
+        plan.chain_all(last, before::steps(world, Some(one.machine), Before::Readdress, "", Some(marking(one))));
     }
     let mark = |one: &&Move| {
         Step::script(one.machine.index, "begin", "note the move in its record", marking(one)).unchanging()

@@ -85,7 +85,7 @@ impl Roll {
         plan.chain(&mut self.last, step)
     }
 
-    /// Steps that disturb nothing, and need not wait for health.
+    /// Steps that need not wait for health.
     pub fn then(&mut self, plan: &mut Plan, steps: impl IntoIterator<Item = Option<Step>>) {
         plan.chain_all(&mut self.last, steps.into_iter().flatten());
     }

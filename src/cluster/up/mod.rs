@@ -21,7 +21,7 @@ use crate::graph::{Context, Disturbs, Plan, Step, StepId, Work};
 use crate::host::{balancer, fields, firewall, install, upkeep};
 use crate::inventory::{Hook, Role};
 use crate::kube::etcd::Member;
-use crate::model::{Machine, World};
+use crate::model::{Machine, World, quorum};
 use crate::remote::script;
 use anyhow::Result;
 use finish::{finish, follow_up};
@@ -248,11 +248,7 @@ fn join_all<'w, 'a>(
     let masters = ready_to_join.iter().any(|(machine, _)| machine.is_master());
     if masters {
         clearer.stuck_learners(plan).map_err(|why| Problem::refused("Quorum", why))?;
-        if let Some(dead) = clearer.members.iter().find(|member| !member.healthy) {
-            let message = format!(
-                "etcd takes no new member while {0} is down. Bring it back, or remove it with `kbs drain {0} --force`",
-                dead.label()
-            );
+        if let Some(message) = quorum::addition_obstacle(&clearer.members) {
             return Err(Problem::refused("Quorum", message).into());
         }
     }

@@ -280,9 +280,7 @@ fn along(world: &World, request: &Request, renderings: &Renderings, way: Way) ->
     let is_new = cluster.version != world.spec.version;
     let saves = !cluster.etcd_on_nodes().is_empty() && is_new && !way.is_back && !world.machines.iter().any(is_midway);
     let saver = world.machine(cluster.via).filter(|_| saves);
-    let mark = way.beginning(world);
-    let backup =
-        saver.into_iter().flat_map(|master| before::steps(world, master, Before::Upgrade, "", Some(mark.clone())));
+    let backup = before::steps(world, saver, Before::Upgrade, "", Some(way.beginning(world))).into_iter();
     let upload = settings::upload(world, cluster).filter(|_| !replaced.is_empty());
     let forget = before::forget_first_try(world).filter(|_| !before::has_later_hops(world));
     plan.chain_all(&mut roll.last, backup.chain(forget).chain(upload));

@@ -77,7 +77,8 @@ pub(super) fn refusals(world: &World, cluster: &ClusterFacts, request: &Request,
         problems.push(Problem::refused("Unlisted", message));
     }
     for member in cluster.etcd_on_nodes().iter().filter(|member| !member.healthy) {
-        problems.push(Problem::refused("EtcdMember", format!("the etcd member {} is not healthy", member.label())));
+        let message = format!("the etcd member {} is not healthy. `kbs status` says how to mend it", member.label());
+        problems.push(Problem::refused("EtcdMember", message));
     }
     problems
 }

@@ -73,11 +73,6 @@ impl<'a> Session<'a> {
     }
 
     /// Its facts also say what a reset for good has to erase.
-    pub fn for_removals(app: &'a App, inventory: Inventory, keeps_backups: bool) -> Result<Self, Failure> {
-        Ok(Self::new(app, inventory)?.erasing(keeps_backups))
-    }
-
-    /// The same, for any session.
     pub fn erasing(self, keeps_backups: bool) -> Self {
         Self { extra_probe: Some(remains::probe(self.inventory(), keeps_backups)), ..self }
     }

@@ -234,7 +234,7 @@ fn later_minors_do_not_push_out_the_backup_from_before_the_first() {
         let mut survey = site.survey();
         survey.inventory.version = Some(VersionSpec::Minor { major: 1, minor: version.minor + 3 });
         let world = survey.world();
-        before::steps(&world, &world.machines[0], Before::Upgrade, "", None)
+        before::steps(&world, world.machine(0), Before::Upgrade, "", None)
     };
     let is_first = |steps: &[Step]| steps[0].does::<Save>().unwrap().script.value("is_first") != Some("");
     assert!(is_first(&steps(&site)));
@@ -273,7 +273,7 @@ fn an_upgrade_takes_a_backup_first_and_three_of_those_stay_among_all_masters() {
     site.hosts[0].noted.insert(format!("saved-first {}", name(3, Some(Before::Restore))));
     let survey = site.survey();
     let world = survey.world();
-    let steps = before::steps(&world, &world.machines[0], Before::Restore, &format!("kbs restore a:{}", path(2)), None);
+    let steps = before::steps(&world, world.machine(0), Before::Restore, &format!("kbs restore a:{}", path(2)), None);
     assert_eq!(pruned(steps[0].does().unwrap()), [(0, &*path(4))]);
 }
 

@@ -95,9 +95,10 @@ fn pruning(world: &World, id: &str, source: &str) -> Vec<(usize, Script)> {
     world.machines.iter().filter_map(on).collect()
 }
 
-/// One after the other, on the master `machine`. `source` is text that names the backup which is being restored.
+/// One after the other, on the master `saver`. `source` is text that names the backup which is being restored.
 /// `mark` notes that the command has begun. It is part of the same job, so a run that loses its connection saves only once.
-pub fn steps(world: &World, machine: &Machine, before: Before, source: &str, mark: Option<Script>) -> Vec<Step> {
+pub fn steps(world: &World, saver: Option<&Machine>, before: Before, source: &str, mark: Option<Script>) -> Vec<Step> {
+    let Some(machine) = saver else { return Vec::new() };
     let recipients = Schedule::wanted(world).recipients;
     let id = stock::cluster_id(world, machine);
     let script = saving(world, machine, before, id.unwrap_or(""));

@@ -1,11 +1,11 @@
 //! One named part of a procedure. It may read, and it gives a plan; only the driver changes anything.
 
-use super::{Later, Look};
 use crate::base::Failure;
 use crate::facts::Facts;
 use crate::graph::Plan;
 use crate::inventory::Inventory;
 use crate::model::World;
+use crate::procedure::{Later, Look};
 
 pub struct Stage<'p> {
     pub name: &'static str,

@@ -47,10 +47,10 @@ impl Entry {
 }
 
 pub fn read(world: &World) -> Vec<Entry> {
-    let of = |procedure: Box<dyn super::Procedure>| {
+    let of = |procedure: Box<dyn crate::procedure::Procedure>| {
         procedure.unfinished(world).into_iter().map(move |entry| Entry { procedure: procedure.name(), ..entry })
     };
-    super::all().into_iter().flat_map(of).collect()
+    crate::procedure::all().into_iter().flat_map(of).collect()
 }
 
 /// `touches` picks the hosts that `command` would take through a procedure or a roll.

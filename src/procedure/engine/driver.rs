@@ -1,11 +1,11 @@
 //! Takes a procedure through its stages: plan as far as can be seen, ask, run one stage, and survey again.
 
-use super::{Look, Procedure, Reader, journal};
 use crate::base::{Failure, Problem};
 use crate::cluster::revive::GRACE;
 use crate::facts::Facts;
 use crate::graph::{Consent, Plan};
 use crate::model::{Scope, World};
+use crate::procedure::{Look, Procedure, Reader, journal};
 use std::cell::OnceCell;
 use std::collections::VecDeque;
 use std::rc::Rc;
