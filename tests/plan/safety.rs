@@ -2,15 +2,19 @@
 //! Each step is judged by what is true of the site, which the planner never sees.
 
 mod adoptions;
+mod commands;
 mod cuts;
 mod dice;
 mod faults;
 mod judge;
 mod marks;
 mod migrations;
+mod outer_etcd;
 mod rehearsal;
 mod restarts;
 mod rollbacks;
+mod rules;
+mod scenes;
 
 use crate::simulation::{CA, Link, Site, Survey};
 use dice::Dice;

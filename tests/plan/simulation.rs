@@ -84,6 +84,7 @@ pub struct Host {
     /// The one that it joins with. The inventory always lists it by [`address`].
     pub address: IpAddr,
     pub listed: Option<Role>,
+    pub nodename: Option<String>,
     pub link: Link,
     pub tie: Option<Tie>,
     /// All that does not follow from `tie`.
@@ -177,6 +178,7 @@ impl Host {
         Self {
             address: address(host),
             listed: Some(role),
+            nodename: None,
             link: Link::Up,
             tie: None,
             system: bare(host),

@@ -38,6 +38,7 @@ pub fn survey(site: &Site) -> Survey {
             *text += &format!("flags:\n- --name={name}\n- --initial-advertise-peer-urls=https://{address}:2380\n");
         }
     }
+    super::outer_etcd::hide(site, &mut survey);
     survey
 }
 
@@ -76,6 +77,7 @@ pub fn leave(site: &mut Site, host: usize, step: &Step, is_done: bool) {
     if is_done {
         super::migrations::leave(site, host, step);
         super::adoptions::leave(site, host, step);
+        super::outer_etcd::leave(site, host, step);
     }
     let ports = &mut site.clusters.first_mut().map(|cluster| &mut cluster.stored.host_ports);
     ports.iter_mut().filter(|_| step.name == "manifest").for_each(|ports| **ports = vec![HostPort::Tcp(9100)]);

@@ -1,6 +1,7 @@
 //! What the steps of a migration leave in a simulated cluster.
 
 use crate::simulation::Site;
+use itertools::Itertools;
 use kbs::cluster::notes::Patch;
 use kbs::graph::Step;
 use kbs::migration::carried::{Carried, Forget, Keep, Register, Unregister};
@@ -11,8 +12,13 @@ use serde_json::json;
 /// For a step that has taken effect.
 pub fn leave(site: &mut Site, host: usize, step: &Step) {
     let is_master = site.hosts[host].tie.is_some_and(|tie| tie.master);
-    if step.does::<Register>().is_some() && !site.clusters[0].nodes.contains_key(&host) {
+    if let Some(Register(passage, _)) = step.does().filter(|_| !site.clusters[0].nodes.contains_key(&host)) {
         site.register(0, host, is_master);
+        site.clusters[0].nodes.get_mut(&host).unwrap().name = passage.to.clone();
+    }
+    if let Some(name) = crate::script(step).and_then(|script| script.value("new_name")).filter(|name| !name.is_empty())
+    {
+        site.hosts[host].system.hostname = name.into();
     }
     if let Some(script) = crate::script(step).filter(|script| script.value("key") == Some("migrate-network")) {
         site.hosts[host].noted.insert(format!("migrate-network {}", script.value("value").unwrap()));
@@ -25,7 +31,7 @@ pub fn leave(site: &mut Site, host: usize, step: &Step) {
         stored.settings.insert(MIGRATING.into(), json!(course).to_string());
     } else if let Some(Keep(passage, rejoins)) = step.does() {
         let carried = Carried {
-            names: vec![passage.from.clone()],
+            names: [&passage.from, &passage.to].into_iter().dedup().cloned().collect(),
             rejoins: *rejoins,
             was_master: is_master,
             ..Carried::default()

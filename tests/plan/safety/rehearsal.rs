@@ -1,7 +1,7 @@
 //! The real driver and the real procedures, over a simulated site. The judge sees every step.
 
 use super::judge::Judge;
-use super::{Command, adoptions, marks};
+use super::{Command, adoptions, marks, outer_etcd, rules};
 use crate::simulation::{Outcome, Site, Survey, renderings};
 use futures_util::FutureExt;
 use kbs::artifacts::Store;
@@ -37,6 +37,8 @@ pub struct Rehearsal {
     pub changes: Cell<usize>,
     /// How the judge takes plans that restore nothing.
     command: Command,
+    /// Likewise, for the plan in which `replace` takes its old node out.
+    removal: Option<Command>,
     cut: Option<Cut>,
     rounds: Cell<usize>,
     agreed: RefCell<Vec<Consent>>,
@@ -48,12 +50,17 @@ impl Rehearsal {
         let start = marks::survey(site);
         let store = Store::new(&start.inventory, None, Duration::ZERO).unwrap();
         let (changes, rounds, agreed) = Default::default();
-        Self { site: site.clone().into(), start, changes, command, cut, rounds, agreed, store }
+        Self { site: site.clone().into(), start, changes, command, removal: None, cut, rounds, agreed, store }
+    }
+
+    pub fn also_removing(self, index: usize) -> Self {
+        Self { removal: Some(Command::Drain([index].into())), ..self }
     }
 
     /// Also returns the plan of each stage that has begun.
     pub fn drive(&self, procedure: &dyn Procedure) -> (Result<(), Failure>, Vec<Plan>) {
-        let mut driver = Driver::new(self, procedure, self.start.facts.clone(), &|_| Ok(Scope::default()));
+        let limit = |_: &World| Ok(Scope(if let Command::Add(new) = &self.command { Some(new.clone()) } else { None }));
+        let mut driver = Driver::new(self, procedure, self.start.facts.clone(), &limit);
         (driver.run().now_or_never().unwrap(), driver.plans)
     }
 
@@ -82,7 +89,9 @@ impl Reader for Rehearsal {
     ) -> Later<'a, Result<BTreeMap<usize, String>, Failure>> {
         let answer = |(index, script): (usize, Script)| match script.name() == Reading::script().name() {
             true => (index, marks::keys_on(&self.site.borrow(), self.start.hosts[index])),
-            false if script.name().ends_with("look") => (index, adoptions::look()),
+            false if script.name().ends_with("look") => {
+                (index, adoptions::look() + outer_etcd::look(&self.site.borrow().hosts[self.start.hosts[index]]))
+            }
             false => (index, String::new()),
         };
         Box::pin(std::future::ready(Ok(scripts.into_iter().map(answer).collect())))
@@ -120,7 +129,13 @@ impl Runner for Rehearsal {
         let (before, round) = (site.clone(), self.rounds.replace(self.rounds.get() + 1));
         let survey = Survey { facts: facts.clone(), ..marks::survey(site) };
         let restores = plan.steps.iter().any(|step| step.name == "restore");
-        let command = if restores { &Command::Restore(None) } else { &self.command };
+        let removes = |drain: &&Command| {
+            let is_old = |host| matches!(drain, Command::Drain(old) if old.contains(&host));
+            plan.steps.iter().any(|step| ["reset", "delete-node"].contains(&step.name) && step.host.is_some_and(is_old))
+        };
+        let command = self.removal.as_ref().filter(removes).unwrap_or(&self.command);
+        let command = if restores { &Command::Restore(None) } else { command };
+        rules::check(plan);
         let judge = Judge { before: &before, survey: &survey, command, force: false, plan, agreed };
         for (id, step) in plan.steps.iter().enumerate() {
             let cut = self.cut.filter(|cut| (cut.round, cut.step) == (round, id));

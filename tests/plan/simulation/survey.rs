@@ -240,6 +240,7 @@ impl Site {
         let entry = |host: &usize| inventory::Host {
             host: address(*host).to_string(),
             role: self.hosts[*host].listed.unwrap(),
+            nodename: self.hosts[*host].nodename.clone(),
             ..settings(*host).hosts[0].clone()
         };
         let inventory = Inventory { hosts: hosts.iter().map(entry).collect(), ..self.settings.clone() };
