@@ -84,7 +84,8 @@ pub async fn rotate(app: &App, args: &RotateArgs) -> Result<(), Failure> {
 }
 
 pub async fn renew(app: &App, args: &RenewArgs) -> Result<(), Failure> {
-    let session = Session::for_a_roll(app, &args.source)?.previewing(args.plan);
+    let name = if args.ca { "certs renew --ca" } else { "certs renew" };
+    let session = Session::for_a_roll(app, &args.source)?.called(name).previewing(args.plan);
     if args.ca {
         let pace = RollArgs { no_drain: true, ignore_budgets: args.ignore_budgets }.pace(&app.global);
         let facts = change_authorities(&session, &ExtendCa(pace), &args.write, args.plan).await?;
@@ -94,7 +95,7 @@ pub async fn renew(app: &App, args: &RenewArgs) -> Result<(), Failure> {
     let path = kubeconfig::destination(session.inventory(), &args.write)?;
     let facts = session.survey(&|_| false).await?;
     let world = session.world(&facts);
-    journal::admit(&world, "certs renew", &|_| true)?;
+    journal::admit(&world, name, &|_| true)?;
     let plan = certs::plan(&world, &args.limit.scope(&session, &world)?)?;
     session.apply(&facts, &plan).await?;
     app.remark("The certificates are renewed.");

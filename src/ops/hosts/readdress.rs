@@ -40,7 +40,7 @@ fn named(session: &Session, world: &World, args: &ReaddressArgs) -> Result<Scope
 }
 
 pub async fn readdress(app: &App, args: &ReaddressArgs) -> Result<(), Failure> {
-    let session = Session::for_a_roll(app, &InventoryArg::default())?.previewing(args.plan);
+    let session = Session::for_a_roll(app, &InventoryArg::default())?.called("readdress").previewing(args.plan);
     let path = kubeconfig::destination(session.inventory(), &args.write)?;
     let pace = Pace { workers_at_once: app.global.parallel.map_or(1, usize::from), ..Pace::default() };
     let procedure = Readdress { pace, ..Readdress::default() };

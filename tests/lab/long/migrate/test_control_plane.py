@@ -107,6 +107,8 @@ def test_etcd_s_move_is_killed_in_each_step_and_loses_its_power(new_site, capsys
         kill_at(site, "etcd-seed", then=lambda: reboot("m1", "m2"))
         assert unfinished(site) == {"migrate": "etcd"}
         site.kbs("up", code=4)
+        assert "a migration is unfinished" in site.kbs("drain", "m2", "-y", code=4).text
+        assert "a migration is unfinished" not in site.kbs("readdress", "--plan", code=None).text
         migrate(site, kills=["/etcd-join", "/settings"])
 
     move_etcd_while_writing(site, capsys, ("m1", "m2"), move)
