@@ -56,7 +56,7 @@ fn cuts(round: usize, steps: usize) -> Vec<Cut> {
 /// Returns the faults, and the stages in which it was cut.
 fn cut_everywhere(name: &'static str, snapshot: &Blob) -> (Vec<String>, BTreeSet<&'static str>) {
     let (mut faults, mut cut_in) = (Vec::new(), BTreeSet::from([ONLY_READS]));
-    let (mut met, [common, own]) = (BTreeSet::new(), scenes::of(name));
+    let (mut met, [common, own]) = (BTreeSet::new(), scenes::of(name, is_exhaustive()));
     for (scene, site) in common.iter().chain(&own) {
         let whole = run(name, site, None, snapshot);
         faults.extend(whole.fault().map(|fault| format!("{name} on {scene} {fault}")));
@@ -79,12 +79,18 @@ fn cut_everywhere(name: &'static str, snapshot: &Blob) -> (Vec<String>, BTreeSet
     (faults, cut_in)
 }
 
-/// With those in its source file, which it may list only once an earlier stage has found them to be due.
+/// The stages in the source files whose names begin so. A procedure may list one only once it is known to be due.
+fn stages_in_source(start: &str) -> BTreeSet<String> {
+    let files = std::fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/src/procedure")).unwrap().map(Result::unwrap);
+    let files = files.filter(|file| file.path().is_file() && file.file_name().to_string_lossy().starts_with(start));
+    let source: String = files.map(|file| std::fs::read_to_string(file.path()).unwrap()).collect();
+    let named = Regex::new(r#"(?:Stage::new|\n +)\("([a-z-]+)", "#).unwrap();
+    named.captures_iter(&source).map(|found| found[1].into()).collect()
+}
+
 fn all_stages(procedure: &dyn Procedure) -> BTreeSet<String> {
-    let path = format!("{}/src/procedure/{}.rs", env!("CARGO_MANIFEST_DIR"), procedure.name());
-    let (source, named) = (std::fs::read_to_string(path).unwrap_or_default(), r#"(?:Stage::new|\n +)\("([a-z-]+)", "#);
-    let in_source = Regex::new(named).unwrap().captures_iter(&source).map(|found| found[1].into()).collect_vec();
-    procedure.stages().iter().map(|stage| stage.name.into()).chain(in_source).collect()
+    let own = stages_in_source(&format!("{}.rs", procedure.name()));
+    procedure.stages().iter().map(|stage| stage.name.into()).chain(own).collect()
 }
 
 #[test]
@@ -95,12 +101,12 @@ fn stages_that_are_found_on_the_way_are_asked_for_too() {
     }
 }
 
-fn faults_of(name: &'static str, snapshot: &Blob) -> Vec<String> {
+fn faults_of(name: &'static str, snapshot: &Blob) -> (Vec<String>, BTreeSet<&'static str>) {
     let (mut faults, cut_in) = cut_everywhere(name, snapshot);
     let mut uncut = all_stages(&*procedure::all().into_iter().find(|one| one.name() == name).unwrap());
     uncut.retain(|stage| !cut_in.contains(&**stage));
     faults.extend(uncut.iter().map(|stage| format!("no scene gives work to {stage} in {name}")));
-    faults
+    (faults, cut_in)
 }
 
 #[test]
@@ -110,10 +116,14 @@ fn after_a_cut_in_any_stage_every_command_finishes_or_refuses_before_any_change(
     let mut names = procedure::all().iter().map(|procedure| procedure.name()).collect_vec();
     names.retain(|name| only.as_ref().is_none_or(|only| only == name));
     assert!(!names.is_empty(), "no procedure has that name");
-    let faults = std::thread::scope(|scope| {
+    let (faults, cut_in): (Vec<_>, Vec<_>) = std::thread::scope(|scope| {
         let runs = names.iter().map(|name| scope.spawn(|| faults_of(name, &snapshot))).collect_vec();
-        runs.into_iter().flat_map(|run| run.join().unwrap()).collect_vec()
+        runs.into_iter().map(|run| run.join().unwrap()).unzip()
     });
+    // Some procedures share a file.
+    let is_uncut = |stage: &String| only.is_none() && cut_in.iter().all(|own| !own.contains(&**stage));
+    let uncut = stages_in_source("").into_iter().filter(is_uncut).map(|stage| format!("nothing is cut in {stage}"));
+    let faults = faults.into_iter().flatten().chain(uncut).collect_vec();
     assert!(faults.is_empty(), "{} faults:\n{}", faults.len(), faults.join("\n"));
 }
 

@@ -103,7 +103,7 @@ fn rollbacks(running: &Site) -> Vec<(&'static str, Site)> {
 }
 
 /// Those that any procedure may refuse, and those that were made for this one.
-pub fn of(procedure: &str) -> [Vec<(&'static str, Site)>; 2] {
+pub fn of(procedure: &str, is_exhaustive: bool) -> [Vec<(&'static str, Site)>; 2] {
     let mut running = Site::fresh(3, 1, "");
     running.hosts.iter_mut().for_each(|host| host.system.firewall.ufw = true);
     running.settle();
@@ -118,5 +118,9 @@ pub fn of(procedure: &str) -> [Vec<(&'static str, Site)>; 2] {
         rollback::NAME => rollbacks(&running),
         _ => Vec::new(),
     };
-    [common(&running), own].map(|scenes| scenes.into_iter().map(|(name, site)| (name, with_a_spare(site))).collect())
+    let mut common = common(&running);
+    if is_exhaustive && procedure != "migrate" {
+        common.extend(migrations(&running));
+    }
+    [common, own].map(|scenes| scenes.into_iter().map(|(name, site)| (name, with_a_spare(site))).collect())
 }
