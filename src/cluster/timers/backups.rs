@@ -211,6 +211,16 @@ fn needs_another(world: &World, schedule: &Schedule) -> bool {
         && findings::are_gone(world, schedule, stock::newest(world).map(|(time, _)| time))
 }
 
+/// Whether a run was cut off between the note of a schedule and its first backup.
+fn is_untried(world: &World) -> bool {
+    // The first backup's own data has none of these notes.
+    let is_restored = world.members().any(|machine| machine.facts.record.is_pending("restore"));
+    !is_restored
+        && world
+            .cluster
+            .is_some_and(|cluster| [LAST, SINCE, ERROR].into_iter().all(|note| cluster.noted(note).is_none()))
+}
+
 /// `masters` are those that may change, and `ready` is the wait for health.
 pub fn add(plan: &mut Plan, world: &World, masters: &[Placed], may_reschedule: bool, ready: Option<StepId>) {
     let (declared, old) = (&world.inventory.backup, Schedule::noted(world.cluster));
@@ -257,14 +267,14 @@ pub fn add(plan: &mut Plan, world: &World, masters: &[Placed], may_reschedule: b
         let summary =
             if place.is_some() { "note the schedule of backups" } else { "note that no backups are scheduled" };
         let note = notes::noting(summary, &[(SCHEDULE, &wanted.note()), (ERROR, "")]);
-        let backup = place.as_ref().map(|place| attempt(world, machine, &wanted, place, is_new));
+        let backup = place.as_ref().map(|place| attempt(world, machine, &wanted, place, is_new || is_untried(world)));
         let steps = match place.as_ref().zip(backup) {
             Some((place, backup)) if is_new && must_work => {
                 let script = taking(world, machine, &wanted, place, false);
                 vec![Step::script(machine.index, backup.name, backup.summary, script), note]
             }
             Some((_, backup)) if is_new => vec![note, backup],
-            Some((_, backup)) if needs_another(world, &wanted) => vec![backup],
+            Some((_, backup)) if is_untried(world) || needs_another(world, &wanted) => vec![backup],
             _ => Vec::from_iter(is_new.then_some(note)),
         };
         let mut end = *last;

@@ -3,6 +3,7 @@
 use super::{Action, Cluster, Disk, Etcd, Host, Site, Store, Survey, Tie, action};
 use base64::prelude::*;
 use kbs::backup::restore::{self, Data};
+use kbs::cluster::timers::backups::Name;
 use kbs::facts::Membership;
 use kbs::graph::{Plan, Step};
 use kbs::inventory::Role;
@@ -56,6 +57,12 @@ impl Site {
         let via = survey.hosts[plan.via];
         let host = step.host.map_or(via, |index| survey.hosts[index]);
         let serving = self.hosts[via].tie.map(|tie| tie.cluster).filter(|_| self.in_majority(via));
+        if let Some(cluster) = serving.filter(|_| step.name == "backup" && late) {
+            let time = self.hosts[host].system.time.to_string();
+            self.clusters[cluster].stored.settings.insert("backup-last".into(), time);
+            let name = Name::new(self.hosts[host].system.time, "kubernetes", &self.clusters[cluster].stored.id, false);
+            self.hosts[host].system.extra.entry("backups".into()).or_insert(format!("backup {name}"));
+        }
         match (action(step), serving) {
             (Action::Barrier, _) => return true,
             _ if outcome == Outcome::Failed => return false,

@@ -71,6 +71,20 @@ fn an_earlier_cluster_gets_the_default_once_and_nothing_else() {
 }
 
 #[test]
+fn a_first_backup_that_was_cut_off_is_taken_by_the_next_run() {
+    for settings in ["", "backup: {to: /srv/b}"] {
+        let mut site = Site::running(2, 1, settings);
+        site.clusters[0].stored.settings.remove("backup-last");
+        assert_eq!(changes(&site), ["backup"], "{settings}");
+        let mut restored = site.clone();
+        restored.hosts[0].noted.insert("pending restore".into());
+        assert!(!changes(&restored).contains(&"backup"), "a restore makes no new `latest`");
+        note(&mut site, "backup-error", "node1 says: the disk is full");
+        assert_eq!(changes(&site), [""; 0], "the timers try again");
+    }
+}
+
+#[test]
 fn a_key_that_is_left_out_takes_the_default() {
     let mut site = earlier(1);
     let recipients = format!("backup: {{recipients: {RECIPIENT}}}");
