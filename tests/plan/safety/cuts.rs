@@ -84,7 +84,7 @@ fn stages_in_source(start: &str) -> BTreeSet<String> {
     let files = std::fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/src/procedure")).unwrap().map(Result::unwrap);
     let files = files.filter(|file| file.path().is_file() && file.file_name().to_string_lossy().starts_with(start));
     let source: String = files.map(|file| std::fs::read_to_string(file.path()).unwrap()).collect();
-    let named = Regex::new(r#"(?:Stage::new|\n +)\("([a-z-]+)", "#).unwrap();
+    let named = Regex::new(r#"(?:Stage::new|\n +)\("([a-z][a-z-]*)", "#).unwrap();
     named.captures_iter(&source).map(|found| found[1].into()).collect()
 }
 
